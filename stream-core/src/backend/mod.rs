@@ -1,0 +1,21 @@
+//! The interface between the shared logic and a driver, for authors of backends.
+//!
+//! A backend is thin and trusts its caller: the core validates once, and each method's `# Safety`
+//! section lists what the core promises. Methods with a default are optional abilities, so the
+//! traits can grow without breaking anyone.
+
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(feature = "mock")]
+pub(crate) mod mock;
+mod traits;
+mod types;
+
+pub(crate) use traits::Dispatch;
+pub use traits::{Backend, Captures, Devices, Events, Memory, Streams};
+
+pub use types::{
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, RawContext,
+    RawEvent, RawExec, RawGate, RawGraph, RawStream, SimulatedBody, SimulatedMemory, SimulatedWork,
+    StreamInfo,
+};

@@ -1,0 +1,451 @@
+//! The traits, and their dispatch.
+//!
+//! `enum_dispatch` writes its impls beside the traits, so the enum lives here too.
+
+use std::any::Any;
+use std::time::Duration;
+
+use auto_impl::auto_impl;
+use enum_dispatch::enum_dispatch;
+
+use super::types::{
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, RawContext,
+    RawEvent, RawExec, RawGate, RawGraph, RawStream, SimulatedWork, StreamInfo,
+};
+use crate::{Error, Result};
+
+/// A whole backend.
+///
+/// # Safety
+///
+/// The core frees memory, and lets the host touch it, on a backend's word. So each method must do
+/// what it documents: streams run their work in order, an event or a stream is reported done only
+/// when it is, and an error of kind [`DeviceFault`](crate::ErrorKind::DeviceFault) means that the
+/// device will run nothing more.
+pub unsafe trait Backend:
+    Devices + Streams + Events + Memory + Captures + Send + Sync + 'static
+{
+}
+
+#[enum_dispatch(Devices, Streams, Events, Memory, Captures)]
+pub(crate) enum Dispatch {
+    #[cfg(feature = "cuda")]
+    Cuda(super::cuda::CudaBackend),
+    #[cfg(feature = "mock")]
+    Mock(super::mock::MockBackend),
+    Boxed(Box<dyn Backend>),
+}
+
+/// Devices, their contexts and their partitions.
+#[enum_dispatch]
+#[auto_impl(Box)]
+pub trait Devices {
+    /// The backend's name, in lower case.
+    fn name(&self) -> &'static str;
+
+    /// How many devices there are.
+    fn device_count(&self) -> usize;
+
+    /// Makes a device ready for use. Opening it again gives the same context.
+    fn open_device(&self, ordinal: usize) -> Result<DeviceInfo>;
+
+    /// Waits for all work in the context.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn synchronize_device(&self, context: RawContext) -> Result<()>;
+
+    /// Readies this thread for other libraries' calls on the context's streams. Returns what
+    /// [`unbind`](Self::unbind) needs to undo that, or `None` if nothing changed.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn bind(&self, _context: RawContext) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Undoes [`bind`](Self::bind).
+    ///
+    /// # Safety
+    ///
+    /// `previous` came from this thread's latest `bind` that is not yet undone.
+    unsafe fn unbind(&self, _previous: usize) {}
+
+    /// Splits a context's multiprocessors into a partition with at least `count` of them and one
+    /// with the rest. Both use the events and memory of their device.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn split(&self, _context: RawContext, _count: u32) -> Result<[DeviceInfo; 2]> {
+        Err(Error::unsupported("split", "partitions"))
+    }
+
+    /// Destroys a partition. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// It came from [`split`](Self::split), its streams are destroyed, and it is not used again.
+    unsafe fn destroy_partition(&self, _context: RawContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether work is simulated: its host twin goes to [`Streams::simulate`], and its device
+    /// closure is skipped.
+    fn is_simulated(&self) -> bool {
+        false
+    }
+}
+
+/// Streams and their priorities.
+#[enum_dispatch]
+#[auto_impl(Box)]
+pub trait Streams {
+    /// Creates a stream and returns its handle, which is none of the reserved ones.
+    ///
+    /// # Safety
+    ///
+    /// The context is live, and has that priority level.
+    unsafe fn create_stream(
+        &self,
+        context: RawContext,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<usize>;
+
+    /// Destroys a stream without waiting; its work still runs. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, is in no capture, and is not used again.
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()>;
+
+    /// Whether all of the stream's work is done.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn query_stream(&self, stream: RawStream) -> Result<bool>;
+
+    /// [`query_stream`](Self::query_stream) for the core's own housekeeping, which should not move
+    /// a simulation on.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn peek_stream(&self, stream: RawStream) -> Result<bool> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.query_stream(stream) }
+    }
+
+    /// Waits for all of the stream's work.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()>;
+
+    /// Asks the driver about a stream, without disturbing a capture that it is in. A reserved
+    /// handle means a stream of this thread's current context, and gives `None` if there is none.
+    ///
+    /// # Safety
+    ///
+    /// The handle is a live stream's, or a reserved one.
+    unsafe fn describe_stream(&self, _handle: usize) -> Result<Option<StreamInfo>> {
+        Err(Error::unsupported("borrow_stream", "foreign streams"))
+    }
+
+    /// Queues a host function. In a graph it runs at each launch.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and the function may be called with its argument for as long as the
+    /// stream or such a graph can reach it.
+    unsafe fn launch_host(&self, _stream: RawStream, _call: HostFn) -> Result<()> {
+        Err(Error::unsupported("callback", "host callbacks"))
+    }
+
+    /// Queues a simulated kernel.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and the host leaves alone any pinned memory that the kernel touches
+    /// until it has run.
+    unsafe fn simulate(&self, _stream: RawStream, _work: SimulatedWork<'_>) -> Result<()> {
+        Err(Error::unsupported("submit", "host twins"))
+    }
+
+    /// Holds back the stream's later work until [`open_gate`](Self::open_gate). With
+    /// `this_thread`, only the calling thread will open it, which lets a simulation tell a
+    /// deadlock at once.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live and in no capture.
+    unsafe fn close_gate(&self, _stream: RawStream, _this_thread: bool) -> Result<RawGate> {
+        Err(Error::unsupported("gate", "gates"))
+    }
+
+    /// Opens a gate. It may be called from a host function.
+    ///
+    /// # Safety
+    ///
+    /// The gate came from [`close_gate`](Self::close_gate) and is not used again.
+    unsafe fn open_gate(&self, _gate: RawGate) {}
+}
+
+/// Events.
+#[enum_dispatch]
+#[auto_impl(Box)]
+pub trait Events {
+    /// Creates an event. A backend with no timing refuses a timed one as unsupported.
+    ///
+    /// # Safety
+    ///
+    /// The context is live, and is not a partition.
+    unsafe fn create_event(&self, context: RawContext, flags: EventFlags) -> Result<RawEvent>;
+
+    /// Destroys an event; waits already queued are not disturbed. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context, and is not used again.
+    unsafe fn destroy_event(&self, context: RawContext, event: RawEvent) -> Result<()>;
+
+    /// Makes the event stand for the stream's work so far.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and on one device.
+    unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()>;
+
+    /// Makes the stream's later work wait for what the event stands for now. The event may be
+    /// another device's.
+    ///
+    /// # Safety
+    ///
+    /// Both are live.
+    unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()>;
+
+    /// Whether the work that the event stands for is done.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context.
+    unsafe fn query_event(&self, context: RawContext, event: RawEvent) -> Result<bool>;
+
+    /// [`query_event`](Self::query_event) for the core's own housekeeping, which should not move a
+    /// simulation on.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context.
+    unsafe fn peek_event(&self, context: RawContext, event: RawEvent) -> Result<bool> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.query_event(context, event) }
+    }
+
+    /// Waits for the work that the event stands for.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context.
+    unsafe fn synchronize_event(&self, context: RawContext, event: RawEvent) -> Result<()>;
+
+    /// The time from one finished timed event to another, or `None` if `end` came first.
+    ///
+    /// # Safety
+    ///
+    /// Both are live in that context.
+    unsafe fn elapsed(
+        &self,
+        _context: RawContext,
+        _start: RawEvent,
+        _end: RawEvent,
+    ) -> Result<Option<Duration>> {
+        Err(Error::unsupported("elapsed_since", "timed events"))
+    }
+}
+
+/// Device and pinned memory, in one address space. No size is zero.
+#[enum_dispatch]
+#[auto_impl(Box)]
+pub trait Memory {
+    /// Allocates device memory, aligned to 256 bytes, for use after this point in the stream. It
+    /// adds no wait between streams.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live and in no capture.
+    unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64>;
+
+    /// Frees device memory once the stream reaches this point. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, in no capture, on the memory's device, and ordered after every use of
+    /// the memory, which came from [`alloc`](Self::alloc).
+    unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()>;
+
+    /// Gives back to the system the device memory that is free but kept for reuse.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn trim_memory(&self, _context: RawContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Allocates pinned host memory, aligned to 4,096 bytes, that every device can reach at the
+    /// same address. The host may read every byte of it at once.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn alloc_pinned(&self, context: RawContext, bytes: usize) -> Result<*mut u8>;
+
+    /// Frees pinned memory. It may wait for the device. The memory is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The memory came from [`alloc_pinned`](Self::alloc_pinned) with that context and size, and
+    /// nothing uses it any more.
+    unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8, bytes: usize) -> Result<()>;
+
+    /// Queues a copy. Each side is device or pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live. The ranges do not overlap, and until the copy is done they stay
+    /// allocated and the host makes no access that conflicts with it.
+    unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()>;
+
+    /// Queues `count` writes of `pattern`, which is 1, 2 or 4 bytes long, `stride` bytes apart.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live. `address` and `stride` are multiples of the pattern's length, and the
+    /// range is device memory that stays allocated until the writes are done.
+    unsafe fn fill(
+        &self,
+        stream: RawStream,
+        address: u64,
+        pattern: &[u8],
+        stride: usize,
+        count: usize,
+    ) -> Result<()>;
+}
+
+/// Capture and graphs. All of it is optional.
+#[enum_dispatch]
+#[auto_impl(Box)]
+pub trait Captures {
+    /// Sets which captures forbid this thread's calls, and returns the earlier setting.
+    fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
+        mode
+    }
+
+    /// Whether the stream is in a capture and, if that is active, a number that no other capture
+    /// has. It disturbs none. For the legacy default stream it fails, with kind
+    /// [`Capture`](crate::ErrorKind::Capture), while a blocking stream is capturing.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn capture_status(&self, _stream: RawStream) -> Result<(CaptureStatus, u64)> {
+        Ok((CaptureStatus::None, 0))
+    }
+
+    /// Begins a capture.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn begin_capture(&self, _stream: RawStream, _mode: CaptureMode) -> Result<()> {
+        Err(Error::unsupported("capture", "graph capture"))
+    }
+
+    /// Ends the capture that began on this stream. It is over even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn end_capture(&self, _stream: RawStream) -> Result<RawGraph> {
+        Err(Error::unsupported("capture", "graph capture"))
+    }
+
+    /// Keeps `value` until the graph that the stream is capturing, every executable graph made
+    /// from it, and their launches are gone. It may be dropped on any thread, and its `Drop` makes
+    /// no backend call and never unwinds.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live and in an active capture.
+    unsafe fn retain_in_capture(
+        &self,
+        _stream: RawStream,
+        _value: Box<dyn Any + Send>,
+    ) -> Result<()> {
+        Err(Error::unsupported("capture", "way to tie memory to another library's graph"))
+    }
+
+    /// Destroys a graph; executable graphs made from it live on. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The graph is live, and is not used again.
+    unsafe fn destroy_graph(&self, _graph: RawGraph) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes an executable graph, and leaves `graph` as it was.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and no other thread is using the graph.
+    unsafe fn instantiate(
+        &self,
+        _context: RawContext,
+        _graph: RawGraph,
+        _priority: GraphPriority,
+    ) -> Result<RawExec> {
+        Err(Error::unsupported("instantiate", "graph capture"))
+    }
+
+    /// Gives an executable graph the arguments of `graph`, or returns `false` if it cannot.
+    /// Launches that are pending keep theirs.
+    ///
+    /// # Safety
+    ///
+    /// All three are live, and no other thread is using either graph.
+    unsafe fn update(
+        &self,
+        _context: RawContext,
+        _exec: RawExec,
+        _graph: RawGraph,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Queues a launch. The launches of one executable graph run one after another, whatever their
+    /// streams.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, no other thread is using the graph, and the duties of each call that was
+    /// captured in it hold until the launch is done.
+    unsafe fn launch(&self, _exec: RawExec, _stream: RawStream) -> Result<()> {
+        Err(Error::unsupported("launch", "graph capture"))
+    }
+
+    /// Destroys an executable graph. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// It is live, its launches are done, and it is not used again.
+    unsafe fn destroy_exec(&self, _exec: RawExec) -> Result<()> {
+        Ok(())
+    }
+}

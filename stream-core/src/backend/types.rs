@@ -1,0 +1,198 @@
+//! The plain values that pass between the core and a backend.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Result;
+
+/// A device, a partition of one, or a context that another library made on one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawContext(pub usize);
+
+/// A stream, with the context that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawStream {
+    /// The context, which is what tells one device's default stream from another's.
+    pub context: RawContext,
+    /// The driver's handle. Created streams never have the three reserved values.
+    pub handle: usize,
+}
+
+impl RawStream {
+    /// The null handle: the legacy default stream.
+    pub const NULL: usize = 0;
+    /// The explicit handle of the legacy default stream.
+    pub const LEGACY: usize = 1;
+    /// The calling thread's own default stream.
+    pub const PER_THREAD: usize = 2;
+}
+
+/// An event. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawEvent(pub usize);
+
+/// A captured graph, not yet instantiated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawGraph(pub usize);
+
+/// An executable graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawExec(pub usize);
+
+/// A closed gate in a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawGate(pub u64);
+
+/// What the core needs to know of a device or partition.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The context in which its streams and events are made.
+    pub context: RawContext,
+    /// The product's name.
+    pub name: String,
+    /// Its priority levels. Greater is more urgent, and the range holds 0, the normal level.
+    pub priorities: RangeInclusive<i32>,
+    /// Its memory, in bytes.
+    pub memory: u64,
+    /// How many multiprocessors it has.
+    pub multiprocessors: u32,
+    /// Whether the reserved handles of [`RawStream`] work in this context.
+    pub default_streams: bool,
+}
+
+impl DeviceInfo {
+    /// A device with one priority level, one multiprocessor and no default streams.
+    pub fn new(context: RawContext, name: impl Into<String>, memory: u64) -> Self {
+        let name = name.into();
+        Self {
+            context,
+            name,
+            priorities: 0..=0,
+            memory,
+            multiprocessors: 1,
+            default_streams: false,
+        }
+    }
+}
+
+/// What the driver says of a stream that another library made.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct StreamInfo {
+    /// The ordinal of its device.
+    pub device: usize,
+    /// Its context; equal to [`DeviceInfo::context`] if that is where it lives.
+    pub context: RawContext,
+    /// Its priority level.
+    pub priority: i32,
+    /// A number that no other stream ever has. `None` while it is capturing.
+    pub unique_id: Option<u64>,
+    /// Whether it is ordered with the legacy default stream. `None` while it is capturing.
+    pub blocking: Option<bool>,
+}
+
+impl StreamInfo {
+    /// A stream of normal priority whose id and flags are unknown.
+    pub fn new(device: usize, context: RawContext) -> Self {
+        Self { device, context, priority: 0, unique_id: None, blocking: None }
+    }
+}
+
+/// How an event is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventFlags {
+    /// It notes the time at which it completes.
+    pub timed: bool,
+    /// A host that waits for it sleeps rather than spins.
+    pub sleeping: bool,
+}
+
+/// Which calls the driver forbids while a capture is under way: those, such as a plain allocation
+/// or a host wait, whose effect the graph would not repeat.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CaptureMode {
+    /// Forbidden on every thread.
+    Global,
+    /// Forbidden on the capturing thread.
+    #[default]
+    ThreadLocal,
+    /// Allowed.
+    Relaxed,
+}
+
+/// Whether a stream is in a capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CaptureStatus {
+    /// Its work runs.
+    None,
+    /// Its work goes into a graph.
+    Active,
+    /// Its capture was broken, and must still be ended.
+    Invalidated,
+}
+
+/// The priorities at which an executable graph's work runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GraphPriority {
+    /// That of the stream on which it is launched.
+    OfLaunch,
+    /// Those of the streams on which it was captured.
+    AsCaptured,
+    /// As captured, but raised to this level where they are below it.
+    AtLeast(i32),
+}
+
+/// A function for the host to run in stream order, and its argument.
+#[derive(Clone, Copy, Debug)]
+pub struct HostFn {
+    /// The function. It never unwinds, and makes no backend call.
+    pub function: unsafe extern "C" fn(*mut c_void),
+    /// Its argument, which may be used from any thread.
+    pub data: *mut c_void,
+}
+
+/// A simulated device's memory, as a host twin sees it.
+pub trait SimulatedMemory {
+    /// Copies the bytes at `address` into `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// If they are not all inside one live allocation.
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Copies `bytes` to `address`.
+    ///
+    /// # Errors
+    ///
+    /// If they are not all inside one live allocation.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+}
+
+/// What a simulated kernel does. An error is a device fault, with that text. It never unwinds.
+pub type SimulatedBody = dyn Fn(&mut dyn SimulatedMemory) -> Result<(), String> + Send + Sync;
+
+/// A kernel for a simulated device.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct SimulatedWork<'a> {
+    /// Its name, for messages.
+    pub name: &'a str,
+    /// How much virtual time it takes.
+    pub duration: Duration,
+    /// What it does, each time that it runs.
+    pub body: Option<Arc<SimulatedBody>>,
+}
+
+impl fmt::Debug for SimulatedWork<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimulatedWork").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,5 @@
+//! The checker.
+
+/// What the checker saw.
+#[derive(Debug)]
+pub struct Finding;

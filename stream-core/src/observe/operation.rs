@@ -1,0 +1,124 @@
+//! What observers are told.
+
+use std::ops::Range;
+use std::panic::Location;
+
+use super::Finding;
+use crate::StreamId;
+
+/// Names one event for the life of the process. A recycled event gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventId(pub(crate) u64);
+
+/// Names one capture, and the graph that it becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GraphId(pub(crate) u64);
+
+/// Names one allocation. Another at the same address has another id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemoryId(pub(crate) u64);
+
+/// A read or a write of some bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// The allocation, or `None` for foreign memory, which is known by address alone.
+    pub memory: Option<MemoryId>,
+    /// The addresses touched.
+    pub bytes: Range<u64>,
+    /// Whether they are written.
+    pub write: bool,
+}
+
+/// What the host waits for or polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// A stream's work so far.
+    Stream(StreamId),
+    /// What an event stands for.
+    Event(EventId),
+    /// All work so far on the device with this ordinal.
+    Device(usize),
+}
+
+/// One operation of the library, as an [`Observer`](super::Observer) sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Operation<'a> {
+    /// What happened.
+    pub action: Action<'a>,
+    /// The capture that the action's stream is in afterwards. Captured work does not run now, but
+    /// at each [`Action::Launch`] of that graph; another library's graph is never seen to launch.
+    pub capture: Option<GraphId>,
+    /// The user's call that caused it. For a drop, it is a place inside the library.
+    pub location: &'static Location<'static>,
+}
+
+/// What happened. An operation that fails, or order that the library adds for its own ends, is not
+/// reported. An observer added late meets ids whose creation it did not see.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Action<'a> {
+    /// A stream was handed out: new, recycled or foreign.
+    #[non_exhaustive]
+    StreamCreated { stream: StreamId, name: Option<&'a str> },
+    /// A stream's last holder let go. Its work may still be pending.
+    #[non_exhaustive]
+    StreamDropped { stream: StreamId },
+    /// An event was handed out: to the user, or for a fork, a future or a pinned copy.
+    #[non_exhaustive]
+    EventCreated { event: EventId },
+    /// An event was let go.
+    #[non_exhaustive]
+    EventDropped { event: EventId },
+    /// The event now stands for the stream's work so far.
+    #[non_exhaustive]
+    Record { stream: StreamId, event: EventId },
+    /// The stream's later work waits for what the event stands for now.
+    #[non_exhaustive]
+    Wait { stream: StreamId, event: EventId },
+    /// This thread begins to wait for, or to poll, `scope`. Work queued from now on is not covered.
+    #[non_exhaustive]
+    Synchronizing { scope: Scope },
+    /// This thread's latest `Synchronizing` is over; `done` if the host now knows that the work is.
+    #[non_exhaustive]
+    Synchronized { scope: Scope, done: bool },
+    /// This thread is about to queue work or a launch. A `Work` or `Launch` follows unless it fails.
+    #[non_exhaustive]
+    Submitting { stream: StreamId },
+    /// Work was queued: a kernel, a copy, a fill or a callback. Its reads precede its writes.
+    #[non_exhaustive]
+    Work { stream: StreamId, name: &'a str, accesses: &'a [Access] },
+    /// The host touches memory now.
+    #[non_exhaustive]
+    HostAccess { access: &'a Access },
+    /// The host frees or reuses foreign memory now.
+    #[non_exhaustive]
+    ForeignFreed { bytes: &'a Range<u64> },
+    /// Memory was allocated, and may be used on any stream at once. Unless `initialized`, it holds
+    /// nothing yet; if it was allocated in a capture, that is so again at each launch.
+    #[non_exhaustive]
+    Allocated { memory: MemoryId, bytes: &'a Range<u64>, initialized: bool },
+    /// The last view of an allocation was dropped. Pending work may still use it, and so may later
+    /// launches of the graph in whose capture it was allocated.
+    #[non_exhaustive]
+    Freed { memory: MemoryId },
+    /// This thread began a capture on the stream. Other streams join it by a `Wait`.
+    #[non_exhaustive]
+    CaptureBegan { stream: StreamId, graph: GraphId },
+    /// A capture is over, and all its streams have left it. Unless `ok`, there is no graph.
+    #[non_exhaustive]
+    CaptureEnded { graph: GraphId, ok: bool },
+    /// A graph was queued. It runs after its own earlier launches, whatever their streams.
+    #[non_exhaustive]
+    Launch { stream: StreamId, graph: GraphId },
+    /// A graph will not be launched again. Every capture comes to this, also one that failed, and
+    /// one that another library began, for which there is no `CaptureBegan` or `CaptureEnded`.
+    #[non_exhaustive]
+    GraphDropped { graph: GraphId },
+    /// The checker found something in the operation before this one.
+    #[non_exhaustive]
+    Found { finding: &'a Finding },
+}
