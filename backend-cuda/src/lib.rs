@@ -1,1 +1,52 @@
-//! The CUDA backend of stream-core.
+//! The CUDA backend of stream-core: libcuda, loaded at run time.
+//!
+//! Applications depend on `stream-core` with its `cuda` feature, not on this crate. It is a thin
+//! layer that trusts its caller: `stream-core` validates, and this crate makes the driver calls.
+//! It builds with no toolkit and needs a driver for CUDA 12.0 or later.
+//!
+//! # A function table of its own
+//!
+//! The driver is called through a small table rather than through cudarc. cudarc's `CUresult` is a
+//! Rust enum, so a code from a newer driver would be undefined behaviour; it panics on a missing
+//! symbol; and its bindings vary with a version feature that the application chooses. Here results
+//! are plain integers, every symbol has an ABI that 12.x and 13.x drivers share, and a symbol that
+//! only an optional ability needs makes only that ability [`ErrorKind::Unsupported`].
+//!
+//! # Contexts
+//!
+//! Every method but [`Driver::bind`] leaves the thread's current context as it found it.
+//!
+//! | Call | Context |
+//! |---|---|
+//! | record, wait, query, synchronise, destroy, capture status | Whichever is current. If the driver asks for one, the object's own is bound and the call repeated. |
+//! | any call on a default stream | Bound first: the handle means a stream of the current context. |
+//! | creation, memory, copies, fills, host functions, gates, graphs | Bound first: the driver may check addresses against the current context, or make things in it. |
+//!
+//! Binding a context that is already current costs one `cuCtxGetCurrent`.
+//!
+//! # Priorities
+//!
+//! Levels are CUDA's own here: 0 is normal, and lower is more urgent.
+
+mod capture;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod event;
+mod gate;
+mod graph;
+mod memory;
+mod partition;
+mod stream;
+mod sys;
+
+pub use capture::{CaptureMode, CaptureStatus};
+pub use context::Context;
+pub use device::DeviceInfo;
+pub use driver::Driver;
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use gate::Gate;
+pub use graph::{Exec, Graph, GraphPriority};
+pub use stream::{Stream, StreamInfo};

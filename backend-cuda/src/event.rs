@@ -1,0 +1,113 @@
+//! Events.
+
+use std::time::Duration;
+
+use crate::error::need;
+use crate::{Context, Driver, Result, Stream, sys};
+
+/// A `CUevent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event(pub usize);
+
+impl Driver {
+    /// Creates an event. A host that waits for a `sleeping` one sleeps rather than spins.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn create_event(
+        &self,
+        context: Context,
+        timed: bool,
+        sleeping: bool,
+    ) -> Result<Event> {
+        let mut flags = if sleeping { sys::EVENT_BLOCKING_SYNC } else { 0 };
+        if timed {
+            need(&self.timing)?;
+        } else {
+            flags |= sys::EVENT_DISABLE_TIMING;
+        }
+        // SAFETY: the context is live, and the call only writes its output.
+        unsafe {
+            let _bound = self.enter(context)?;
+            self.output(|event| self.api.cuEventCreate(event, flags)).map(Event)
+        }
+    }
+
+    /// Destroys an event; waits already queued are not disturbed.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context, and is not used again.
+    pub unsafe fn destroy_event(&self, context: Context, event: Event) -> Result<()> {
+        // SAFETY: the event is live, and is not used again.
+        self.check(unsafe { self.on_object(context, || self.api.cuEventDestroy(event.0)) })
+    }
+
+    /// Makes the event stand for the stream's work so far.
+    ///
+    /// # Safety
+    ///
+    /// Both are live.
+    #[inline]
+    pub unsafe fn record_event(&self, event: Event, stream: Stream) -> Result<()> {
+        // SAFETY: both are live.
+        self.check(unsafe {
+            self.on_stream(stream, move || self.api.cuEventRecord(event.0, stream.handle))
+        }?)
+    }
+
+    /// Makes the stream's later work wait for what the event stands for now.
+    ///
+    /// # Safety
+    ///
+    /// Both are live.
+    #[inline]
+    pub unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {
+        // SAFETY: both are live.
+        self.check(unsafe {
+            self.on_stream(stream, move || self.api.cuStreamWaitEvent(stream.handle, event.0, 0))
+        }?)
+    }
+
+    /// Whether the work that the event stands for is done.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context.
+    #[inline]
+    pub unsafe fn query_event(&self, context: Context, event: Event) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.check_done(unsafe { self.on_object(context, move || self.api.cuEventQuery(event.0)) })
+    }
+
+    /// Waits for the work that the event stands for.
+    ///
+    /// # Safety
+    ///
+    /// The event is live in that context.
+    #[inline]
+    pub unsafe fn synchronize_event(&self, context: Context, event: Event) -> Result<()> {
+        // SAFETY: the event is live.
+        self.check(unsafe { self.on_object(context, || self.api.cuEventSynchronize(event.0)) })
+    }
+
+    /// The time from one finished timed event to another, or `None` if `end` came first.
+    ///
+    /// # Safety
+    ///
+    /// Both are live in that context.
+    pub unsafe fn elapsed(
+        &self,
+        context: Context,
+        start: Event,
+        end: Event,
+    ) -> Result<Option<Duration>> {
+        let api = need(&self.timing)?;
+        // SAFETY: both are live, and the call only writes its output.
+        let milliseconds = self.output(|out| unsafe {
+            self.on_object(context, || api.cuEventElapsedTime(out, start.0, end.0))
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).ok())
+    }
+}

@@ -1,0 +1,156 @@
+//! Graphs and executable graphs.
+
+use std::ptr;
+
+use crate::error::need;
+use crate::sys::{self, GraphExecUpdateResultInfo, Handle, code};
+use crate::{Context, Driver, Result, Stream};
+
+/// A `CUgraph`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Graph(pub usize);
+
+/// A `CUgraphExec`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exec(pub usize);
+
+/// The priorities at which an executable graph's kernels run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GraphPriority {
+    /// That of the stream on which it is launched.
+    OfLaunch,
+    /// Those of the streams on which they were captured.
+    AsCaptured,
+    /// As captured, but no less urgent than this level. The driver cannot do this for a graph with
+    /// allocation, free or conditional nodes.
+    AtLeast(i32),
+}
+
+impl Driver {
+    /// Destroys a graph; executable graphs made from it live on.
+    ///
+    /// # Safety
+    ///
+    /// The graph is live, and is not used again.
+    pub unsafe fn destroy_graph(&self, graph: Graph) -> Result<()> {
+        let api = need(&self.graphs)?;
+        // SAFETY: the graph is live, and is not used again.
+        self.check(self.on_thread(|| unsafe { api.cuGraphDestroy(graph.0) }))
+    }
+
+    /// Makes an executable graph, and leaves `graph` as it was.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and no other thread is using the graph.
+    pub unsafe fn instantiate(
+        &self,
+        context: Context,
+        graph: Graph,
+        priority: GraphPriority,
+    ) -> Result<Exec> {
+        const BY_NODE: u64 = sys::GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let api = need(&self.graphs)?;
+        // SAFETY: both are live and the graph is this thread's, as is a clone of it.
+        unsafe {
+            let _bound = self.enter(context)?;
+            let instantiate = |graph, flags| {
+                self.output(|exec| api.cuGraphInstantiateWithFlags(exec, graph, flags)).map(Exec)
+            };
+            match priority {
+                GraphPriority::OfLaunch => instantiate(graph.0, 0),
+                GraphPriority::AsCaptured => instantiate(graph.0, BY_NODE),
+                GraphPriority::AtLeast(level) => {
+                    let edits = need(&self.graph_edits)?;
+                    let clone = self.output(|clone| edits.cuGraphClone(clone, graph.0))?;
+                    let exec = self.raise(clone, level).and_then(|()| instantiate(clone, BY_NODE));
+                    let _ = api.cuGraphDestroy(clone);
+                    exec
+                }
+            }
+        }
+    }
+
+    /// Gives an executable graph the arguments of `graph`, or returns `false` if the driver cannot.
+    ///
+    /// # Safety
+    ///
+    /// All three are live, and no other thread is using either graph.
+    pub unsafe fn update(&self, context: Context, exec: Exec, graph: Graph) -> Result<bool> {
+        let Ok(api) = &self.graph_updates else { return Ok(false) };
+        // SAFETY: all three are live, and both graphs are this thread's.
+        let status = unsafe {
+            let _bound = self.enter(context)?;
+            api.cuGraphExecUpdate(exec.0, graph.0, &mut GraphExecUpdateResultInfo::default())
+        };
+        match status.code {
+            code::GRAPH_EXEC_UPDATE_FAILURE | code::NOT_SUPPORTED | code::INVALID_VALUE => {
+                Ok(false)
+            }
+            _ => self.check(status).map(|()| true),
+        }
+    }
+
+    /// Queues a launch.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, no other thread is using the graph, and the duties of each call that was
+    /// captured in it hold until the launch is done.
+    #[inline]
+    pub unsafe fn launch(&self, exec: Exec, stream: Stream) -> Result<()> {
+        let api = need(&self.graphs)?;
+        // SAFETY: the caller vouches for the stream, the graph and its work.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            api.cuGraphLaunch(exec.0, stream.handle)
+        })
+    }
+
+    /// Destroys an executable graph.
+    ///
+    /// # Safety
+    ///
+    /// It is live, and is not used again.
+    pub unsafe fn destroy_exec(&self, exec: Exec) -> Result<()> {
+        let api = need(&self.graphs)?;
+        // SAFETY: the graph is live, and is not used again.
+        self.check(self.on_thread(|| unsafe { api.cuGraphExecDestroy(exec.0) }))
+    }
+
+    /// Makes each kernel, those of child graphs too, at least as urgent as `level`. The graph must
+    /// be live and this thread's.
+    unsafe fn raise(&self, graph: Handle, level: i32) -> Result<()> {
+        const PRIORITY: u32 = sys::KERNEL_NODE_ATTRIBUTE_PRIORITY;
+        let api = need(&self.graph_edits)?;
+        // SAFETY: the graph owns its nodes and children, and the list has room for `count` nodes.
+        unsafe {
+            let mut count = self.output(|out| api.cuGraphGetNodes(graph, ptr::null_mut(), out))?;
+            if count == 0 {
+                return Ok(());
+            }
+            let mut nodes = vec![0; count];
+            self.check(api.cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
+
+            for node in nodes {
+                match self.output(|out| api.cuGraphNodeGetType(node, out))? {
+                    sys::GRAPH_NODE_TYPE_KERNEL => {
+                        let mut value = self
+                            .output(|out| api.cuGraphKernelNodeGetAttribute(node, PRIORITY, out))?;
+                        if value.priority > level {
+                            value.priority = level;
+                            self.check(api.cuGraphKernelNodeSetAttribute(node, PRIORITY, &value))?;
+                        }
+                    }
+                    sys::GRAPH_NODE_TYPE_GRAPH => {
+                        let child =
+                            self.output(|out| api.cuGraphChildGraphNodeGetGraph(node, out))?;
+                        self.raise(child, level)?;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! Device and pinned memory, copies and fills.
+
+use std::ptr;
+
+use crate::device::Device;
+use crate::error::need;
+use crate::sys::{self, Handle, MemPoolProps, code};
+use crate::{Context, Driver, Error, ErrorKind, Result, Stream};
+
+/// The alignment of pinned memory.
+pub(crate) const PAGE: usize = 4096;
+
+/// Where a device's memory comes from.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocator {
+    /// `None` where the driver or the device has no pools.
+    pool: Option<Handle>,
+    capacity: usize,
+}
+
+impl Driver {
+    /// Allocates device memory, aligned to 256 bytes, for use after this point in the stream.
+    ///
+    /// It comes from a private pool, which keeps freed memory until
+    /// [`trim_memory`](Self::trim_memory) and never makes one stream wait for another in order to
+    /// reuse a block. Where there are no pools it is a plain allocation.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live and in no capture.
+    #[inline]
+    pub unsafe fn alloc(&self, stream: Stream, bytes: usize) -> Result<u64> {
+        // SAFETY: the stream is live, pools are never destroyed, and the calls only write outputs.
+        unsafe {
+            let _bound = self.enter(stream.context)?;
+            let Allocator { pool, capacity } = self.allocator(stream.context.device())?;
+            // The driver calls some such sizes invalid, and may fill the pool trying for others.
+            if bytes > capacity {
+                return Err(too_large("allocate device memory", bytes, capacity));
+            }
+            match (pool, &self.pools) {
+                (Some(pool), Ok(api)) => {
+                    self.output(|out| api.cuMemAllocFromPoolAsync(out, bytes, pool, stream.handle))
+                }
+                _ => self.output(|out| self.api.cuMemAlloc(out, bytes)),
+            }
+        }
+    }
+
+    /// Frees device memory once the stream reaches this point. Where there are no pools, it waits
+    /// for the stream.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, in no capture, on the memory's device, and ordered after every use of
+    /// the memory, which came from [`alloc`](Self::alloc).
+    #[inline]
+    pub unsafe fn free(&self, stream: Stream, address: u64) -> Result<()> {
+        // SAFETY: the stream is live, and the memory is freed only after the stream's work.
+        unsafe {
+            let _bound = self.enter(stream.context)?;
+            match (self.allocator(stream.context.device())?.pool, &self.pools) {
+                (Some(_), Ok(api)) => self.check(api.cuMemFreeAsync(address, stream.handle)),
+                _ => {
+                    self.check(self.api.cuStreamSynchronize(stream.handle))?;
+                    self.check(self.api.cuMemFree(address))
+                }
+            }
+        }
+    }
+
+    /// Gives back to the system what the device's pool keeps for reuse.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn trim_memory(&self, context: Context) -> Result<()> {
+        let Some(pool) = context.device().allocator.get().and_then(|it| it.pool) else {
+            return Ok(());
+        };
+        // SAFETY: the context is live, and pools are never destroyed.
+        self.check(unsafe {
+            let _bound = self.enter(context)?;
+            need(&self.pools)?.cuMemPoolTrimTo(pool, 0)
+        })
+    }
+
+    /// Allocates zeroed pinned memory, aligned to 4,096 bytes, that every device can reach at the
+    /// host's address.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn alloc_pinned(&self, context: Context, bytes: usize) -> Result<*mut u8> {
+        // The driver packs small allocations more tightly than a page. So the memory starts at the
+        // next page boundary, and the word before it holds the address to free.
+        const LIMIT: usize = isize::MAX as usize - PAGE;
+        const FLAGS: u32 = sys::MEMHOSTALLOC_PORTABLE | sys::MEMHOSTALLOC_DEVICEMAP;
+        if bytes > LIMIT {
+            return Err(too_large("allocate pinned memory", bytes, LIMIT));
+        }
+        let mut base = ptr::null_mut();
+        // SAFETY: the context is live, and the call only writes its output.
+        self.check(unsafe {
+            let _bound = self.enter(context)?;
+            self.api.cuMemHostAlloc(&mut base, bytes + PAGE, FLAGS)
+        })
+        .map_err(|error| {
+            // Only the size can be at fault.
+            error.reclassify(&[code::INVALID_VALUE, code::OPERATING_SYSTEM], ErrorKind::OutOfMemory)
+        })?;
+        // SAFETY: the driver aligns `base` to a word at least, so between a word and a page is
+        // skipped, and both writes are inside the allocation.
+        unsafe {
+            let memory = base.add(PAGE - base.addr() % PAGE);
+            memory.cast::<*mut u8>().sub(1).write(base);
+            memory.write_bytes(0, bytes);
+            Ok(memory)
+        }
+    }
+
+    /// Frees pinned memory. It may wait for the device.
+    ///
+    /// # Safety
+    ///
+    /// The memory came from [`alloc_pinned`](Self::alloc_pinned) with that context, which is live,
+    /// and nothing uses it any more.
+    pub unsafe fn free_pinned(&self, context: Context, memory: *mut u8) -> Result<()> {
+        // SAFETY: `alloc_pinned` left the driver's own address in the word before the memory.
+        // Binding first keeps a driver that has shut down, and unmapped it, from being touched.
+        self.check(unsafe {
+            let _bound = self.enter(context)?;
+            self.api.cuMemFreeHost(memory.cast::<*mut u8>().sub(1).read())
+        })
+    }
+
+    /// Queues a copy. Each side is device or pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live. The ranges do not overlap, and until the copy is done they stay
+    /// allocated and the host makes no access that conflicts with it.
+    #[inline]
+    pub unsafe fn copy(&self, stream: Stream, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and the ranges.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            self.api.cuMemcpyAsync(to, from, bytes, stream.handle)
+        })
+    }
+
+    /// Queues `count` writes of `pattern`, `stride` bytes apart.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) unless the pattern is 1, 2 or 4 bytes long.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live. `address` and `stride` are multiples of the pattern's length, and the
+    /// range is device memory that stays allocated until the writes are done.
+    #[inline]
+    pub unsafe fn fill(
+        &self,
+        stream: Stream,
+        address: u64,
+        pattern: &[u8],
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        let (api, on) = (&self.api, stream.handle);
+        let (short, word) = (u16::from_ne_bytes, u32::from_ne_bytes);
+        // SAFETY: the caller vouches for the stream and the range.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            // A strided fill is a 2D one, with `count` rows of one element.
+            match (pattern, stride) {
+                (&[a], 1) => api.cuMemsetD8Async(address, a, count, on),
+                (&[a], _) => api.cuMemsetD2D8Async(address, stride, a, 1, count, on),
+                (&[a, b], 2) => api.cuMemsetD16Async(address, short([a, b]), count, on),
+                (&[a, b], _) => {
+                    api.cuMemsetD2D16Async(address, stride, short([a, b]), 1, count, on)
+                }
+                (&[a, b, c, d], 4) => api.cuMemsetD32Async(address, word([a, b, c, d]), count, on),
+                (&[a, b, c, d], _) => {
+                    api.cuMemsetD2D32Async(address, stride, word([a, b, c, d]), 1, count, on)
+                }
+                _ => {
+                    let message = "a pattern is 1, 2 or 4 bytes long";
+                    return Err(Error::new(ErrorKind::InvalidArgument, "fill", message));
+                }
+            }
+        })
+    }
+
+    #[inline]
+    fn allocator(&self, device: &Device) -> Result<Allocator> {
+        match device.allocator.get() {
+            Some(&allocator) => Ok(allocator),
+            None => self.create_allocator(device),
+        }
+    }
+
+    #[cold]
+    fn create_allocator(&self, device: &Device) -> Result<Allocator> {
+        let _relaxed = self.relax();
+        let capacity = self.total_memory(device)?;
+        let pool = match self.create_pool(device) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => None,
+            other => other?,
+        };
+        let chosen = *device.allocator.get_or_init(|| Allocator { pool, capacity });
+        if let (Some(spare), Ok(api)) = (pool, &self.pools)
+            && chosen.pool != pool
+        {
+            // SAFETY: another thread's pool was chosen, so this one was never used.
+            let _ = unsafe { api.cuMemPoolDestroy(spare) };
+        }
+        Ok(chosen)
+    }
+
+    fn create_pool(&self, device: &Device) -> Result<Option<Handle>> {
+        let api = need(&self.pools)?;
+        if self.attribute(device, sys::DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+            return Ok(None);
+        }
+        let (mut keep, mut add_waits) = (u64::MAX, 0i32);
+        // SAFETY: each value has its attribute's type, and nobody else knows the pool yet.
+        unsafe {
+            let properties = MemPoolProps::on_device(device.handle);
+            let pool = self.output(|pool| api.cuMemPoolCreate(pool, &properties))?;
+            for (attribute, value) in [
+                (sys::MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut keep).cast()),
+                (sys::MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, (&raw mut add_waits).cast()),
+            ] {
+                self.check(api.cuMemPoolSetAttribute(pool, attribute, value)).inspect_err(
+                    |_| {
+                        let _ = api.cuMemPoolDestroy(pool);
+                    },
+                )?;
+            }
+            Ok(Some(pool))
+        }
+    }
+}
+
+#[cold]
+fn too_large(operation: &'static str, bytes: usize, limit: usize) -> Error {
+    let message = format!("{bytes} bytes were asked for, and there can be at most {limit}");
+    Error::new(ErrorKind::OutOfMemory, operation, message).with_help("ask for less")
+}

@@ -1,0 +1,148 @@
+//! Partitions of a device's multiprocessors, made of green contexts.
+
+use crate::context::Kind;
+use crate::error::need;
+use crate::sys::{self, DevResource, Handle, code};
+use crate::{Context, DeviceInfo, Driver, Error, ErrorKind, Result};
+
+const SPLIT: &str = "split";
+
+impl Driver {
+    /// Splits a device or partition into a partition with at least `count` multiprocessors and one
+    /// with the rest. The driver rounds the count up to what the hardware can isolate.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if either part would be empty, and
+    /// [`Unsupported`](ErrorKind::Unsupported) before CUDA 12.5 or for another library's context.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn split(&self, context: Context, count: u32) -> Result<[DeviceInfo; 2]> {
+        need(&self.green_contexts)?;
+        // SAFETY: the context is live, and a partition that is destroyed was never handed out.
+        unsafe {
+            let _bound = self.enter(context)?;
+            let _relaxed = self.relax();
+            let [mut first, mut rest] = self.divide(&self.resource_of(context)?, count)?;
+            let device = self.open_device(context.ordinal())?;
+            let first = self.create_partition(&device, &mut first)?;
+            let rest = self.create_partition(&device, &mut rest).inspect_err(|_| {
+                let _ = self.destroy_partition(first.context);
+            })?;
+            Ok([first, rest])
+        }
+    }
+
+    /// Destroys a partition. It is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// It is live, its streams are destroyed, and it is not used again.
+    pub unsafe fn destroy_partition(&self, context: Context) -> Result<()> {
+        let Kind::Partition { green } = context.kind() else {
+            let message = "the context is not a partition";
+            return Err(Error::new(ErrorKind::InvalidArgument, "destroy a partition", message));
+        };
+        let api = need(&self.green_contexts)?;
+        self.contexts.remove(context);
+        // SAFETY: the partition is live and not used again; what is bound for it outlives it.
+        self.check(unsafe { self.on_object(context, || api.cuGreenCtxDestroy(green)) })
+    }
+
+    /// Waits for a partition, which must be live, and not for the rest of its device.
+    pub(crate) unsafe fn synchronize_partition(
+        &self,
+        context: Context,
+        green: Handle,
+    ) -> Result<()> {
+        let api = need(&self.green_contexts)?;
+        // SAFETY: the partition is live, and the event, made on its device, is this call's own.
+        unsafe {
+            let event = self.create_event(context, false, false)?;
+            let waited = self
+                .check(api.cuGreenCtxRecordEvent(green, event.0))
+                .and_then(|()| self.synchronize_event(context, event));
+            waited.and(self.destroy_event(context, event))
+        }
+    }
+
+    /// The multiprocessors of `context`, which must be live.
+    unsafe fn resource_of(&self, context: Context) -> Result<DevResource> {
+        const SM: u32 = sys::DEV_RESOURCE_TYPE_SM;
+        let api = need(&self.green_contexts)?;
+        // SAFETY: the context is live, and the output is larger than any driver's structure.
+        unsafe {
+            match context.kind() {
+                Kind::Primary => {
+                    self.output(|out| api.cuDeviceGetDevResource(context.device().handle, out, SM))
+                }
+                Kind::Partition { green } => {
+                    self.output(|out| api.cuGreenCtxGetDevResource(green, out, SM))
+                }
+                Kind::Foreign => {
+                    let message = "a context that another library made cannot be split";
+                    Err(Error::new(ErrorKind::Unsupported, SPLIT, message))
+                }
+            }
+        }
+    }
+
+    /// `whole` must come from [`resource_of`](Self::resource_of).
+    unsafe fn divide(&self, whole: &DevResource, count: u32) -> Result<[DevResource; 2]> {
+        let api = need(&self.green_contexts)?;
+        let total = whole.multiprocessors();
+        let empty_part = || {
+            let message =
+                format!("taking {count} of {total} multiprocessors leaves one part empty");
+            Error::new(ErrorKind::InvalidArgument, SPLIT, message).with_help(
+                "ask for at least one and leave some over; the driver rounds the count up, to a \
+                 multiple of 8 on recent GPUs",
+            )
+        };
+        if count == 0 || count >= total {
+            return Err(empty_part());
+        }
+
+        let (mut first, mut rest, mut groups) = (DevResource::default(), DevResource::default(), 1);
+        // SAFETY: the input is the driver's own, and there is room for the one group asked for.
+        self.check(unsafe {
+            api.cuDevSmResourceSplitByCount(&mut first, &mut groups, whole, &mut rest, 0, count)
+        })
+        .map_err(|error| {
+            error.reclassify(&[code::INVALID_RESOURCE_CONFIGURATION], ErrorKind::InvalidArgument)
+        })?;
+        if groups == 0 || first.multiprocessors() == 0 || rest.multiprocessors() == 0 {
+            return Err(empty_part());
+        }
+        Ok([first, rest])
+    }
+
+    /// `resource` must come from [`divide`](Self::divide), for that device.
+    unsafe fn create_partition(
+        &self,
+        whole: &DeviceInfo,
+        resource: &mut DevResource,
+    ) -> Result<DeviceInfo> {
+        let api = need(&self.green_contexts)?;
+        let device = whole.context.device();
+        // SAFETY: each call takes what the one before gave. Descriptors have no destructor.
+        let (green, handle) = unsafe {
+            let descriptor = self.output(|out| api.cuDevResourceGenerateDesc(out, resource, 1))?;
+            let green = self.output(|out| {
+                api.cuGreenCtxCreate(out, descriptor, device.handle, sys::GREEN_CTX_DEFAULT_STREAM)
+            })?;
+            let handle =
+                self.output(|out| api.cuCtxFromGreenCtx(out, green)).inspect_err(|_| {
+                    let _ = api.cuGreenCtxDestroy(green);
+                })?;
+            (green, handle)
+        };
+        let context =
+            Context::new(device, handle, Kind::Partition { green }, whole.context.driver_handle());
+        self.contexts.add(context);
+        let multiprocessors = resource.multiprocessors();
+        Ok(DeviceInfo { context, multiprocessors, default_streams: false, ..whole.clone() })
+    }
+}

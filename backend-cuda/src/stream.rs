@@ -1,0 +1,210 @@
+//! Streams.
+
+use std::ffi::c_void;
+
+use crate::context::Kind;
+use crate::error::need;
+use crate::sys::{self, code};
+use crate::{CaptureStatus, Context, Driver, Error, ErrorKind, Result};
+
+/// A stream, with the context that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// The context, which is what tells one device's default stream from another's.
+    pub context: Context,
+    /// The `CUstream`. 0 and 1 are the legacy default stream, and 2 is the calling thread's own.
+    pub handle: usize,
+}
+
+impl Stream {
+    #[inline]
+    pub(crate) fn is_default(self) -> bool {
+        is_default(self.handle)
+    }
+}
+
+#[inline]
+fn is_default(handle: usize) -> bool {
+    handle <= sys::STREAM_PER_THREAD
+}
+
+/// What the driver says of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamInfo {
+    /// Its context.
+    pub context: Context,
+    /// Its priority level.
+    pub priority: i32,
+    /// A number that no other stream ever has. `None` in a capture, or if the driver has no ids.
+    pub unique_id: Option<u64>,
+    /// Whether it is ordered with the legacy default stream. `None` in a capture.
+    pub blocking: Option<bool>,
+}
+
+impl Driver {
+    /// Creates a stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](ErrorKind::Unsupported) for a blocking stream on a partition.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn create_stream(
+        &self,
+        context: Context,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<Stream> {
+        let flags = if blocking { 0 } else { sys::STREAM_NON_BLOCKING };
+        // SAFETY: the context is live, and the calls only write their output.
+        let handle = unsafe {
+            let _bound = self.enter(context)?;
+            match context.kind() {
+                Kind::Partition { .. } if blocking => Err(no_default_stream("create a stream")),
+                Kind::Partition { green } => {
+                    let api = need(&self.green_contexts)?;
+                    self.output(|out| api.cuGreenCtxStreamCreate(out, green, flags, priority))
+                }
+                Kind::Primary | Kind::Foreign => {
+                    self.output(|out| self.api.cuStreamCreateWithPriority(out, flags, priority))
+                }
+            }
+        }?;
+        Ok(Stream { context, handle })
+    }
+
+    /// Destroys a stream without waiting; its work still runs.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and is not used again.
+    pub unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the stream is live, and is not used again.
+        self.check(unsafe { self.on_stream(stream, || self.api.cuStreamDestroy(stream.handle)) }?)
+    }
+
+    /// Whether all of the stream's work is done.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    #[inline]
+    pub unsafe fn query_stream(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the stream is live.
+        let status = unsafe { self.on_stream(stream, || self.api.cuStreamQuery(stream.handle)) }?;
+        self.check_done(status)
+    }
+
+    /// Waits for all of the stream's work.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    #[inline]
+    pub unsafe fn synchronize_stream(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.check(unsafe {
+            self.on_stream(stream, || self.api.cuStreamSynchronize(stream.handle))
+        }?)
+    }
+
+    /// Queues a host function.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live. The function makes no driver call, and may be called with `data`, on any
+    /// thread, for as long as the stream or a graph that captured it can reach it.
+    #[inline]
+    pub unsafe fn launch_host(
+        &self,
+        stream: Stream,
+        function: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Result<()> {
+        let api = need(&self.host_functions)?;
+        // SAFETY: the caller vouches for the stream and the function.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            api.cuLaunchHostFunc(stream.handle, function, data)
+        })
+    }
+
+    /// Asks the driver about a stream, without disturbing a capture that it is in. A default
+    /// stream's handle means that of the current context, and gives `None` if there is none.
+    ///
+    /// # Safety
+    ///
+    /// The handle is a live stream's, or a default stream's.
+    pub unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
+        // SAFETY: the stream is live, so its context is, and the calls only write their outputs.
+        unsafe {
+            let Some(context) = self.context_of(handle)? else { return Ok(None) };
+            let stream = Stream { context, handle };
+            let mut info = StreamInfo { context, priority: 0, unique_id: None, blocking: None };
+
+            if !stream.is_default() {
+                let ask = || self.api.cuStreamGetPriority(handle, &mut info.priority);
+                let status = self.on_stream(stream, ask)?;
+                // A broken capture's stream must still be borrowed, if only to end the capture.
+                if status.code != code::STREAM_CAPTURE_INVALIDATED {
+                    self.check(status)?;
+                }
+            }
+            // Asking a capturing stream for its id or flags fails, and breaks the capture.
+            if self.may_be_capturing(stream)? {
+                return Ok(Some(info));
+            }
+            let mut flags = 0;
+            self.check(self.on_stream(stream, || self.api.cuStreamGetFlags(handle, &mut flags))?)?;
+            info.blocking = Some(flags & sys::STREAM_NON_BLOCKING == 0);
+            if let Ok(api) = &self.stream_ids {
+                let mut id = 0;
+                self.check(self.on_stream(stream, || api.cuStreamGetId(handle, &mut id))?)?;
+                info.unique_id = Some(id);
+            }
+            Ok(Some(info))
+        }
+    }
+
+    /// `handle` must be a live stream's, or a default stream's.
+    unsafe fn context_of(&self, handle: usize) -> Result<Option<Context>> {
+        let mut context = 0;
+        if is_default(handle) {
+            context = self.current()?;
+        } else {
+            // SAFETY: the stream is live, and the call only writes its output.
+            let ask = || unsafe { self.api.cuStreamGetCtx(handle, &mut context) };
+            self.check(self.on_thread(ask))?;
+        }
+        if context == 0 {
+            return Ok(None);
+        }
+        // SAFETY: the context is current, or is a live stream's.
+        let context = unsafe { self.identify(context) }?;
+        if is_default(handle) && matches!(context.kind(), Kind::Partition { .. }) {
+            return Err(no_default_stream("borrow a stream"));
+        }
+        Ok(Some(context))
+    }
+
+    /// The stream must be live.
+    unsafe fn may_be_capturing(&self, stream: Stream) -> Result<bool> {
+        if self.capture_state.is_err() {
+            return Ok(true);
+        }
+        // SAFETY: the stream is live.
+        match unsafe { self.capture_status(stream) } {
+            Ok(status) => Ok(status != CaptureStatus::None),
+            Err(error) if error.code() == Some(code::STREAM_CAPTURE_IMPLICIT) => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn no_default_stream(operation: &'static str) -> Error {
+    let message = "a partition has neither default streams nor streams that block on them";
+    Error::new(ErrorKind::Unsupported, operation, message).with_help("use a non-blocking stream")
+}

@@ -1,0 +1,170 @@
+//! The driver's ABI: the constants, structures and functions of `cuda.h` that this crate uses.
+
+pub(crate) mod table;
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+
+/// Any of the driver's opaque pointers. None is dereferenced here.
+pub(crate) type Handle = usize;
+
+/// `CUhostFn`.
+pub(crate) type HostFn = unsafe extern "C" fn(*mut c_void);
+
+/// Values of `CUresult`.
+pub(crate) mod code {
+    pub(crate) const SUCCESS: i32 = 0;
+    pub(crate) const INVALID_VALUE: i32 = 1;
+    pub(crate) const OUT_OF_MEMORY: i32 = 2;
+    pub(crate) const NOT_INITIALIZED: i32 = 3;
+    pub(crate) const DEINITIALIZED: i32 = 4;
+    pub(crate) const STUB_LIBRARY: i32 = 34;
+    /// Named only by the runtime's header.
+    pub(crate) const INSUFFICIENT_DRIVER: i32 = 35;
+    pub(crate) const CALL_REQUIRES_NEWER_DRIVER: i32 = 36;
+    pub(crate) const DEVICE_UNAVAILABLE: i32 = 46;
+    pub(crate) const NO_DEVICE: i32 = 100;
+    pub(crate) const INVALID_DEVICE: i32 = 101;
+    pub(crate) const INVALID_CONTEXT: i32 = 201;
+    pub(crate) const ECC_UNCORRECTABLE: i32 = 214;
+    pub(crate) const CONTAINED: i32 = 226;
+    pub(crate) const OPERATING_SYSTEM: i32 = 304;
+    pub(crate) const INVALID_HANDLE: i32 = 400;
+    pub(crate) const ILLEGAL_STATE: i32 = 401;
+    pub(crate) const NOT_READY: i32 = 600;
+    pub(crate) const ILLEGAL_ADDRESS: i32 = 700;
+    pub(crate) const LAUNCH_TIMEOUT: i32 = 702;
+    pub(crate) const CONTEXT_IS_DESTROYED: i32 = 709;
+    pub(crate) const ASSERT: i32 = 710;
+    pub(crate) const HARDWARE_STACK_ERROR: i32 = 714;
+    pub(crate) const ILLEGAL_INSTRUCTION: i32 = 715;
+    pub(crate) const MISALIGNED_ADDRESS: i32 = 716;
+    pub(crate) const INVALID_ADDRESS_SPACE: i32 = 717;
+    pub(crate) const INVALID_PC: i32 = 718;
+    pub(crate) const LAUNCH_FAILED: i32 = 719;
+    pub(crate) const TENSOR_MEMORY_LEAK: i32 = 721;
+    pub(crate) const NOT_SUPPORTED: i32 = 801;
+    pub(crate) const SYSTEM_NOT_READY: i32 = 802;
+    pub(crate) const SYSTEM_DRIVER_MISMATCH: i32 = 803;
+    pub(crate) const COMPAT_NOT_SUPPORTED_ON_DEVICE: i32 = 804;
+    pub(crate) const MPS_CLIENT_TERMINATED: i32 = 810;
+    pub(crate) const STREAM_CAPTURE_UNSUPPORTED: i32 = 900;
+    pub(crate) const STREAM_CAPTURE_INVALIDATED: i32 = 901;
+    pub(crate) const STREAM_CAPTURE_MERGE: i32 = 902;
+    pub(crate) const STREAM_CAPTURE_UNMATCHED: i32 = 903;
+    pub(crate) const STREAM_CAPTURE_UNJOINED: i32 = 904;
+    pub(crate) const STREAM_CAPTURE_ISOLATION: i32 = 905;
+    pub(crate) const STREAM_CAPTURE_IMPLICIT: i32 = 906;
+    pub(crate) const CAPTURED_EVENT: i32 = 907;
+    pub(crate) const STREAM_CAPTURE_WRONG_THREAD: i32 = 908;
+    pub(crate) const GRAPH_EXEC_UPDATE_FAILURE: i32 = 910;
+    pub(crate) const EXTERNAL_DEVICE: i32 = 911;
+    pub(crate) const INVALID_RESOURCE_CONFIGURATION: i32 = 915;
+}
+
+pub(crate) const DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
+pub(crate) const DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: u32 = 41;
+pub(crate) const DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: u32 = 115;
+
+pub(crate) const STREAM_PER_THREAD: Handle = 2;
+pub(crate) const STREAM_NON_BLOCKING: u32 = 1;
+pub(crate) const STREAM_WAIT_VALUE_GEQ: u32 = 0;
+
+pub(crate) const EVENT_BLOCKING_SYNC: u32 = 1;
+pub(crate) const EVENT_DISABLE_TIMING: u32 = 2;
+
+pub(crate) const MEMHOSTALLOC_PORTABLE: u32 = 1;
+pub(crate) const MEMHOSTALLOC_DEVICEMAP: u32 = 2;
+pub(crate) const MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: u32 = 3;
+pub(crate) const MEMPOOL_ATTR_RELEASE_THRESHOLD: u32 = 4;
+const MEM_ALLOCATION_TYPE_PINNED: u32 = 1;
+const MEM_HANDLE_TYPE_NONE: u32 = 0;
+const MEM_LOCATION_TYPE_DEVICE: u32 = 1;
+
+pub(crate) const STREAM_CAPTURE_MODE_GLOBAL: u32 = 0;
+pub(crate) const STREAM_CAPTURE_MODE_THREAD_LOCAL: u32 = 1;
+pub(crate) const STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
+pub(crate) const STREAM_CAPTURE_STATUS_NONE: u32 = 0;
+pub(crate) const STREAM_CAPTURE_STATUS_ACTIVE: u32 = 1;
+
+pub(crate) const GRAPH_NODE_TYPE_KERNEL: u32 = 0;
+pub(crate) const GRAPH_NODE_TYPE_GRAPH: u32 = 4;
+pub(crate) const GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: u64 = 8;
+pub(crate) const KERNEL_NODE_ATTRIBUTE_PRIORITY: u32 = 8;
+pub(crate) const USER_OBJECT_NO_DESTRUCTOR_SYNC: u32 = 1;
+pub(crate) const GRAPH_USER_OBJECT_MOVE: u32 = 1;
+
+pub(crate) const DEV_RESOURCE_TYPE_SM: u32 = 1;
+pub(crate) const GREEN_CTX_DEFAULT_STREAM: u32 = 1;
+
+/// `CUmemPoolProps`. Each version gives names to more of the tail, where zero means the default.
+#[repr(C, align(8))]
+pub(crate) struct MemPoolProps {
+    allocation_type: u32,
+    handle_types: u32,
+    location_type: u32,
+    location_id: i32,
+    tail: [u64; 9],
+}
+
+impl MemPoolProps {
+    pub(crate) fn on_device(device: i32) -> Self {
+        Self {
+            allocation_type: MEM_ALLOCATION_TYPE_PINNED,
+            handle_types: MEM_HANDLE_TYPE_NONE,
+            location_type: MEM_LOCATION_TYPE_DEVICE,
+            location_id: device,
+            tail: [0; 9],
+        }
+    }
+}
+
+/// `CUkernelNodeAttrValue`, a union, seen as its `priority`.
+#[derive(Default)]
+#[repr(C, align(8))]
+pub(crate) struct KernelNodeAttrValue {
+    pub(crate) priority: i32,
+    tail: [u32; 15],
+}
+
+/// `CUgraphExecUpdateResultInfo`.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct GraphExecUpdateResultInfo {
+    result: u32,
+    error_node: Handle,
+    error_from_node: Handle,
+}
+
+/// `CUdevResource`, with room to grow.
+///
+/// It is 144 bytes from CUDA 12.4 to 13.x, and the two named fields have never moved, but the rest
+/// varies. The spare room is sound only because no array of more than one is ever passed.
+#[derive(Default)]
+#[repr(C, align(8))]
+pub(crate) struct DevResource {
+    resource_type: u32,
+    internal: [u32; 23],
+    sm_count: u32,
+    tail: [u32; 11],
+    spare: [u64; 32],
+}
+
+impl DevResource {
+    /// How many multiprocessors it holds. An empty remainder has no valid type.
+    pub(crate) fn multiprocessors(&self) -> u32 {
+        if self.resource_type == DEV_RESOURCE_TYPE_SM { self.sm_count } else { 0 }
+    }
+}
+
+#[cfg(target_pointer_width = "64")]
+const _: () = {
+    assert!(size_of::<MemPoolProps>() == 88);
+    assert!(offset_of!(MemPoolProps, location_type) == 8);
+    assert!(offset_of!(MemPoolProps, location_id) == 12);
+    assert!(size_of::<KernelNodeAttrValue>() == 64);
+    assert!(size_of::<GraphExecUpdateResultInfo>() == 24);
+    assert!(offset_of!(GraphExecUpdateResultInfo, error_node) == 8);
+    assert!(offset_of!(DevResource, sm_count) == 96);
+    assert!(offset_of!(DevResource, spare) == 144);
+};

@@ -1,0 +1,215 @@
+//! The driver's functions, in one table for each ability.
+//!
+//! A symbol's ABI never changes; a new one gets a new suffix. The suffixes here are those of CUDA
+//! 12.0, which later drivers still export. No symbol is a `_ptsz` one, so the null stream is the
+//! legacy default stream.
+
+#![allow(non_snake_case)]
+
+use std::ffi::{c_char, c_void};
+
+use libloading::Library;
+
+use super::{
+    DevResource, GraphExecUpdateResultInfo, Handle, HostFn, KernelNodeAttrValue, MemPoolProps,
+};
+
+/// What a driver function returned.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub(crate) struct Status {
+    pub(crate) function: &'static str,
+    pub(crate) code: i32,
+}
+
+/// Why a table could not be filled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Missing {
+    pub(crate) ability: &'static str,
+    pub(crate) symbol: &'static str,
+}
+
+/// The table of an ability that the driver may lack.
+pub(crate) type Optional<T> = Result<T, Missing>;
+
+/// Declares tables. Each function becomes a method, whose duties are those given in `cuda.h`.
+macro_rules! tables {
+    ($($table:ident for $ability:literal {
+        $(fn $name:ident $($suffix:literal)? ($($argument:ident: $type:ty),*);)*
+    })*) => {$(
+        pub(crate) struct $table {
+            $($name: unsafe extern "system" fn($($type),*) -> i32,)*
+        }
+
+        impl $table {
+            /// # Safety
+            ///
+            /// The library has the CUDA driver's ABI.
+            pub(crate) unsafe fn resolve(library: &'static Library) -> Optional<Self> {
+                Ok(Self {$($name: {
+                    let symbol = concat!(stringify!($name) $(, $suffix)?);
+                    // SAFETY: the field has the symbol's type, and the library is never unloaded.
+                    let found = unsafe { library.get(symbol) };
+                    *found.map_err(|_| Missing { ability: $ability, symbol })?
+                },)*})
+            }
+
+            $(#[inline]
+            pub(crate) unsafe fn $name(&self, $($argument: $type),*) -> Status {
+                // SAFETY: the caller meets the function's own duties.
+                let code = unsafe { (self.$name)($($argument),*) };
+                Status { function: stringify!($name), code }
+            })*
+        }
+    )*};
+}
+
+tables! {
+    Startup for "starting up" {
+        fn cuInit(flags: u32);
+        fn cuDriverGetVersion(version: &mut i32);
+    }
+
+    ErrorTexts for "error texts" {
+        fn cuGetErrorName(code: i32, text: &mut *const c_char);
+        fn cuGetErrorString(code: i32, text: &mut *const c_char);
+    }
+
+    Required for "streams, events and memory" {
+        fn cuDeviceGetCount(count: &mut i32);
+        fn cuDeviceGet(device: &mut i32, ordinal: i32);
+        fn cuDeviceGetName(name: *mut c_char, length: i32, device: i32);
+        fn cuDeviceTotalMem "_v2" (bytes: &mut usize, device: i32);
+        fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32);
+        fn cuDevicePrimaryCtxRetain(context: &mut Handle, device: i32);
+        fn cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, active: &mut i32);
+
+        fn cuCtxGetCurrent(context: &mut Handle);
+        fn cuCtxSetCurrent(context: Handle);
+        fn cuCtxGetDevice(device: &mut i32);
+        fn cuCtxGetStreamPriorityRange(least: &mut i32, greatest: &mut i32);
+        fn cuCtxSynchronize();
+
+        fn cuStreamCreateWithPriority(stream: &mut Handle, flags: u32, priority: i32);
+        fn cuStreamDestroy "_v2" (stream: Handle);
+        fn cuStreamQuery(stream: Handle);
+        fn cuStreamSynchronize(stream: Handle);
+        fn cuStreamGetCtx(stream: Handle, context: &mut Handle);
+        fn cuStreamGetPriority(stream: Handle, priority: &mut i32);
+        fn cuStreamGetFlags(stream: Handle, flags: &mut u32);
+        fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+
+        fn cuEventCreate(event: &mut Handle, flags: u32);
+        fn cuEventDestroy "_v2" (event: Handle);
+        fn cuEventRecord(event: Handle, stream: Handle);
+        fn cuEventQuery(event: Handle);
+        fn cuEventSynchronize(event: Handle);
+
+        fn cuMemAlloc "_v2" (address: &mut u64, bytes: usize);
+        fn cuMemFree "_v2" (address: u64);
+        fn cuMemHostAlloc(memory: &mut *mut u8, bytes: usize, flags: u32);
+        fn cuMemFreeHost(memory: *mut u8);
+        fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
+        fn cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Handle);
+        fn cuMemsetD16Async(to: u64, value: u16, count: usize, stream: Handle);
+        fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle);
+        fn cuMemsetD2D8Async(
+            to: u64, pitch: usize, value: u8, width: usize, height: usize, stream: Handle
+        );
+        fn cuMemsetD2D16Async(
+            to: u64, pitch: usize, value: u16, width: usize, height: usize, stream: Handle
+        );
+        fn cuMemsetD2D32Async(
+            to: u64, pitch: usize, value: u32, width: usize, height: usize, stream: Handle
+        );
+    }
+
+    StreamIds for "stream ids" {
+        fn cuStreamGetId(stream: Handle, id: &mut u64);
+    }
+
+    Timing for "timed events" {
+        fn cuEventElapsedTime(milliseconds: &mut f32, start: Handle, end: Handle);
+    }
+
+    HostFunctions for "host functions" {
+        fn cuLaunchHostFunc(stream: Handle, function: HostFn, data: *mut c_void);
+    }
+
+    WaitValues for "gates" {
+        fn cuStreamWaitValue32 "_v2" (stream: Handle, address: u64, value: u32, flags: u32);
+    }
+
+    Pools for "memory pools" {
+        fn cuMemPoolCreate(pool: &mut Handle, properties: &MemPoolProps);
+        fn cuMemPoolDestroy(pool: Handle);
+        fn cuMemPoolSetAttribute(pool: Handle, attribute: u32, value: *mut c_void);
+        fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
+        fn cuMemAllocFromPoolAsync(address: &mut u64, bytes: usize, pool: Handle, stream: Handle);
+        fn cuMemFreeAsync(address: u64, stream: Handle);
+    }
+
+    // Apart from `Graphs`, because another library's captures must be respected even so.
+    CaptureState for "graph capture" {
+        fn cuThreadExchangeStreamCaptureMode(mode: &mut u32);
+        fn cuStreamGetCaptureInfo "_v2" (
+            stream: Handle,
+            status: &mut u32,
+            id: Option<&mut u64>,
+            graph: Option<&mut Handle>,
+            dependencies: Option<&mut *const Handle>,
+            dependency_count: Option<&mut usize>
+        );
+    }
+
+    Graphs for "graph capture" {
+        fn cuStreamBeginCapture "_v2" (stream: Handle, mode: u32);
+        fn cuStreamEndCapture(stream: Handle, graph: &mut Handle);
+        fn cuGraphDestroy(graph: Handle);
+        fn cuGraphInstantiateWithFlags(exec: &mut Handle, graph: Handle, flags: u64);
+        fn cuGraphLaunch(exec: Handle, stream: Handle);
+        fn cuGraphExecDestroy(exec: Handle);
+    }
+
+    GraphEdits for "raising a graph's priority" {
+        fn cuGraphClone(clone: &mut Handle, graph: Handle);
+        fn cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: &mut usize);
+        fn cuGraphNodeGetType(node: Handle, node_type: &mut u32);
+        fn cuGraphChildGraphNodeGetGraph(node: Handle, graph: &mut Handle);
+        fn cuGraphKernelNodeGetAttribute(node: Handle, id: u32, value: &mut KernelNodeAttrValue);
+        fn cuGraphKernelNodeSetAttribute(node: Handle, id: u32, value: &KernelNodeAttrValue);
+    }
+
+    GraphUpdates for "updating graphs" {
+        fn cuGraphExecUpdate "_v2" (
+            exec: Handle, graph: Handle, result: &mut GraphExecUpdateResultInfo
+        );
+    }
+
+    UserObjects for "tying memory to a graph" {
+        fn cuUserObjectCreate(
+            object: &mut Handle, data: *mut c_void, destroy: HostFn, references: u32, flags: u32
+        );
+        fn cuUserObjectRelease(object: Handle, references: u32);
+        fn cuGraphRetainUserObject(graph: Handle, object: Handle, references: u32, flags: u32);
+    }
+
+    GreenContexts for "partitions (CUDA 12.5 or later)" {
+        fn cuDeviceGetDevResource(device: i32, resource: &mut DevResource, resource_type: u32);
+        fn cuGreenCtxGetDevResource(green: Handle, resource: &mut DevResource, resource_type: u32);
+        fn cuDevSmResourceSplitByCount(
+            groups: &mut DevResource,
+            group_count: &mut u32,
+            whole: &DevResource,
+            remainder: &mut DevResource,
+            flags: u32,
+            least: u32
+        );
+        fn cuDevResourceGenerateDesc(descriptor: &mut Handle, parts: &mut DevResource, count: u32);
+        fn cuGreenCtxCreate(green: &mut Handle, descriptor: Handle, device: i32, flags: u32);
+        fn cuGreenCtxDestroy(green: Handle);
+        fn cuCtxFromGreenCtx(context: &mut Handle, green: Handle);
+        fn cuGreenCtxRecordEvent(green: Handle, event: Handle);
+        fn cuGreenCtxStreamCreate(stream: &mut Handle, green: Handle, flags: u32, priority: i32);
+    }
+}
