@@ -1,0 +1,294 @@
+//! A fake CUDA driver with two devices. It runs no work: it logs each call with the context that
+//! was current, and fails the calls that a test tells it to.
+//!
+//! It is a crate of its own, and these `--cfg` flags make its variants: `stub`, `old`, `mismatch`,
+//! `no_device`, `zero_devices`, `no_required` and `no_optional`.
+//!
+//! Device `d` has the primary context `0x100 + d`. Any other `0x?00 + d` is some other context on
+//! it. A stream's handle is its context's, shifted left by 16 bits, plus a serial number.
+
+#![allow(non_snake_case, unused)]
+
+use std::alloc::{Layout, alloc};
+use std::cell::Cell;
+use std::ffi::{c_char, c_void};
+use std::sync::{Mutex, MutexGuard};
+
+type HostFn = unsafe extern "C" fn(*mut c_void);
+
+/// `CUdevResource`: its type is word 0 and its multiprocessor count is word 24.
+type Resource = [u32; 36];
+
+struct State {
+    log: Vec<String>,
+    failures: Vec<(String, i32)>,
+    strict: bool,
+    active: [bool; 2],
+    serial: usize,
+    capturing: Option<usize>,
+    user_object: Option<(HostFn, usize)>,
+}
+
+static STATE: Mutex<State> = Mutex::new(State {
+    log: Vec::new(),
+    failures: Vec::new(),
+    strict: false,
+    active: [false; 2],
+    serial: 0,
+    capturing: None,
+    user_object: None,
+});
+
+thread_local! {
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+    static MODE: Cell<u32> = const { Cell::new(0) };
+}
+
+fn state() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap()
+}
+
+fn serial() -> usize {
+    let mut state = state();
+    state.serial += 1;
+    state.serial
+}
+
+fn multiprocessors(count: u32) -> Resource {
+    let mut resource = [0; 36];
+    (resource[0], resource[24]) = (u32::from(count > 0), count);
+    resource
+}
+
+/// Logs a call, and returns its code.
+fn called(name: &str, arguments: &[String], needs_context: bool) -> i32 {
+    let mut state = state();
+    state.log.push(format!("{name}({}) in {:x}", arguments.join(", "), CURRENT.get()));
+    if let Some(index) = state.failures.iter().position(|(failing, _)| failing == name) {
+        return state.failures.remove(index).1;
+    }
+    if needs_context && state.strict && CURRENT.get() == 0 { 201 } else { 0 }
+}
+
+/// Defines driver functions. Each logs the values in brackets, in hexadecimal, and runs its body
+/// unless it fails.
+macro_rules! functions {
+    (needs_context: $needs:literal; $(
+        $(#[$meta:meta])* $name:ident($($arg:tt: $type:ty),*) [$($shown:expr),*] $body:block
+    )*) => {$(
+        $(#[$meta])*
+        #[no_mangle]
+        unsafe extern "system" fn $name($($arg: $type),*) -> i32 {
+            let code = called(stringify!($name), &[$(format!("{:x}", $shown)),*], $needs);
+            if code == 0 $body
+            code
+        }
+    )*};
+}
+
+#[no_mangle]
+extern "C" fn fake_fail_once(name: *const u8, length: usize, code: i32) {
+    let name = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(name, length) });
+    state().failures.push((name.into_owned(), code));
+}
+
+/// From now on, calls on streams and events want a current context.
+#[no_mangle]
+extern "C" fn fake_be_strict() {
+    state().strict = true;
+}
+
+#[no_mangle]
+unsafe extern "C" fn fake_take_log(buffer: *mut u8, capacity: usize) -> usize {
+    let log = std::mem::take(&mut state().log).join("\n");
+    assert!(log.len() <= capacity);
+    buffer.copy_from(log.as_ptr(), log.len());
+    log.len()
+}
+
+#[no_mangle]
+extern "system" fn cuInit(_flags: u32) -> i32 {
+    let variants = [(cfg!(stub), 34), (cfg!(mismatch), 803), (cfg!(no_device), 100)];
+    variants.iter().find(|variant| variant.0).map_or(0, |variant| variant.1)
+}
+
+#[no_mangle]
+extern "system" fn cuDriverGetVersion(version: &mut i32) -> i32 {
+    if cfg!(stub) {
+        return 34;
+    }
+    *version = if cfg!(old) { 11_080 } else { 13_000 };
+    0
+}
+
+#[no_mangle]
+extern "system" fn cuGetErrorName(code: i32, text: &mut *const c_char) -> i32 {
+    *text = if code == 700 { c"CUDA_ERROR_ILLEGAL_ADDRESS".as_ptr() } else { std::ptr::null() };
+    i32::from(text.is_null())
+}
+
+#[no_mangle]
+extern "system" fn cuGetErrorString(code: i32, text: &mut *const c_char) -> i32 {
+    *text = if code == 700 { c"a bad address".as_ptr() } else { std::ptr::null() };
+    i32::from(text.is_null())
+}
+
+#[no_mangle]
+extern "system" fn cuCtxGetCurrent(context: &mut usize) -> i32 {
+    *context = CURRENT.get();
+    0
+}
+
+functions! {
+    needs_context: false;
+
+    cuCtxSetCurrent(context: usize) [context] { CURRENT.set(context) }
+    cuDeviceGetCount(count: &mut i32) [] { *count = if cfg!(zero_devices) { 0 } else { 2 } }
+    cuDeviceGet(device: &mut i32, ordinal: i32) [] { *device = ordinal }
+    cuDeviceGetName(name: *mut c_char, _: i32, _: i32) [] { name.copy_from(c"Fake".as_ptr(), 5) }
+    cuDeviceTotalMem_v2(bytes: &mut usize, _: i32) [] { *bytes = 1 << 30 }
+    cuDeviceGetAttribute(value: &mut i32, attribute: u32, _: i32) [] {
+        *value = if attribute == 16 { 32 } else { 1 }
+    }
+    cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) [device] {
+        state().active[device as usize] = true;
+        *context = 0x100 + device as usize
+    }
+    cuDevicePrimaryCtxGetState(device: i32, _: &mut u32, active: &mut i32) [] {
+        *active = state().active[device as usize].into()
+    }
+}
+
+functions! {
+    needs_context: true;
+
+    cuCtxGetDevice(device: &mut i32) [] { *device = (CURRENT.get() & 0xff) as i32 }
+    cuCtxGetStreamPriorityRange(least: &mut i32, most: &mut i32) [] { (*least, *most) = (0, -5) }
+    cuCtxSynchronize() [] {}
+
+    cuStreamCreateWithPriority(stream: &mut usize, flags: u32, _: i32) [flags] {
+        *stream = CURRENT.get() << 16 | serial()
+    }
+    cuStreamDestroy_v2(_: usize) [] {}
+    cuStreamQuery(_: usize) [] {}
+    cuStreamSynchronize(_: usize) [] {}
+    cuStreamGetCtx(stream: usize, context: &mut usize) [] { *context = stream >> 16 }
+    cuStreamGetPriority(_: usize, priority: &mut i32) [] { *priority = -2 }
+    cuStreamGetFlags(stream: usize, flags: &mut u32) [] { *flags = u32::from(stream > 2) }
+    #[cfg(not(any(no_required, old)))]
+    cuStreamWaitEvent(_: usize, _: usize, _: u32) [] {}
+
+    cuEventCreate(event: &mut usize, flags: u32) [flags] { *event = serial() }
+    cuEventDestroy_v2(_: usize) [] {}
+    cuEventRecord(_: usize, _: usize) [] {}
+    cuEventQuery(_: usize) [] {}
+    cuEventSynchronize(_: usize) [] {}
+
+    cuMemAlloc_v2(address: &mut u64, bytes: usize) [bytes] { *address = 0x1000 }
+    cuMemFree_v2(address: u64) [address] {}
+    // Dirty, off a page boundary, and never freed.
+    cuMemHostAlloc(memory: &mut *mut u8, bytes: usize, flags: u32) [flags] {
+        *memory = alloc(Layout::from_size_align(bytes + 512, 4096).unwrap()).add(512);
+        memory.write_bytes(0xaa, bytes)
+    }
+    cuMemFreeHost(memory: usize) [memory] {}
+    cuMemcpyAsync(to: u64, from: u64, bytes: usize, _: usize) [to, from, bytes] {}
+    cuMemsetD8Async(_: u64, value: u8, count: usize, _: usize) [value, count] {}
+    cuMemsetD16Async(_: u64, value: u16, count: usize, _: usize) [value, count] {}
+    cuMemsetD32Async(_: u64, value: u32, count: usize, _: usize) [value, count] {}
+    cuMemsetD2D8Async(_: u64, p: usize, v: u8, w: usize, h: usize, _: usize) [p, v, w, h] {}
+    cuMemsetD2D16Async(_: u64, p: usize, v: u16, w: usize, h: usize, _: usize) [p, v, w, h] {}
+    cuMemsetD2D32Async(_: u64, p: usize, v: u32, w: usize, h: usize, _: usize) [p, v, w, h] {}
+
+    cuThreadExchangeStreamCaptureMode(mode: &mut u32) [*mode] { *mode = MODE.replace(*mode) }
+    cuStreamGetCaptureInfo_v2(
+        stream: usize, status: &mut u32, id: Option<&mut u64>, graph: Option<&mut usize>,
+        _: usize, _: usize
+    ) [] {
+        *status = u32::from(state().capturing == Some(stream));
+        id.into_iter().for_each(|id| *id = 7);
+        graph.into_iter().for_each(|graph| *graph = 0xa)
+    }
+}
+
+// Graph `a` is the captured one and `b` its clone, whose nodes are a kernel of normal priority
+// (1), an urgent kernel (2), a copy (3) and the child graph `c` (4), which has one kernel (5).
+#[cfg(not(no_optional))]
+functions! {
+    needs_context: true;
+
+    cuStreamGetId(stream: usize, id: &mut u64) [] { *id = stream as u64 }
+    cuEventElapsedTime(time: &mut f32, start: usize, end: usize) [] {
+        *time = end as f32 - start as f32
+    }
+    cuLaunchHostFunc(_: usize, function: HostFn, data: *mut c_void) [] { function(data) }
+    cuStreamWaitValue32_v2(_: usize, address: u64, value: u32, _: u32) [address, value] {}
+
+    cuMemPoolCreate(pool: &mut usize, props: &[u32; 22]) [props[3]] { *pool = serial() }
+    cuMemPoolDestroy(_: usize) [] {}
+    cuMemPoolSetAttribute(_: usize, attribute: u32, value: &u32) [attribute, *value] {}
+    cuMemPoolTrimTo(_: usize, keep: usize) [keep] {}
+    cuMemAllocFromPoolAsync(out: &mut u64, bytes: usize, _: usize, _: usize) [bytes] {
+        *out = 0x2000
+    }
+    cuMemFreeAsync(address: u64, _: usize) [address] {}
+
+    cuStreamBeginCapture_v2(stream: usize, mode: u32) [mode] { state().capturing = Some(stream) }
+    cuStreamEndCapture(_: usize, graph: &mut usize) [] {
+        state().capturing = None;
+        *graph = 0xa
+    }
+    cuGraphDestroy(graph: usize) [graph] { release_user_object() }
+    cuGraphInstantiateWithFlags(exec: &mut usize, graph: usize, flags: u64) [graph, flags] {
+        *exec = 0xe
+    }
+    cuGraphExecUpdate_v2(_: usize, _: usize, result: &mut [u64; 3]) [] { *result = [0; 3] }
+    cuGraphLaunch(_: usize, _: usize) [] {}
+    cuGraphExecDestroy(_: usize) [] {}
+    cuGraphClone(clone: &mut usize, _: usize) [] { *clone = 0xb }
+    cuGraphGetNodes(graph: usize, out: *mut usize, count: &mut usize) [] {
+        let nodes: &[usize] = if graph == 0xc { &[5] } else { &[1, 2, 3, 4] };
+        if out.is_null() { *count = nodes.len() } else { out.copy_from(nodes.as_ptr(), *count) }
+    }
+    cuGraphNodeGetType(node: usize, kind: &mut u32) [] { *kind = [0, 0, 1, 4, 0][node - 1] }
+    cuGraphChildGraphNodeGetGraph(_: usize, graph: &mut usize) [] { *graph = 0xc }
+    cuGraphKernelNodeGetAttribute(node: usize, _: u32, value: &mut [i32; 16]) [] {
+        value[0] = if node == 2 { -5 } else { 0 }
+    }
+    cuGraphKernelNodeSetAttribute(node: usize, _: u32, value: &[i32; 16]) [node, -value[0]] {}
+
+    cuUserObjectCreate(_: &mut usize, data: usize, destroy: HostFn, _: u32, _: u32) [] {
+        state().user_object = Some((destroy, data))
+    }
+    cuUserObjectRelease(_: usize, _: u32) [] { release_user_object() }
+    cuGraphRetainUserObject(_: usize, _: usize, _: u32, _: u32) [] {}
+
+    // A descriptor, and the green context made of it, is its multiprocessor count.
+    cuDeviceGetDevResource(_: i32, out: &mut Resource, _: u32) [] { *out = multiprocessors(32) }
+    cuGreenCtxGetDevResource(green: usize, out: &mut Resource, _: u32) [] {
+        *out = multiprocessors(green as u32)
+    }
+    cuDevSmResourceSplitByCount(
+        group: &mut Resource, _: &mut u32, whole: &Resource, rest: &mut Resource, _: u32, least: u32
+    ) [] {
+        *group = multiprocessors(least.next_multiple_of(8));
+        *rest = multiprocessors(whole[24] - group[24])
+    }
+    cuDevResourceGenerateDesc(out: &mut usize, part: &Resource, _: u32) [] { *out = part[24] as _ }
+    cuGreenCtxCreate(green: &mut usize, descriptor: usize, _: i32, _: u32) [] {
+        *green = descriptor
+    }
+    cuGreenCtxDestroy(green: usize) [green] {}
+    cuCtxFromGreenCtx(context: &mut usize, green: usize) [] { *context = green << 8 }
+    cuGreenCtxRecordEvent(green: usize, _: usize) [green] {}
+    cuGreenCtxStreamCreate(stream: &mut usize, green: usize, _: u32, _: i32) [] {
+        *stream = green << 24 | serial()
+    }
+}
+
+unsafe fn release_user_object() {
+    let object = state().user_object.take();
+    if let Some((destroy, data)) = object {
+        destroy(data as *mut c_void);
+    }
+}

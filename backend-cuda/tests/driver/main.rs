@@ -1,0 +1,6 @@
+//! The backend against fake drivers, which are built with `rustc` as the tests run.
+
+mod calls;
+mod contexts;
+mod fake;
+mod loader;
