@@ -3,7 +3,7 @@
 mod check;
 mod operation;
 
-pub use check::Finding;
+pub use check::{Finding, FindingKind, Side};
 pub use operation::{Access, Action, EventId, GraphId, MemoryId, Operation, Scope};
 
 /// Is told of every operation of a runtime.

@@ -1,0 +1,84 @@
+//! Merging epochs that nothing can tell apart any more.
+//!
+//! Every clock to come is a join of clocks that exist now, plus later work. So two epochs that lie
+//! in exactly the same clocks now will do so for ever, and one can stand for both. Renaming them
+//! lets neighbouring runs of bytes merge and frees the slots of dropped streams, even in a program
+//! that never synchronises.
+
+use std::cmp::Reverse;
+
+use super::Map;
+use super::clock::{Clock, Epoch, Slots};
+
+/// The work of one slot up to `end`, back to the slot's next `Stretch`: all in the same clocks.
+struct Stretch {
+    end: Epoch,
+    /// The index of the stretch that stands for this one.
+    stand_in: usize,
+    /// Whether an access is named `end` now.
+    used: bool,
+}
+
+/// Maps each pending epoch to the one that stands for it.
+pub(super) struct Renaming {
+    /// By slot, and latest first within a slot.
+    stretches: Vec<Stretch>,
+    /// How far the host knows each of those slots to be done, by slot.
+    done: Vec<Epoch>,
+}
+
+fn latest_first(epoch: Epoch) -> (usize, Reverse<u64>) {
+    (epoch.slot, Reverse(epoch.tick))
+}
+
+impl Renaming {
+    pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, slots: &Slots) -> Self {
+        let mut entries = Vec::new();
+        for (index, clock) in clocks.enumerate() {
+            let pending = clock.epochs().iter().filter(|&&epoch| !slots.is_done(epoch));
+            entries.extend(pending.map(|&epoch| (epoch, index)));
+        }
+        entries.sort_unstable_by_key(|&(epoch, clock)| (latest_first(epoch), clock));
+
+        // Going back along a slot, each stretch lies in the clocks of the one before and some more.
+        // Those lists are interned a clock at a time, as a trie whose root is 0.
+        let mut lists = Map::default();
+        let mut stand_ins = Map::default();
+        let (mut stretches, mut done) = (Vec::new(), Vec::new());
+        for slot in entries.chunk_by(|a, b| a.0.slot == b.0.slot) {
+            done.push(slots.done(slot[0].0.slot));
+            let mut list = 0;
+            for tied in slot.chunk_by(|a, b| a.0 == b.0) {
+                for &(_, clock) in tied {
+                    let new = lists.len() + 1;
+                    list = *lists.entry((list, clock)).or_insert(new);
+                }
+                let stand_in = *stand_ins.entry(list).or_insert(stretches.len());
+                stretches.push(Stretch { end: tied[0].0, stand_in, used: false });
+            }
+        }
+        Self { stretches, done }
+    }
+
+    /// What stands for `epoch`, or `None` if it is done. Pending work is in its device's clock at
+    /// least, so a slot that is in no clock is all done.
+    pub(super) fn rename(&mut self, epoch: Epoch) -> Option<Epoch> {
+        let slot = self.done.binary_search_by_key(&epoch.slot, |done| done.slot).ok()?;
+        if epoch.tick <= self.done[slot].tick {
+            return None;
+        }
+        let past = self.stretches.partition_point(|s| latest_first(s.end) <= latest_first(epoch));
+        let stand_in = self.stretches[past.checked_sub(1)?].stand_in;
+        let stand_in = &mut self.stretches[stand_in];
+        stand_in.used = true;
+        Some(stand_in.end)
+    }
+
+    /// The slots with work pending that `rename` has never returned.
+    pub(super) fn unused_slots(&self) -> impl Iterator<Item = usize> {
+        self.stretches
+            .chunk_by(|a, b| a.end.slot == b.end.slot)
+            .filter(|slot| slot.iter().all(|stretch| !stretch.used))
+            .map(|slot| slot[0].end.slot)
+    }
+}

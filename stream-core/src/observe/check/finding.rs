@@ -1,0 +1,150 @@
+//! What the checker tells the user.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::Side;
+use crate::observe::MemoryId;
+
+/// The sort of bug that a [`Finding`] is.
+///
+/// The first three are races between streams, inside a graph, or between a replay and other work.
+/// "After" is the order of submission; on the device, either access may come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// A read is not ordered after an earlier write.
+    ReadAfterWrite,
+    /// A write is not ordered after an earlier read.
+    WriteAfterRead,
+    /// A write is not ordered after an earlier write.
+    WriteAfterWrite,
+    /// The host touched memory while conflicting work may have been pending.
+    HostAccess,
+    /// Foreign memory was freed or reused while work on it may have been pending, or while the same
+    /// thread's open capture used it.
+    FreedInUse,
+    /// Bytes were read that nothing had written.
+    UnwrittenRead,
+    /// A thread did something outside its open capture that conflicts with work inside it. The one
+    /// runs once and now, the other at each launch.
+    Uncaptured,
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ReadAfterWrite => "write/read race",
+            Self::WriteAfterRead => "read/write race",
+            Self::WriteAfterWrite => "write/write race",
+            Self::HostAccess => "host access with work pending",
+            Self::FreedInUse => "foreign memory freed or reused too early",
+            Self::UnwrittenRead => "read of memory never written",
+            Self::Uncaptured => "conflict between captured and uncaptured work",
+        })
+    }
+}
+
+/// An ordering bug that the checker saw. Its text names both call sites and the missing wait.
+///
+/// Repeats of one kind from one pair of call sites are folded into the first, and
+/// [counted](Self::count).
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub(super) kind: FindingKind,
+    pub(super) earlier: Option<Side>,
+    pub(super) later: Side,
+    pub(super) memory: Option<MemoryId>,
+    pub(super) base: Option<u64>,
+    pub(super) addresses: Range<u64>,
+    pub(super) count: u64,
+}
+
+impl Finding {
+    /// The sort of bug.
+    pub fn kind(&self) -> FindingKind {
+        self.kind
+    }
+
+    /// The access that was submitted first. [`FindingKind::UnwrittenRead`] has none.
+    pub fn earlier(&self) -> Option<&Side> {
+        self.earlier.as_ref()
+    }
+
+    /// The access at which the bug was found.
+    pub fn later(&self) -> &Side {
+        &self.later
+    }
+
+    /// The allocation, or `None` for foreign memory.
+    pub fn memory(&self) -> Option<MemoryId> {
+        self.memory
+    }
+
+    /// The bytes concerned. If they are in several separate runs, this is one of them.
+    pub fn addresses(&self) -> Range<u64> {
+        self.addresses.clone()
+    }
+
+    /// The same bytes, counted from the start of the allocation. `None` for foreign memory, and for
+    /// an allocation that is older than the checker.
+    pub fn offsets(&self) -> Option<Range<u64>> {
+        let base = self.base?;
+        Some(self.addresses.start.checked_sub(base)?..self.addresses.end - base)
+    }
+
+    /// How many operations showed this bug, the first included.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    fn write_bytes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.offsets() {
+            Some(offsets) => write!(f, "bytes {offsets:?}"),
+            None => write!(f, "addresses {:#x}..{:#x}", self.addresses.start, self.addresses.end),
+        }?;
+        match self.memory {
+            Some(MemoryId(serial)) => write!(f, " of allocation {serial}"),
+            None => f.write_str(" of foreign memory"),
+        }
+    }
+
+    fn write_fix(&self, earlier: &Side, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unlaunched = |side: &Side| side.is_captured() && side.launched_at().is_none();
+        let (first, second) = (earlier.queued(), self.later.queued());
+        match self.kind {
+            FindingKind::Uncaptured => f.write_str(
+                "queue both on streams of the capture (`later.wait_stream(&earlier)` brings a \
+                 stream into it), or move the uncaptured one before the capture or after the launch",
+            ),
+            FindingKind::FreedInUse if unlaunched(earlier) => f.write_str(
+                "keep the memory until the graph's last launch, and `stream.synchronize()` first",
+            ),
+            FindingKind::HostAccess | FindingKind::FreedInUse => {
+                write!(f, "between the two, wait for {first} with `stream.synchronize()`")
+            }
+            _ => write!(
+                f,
+                "between the two{}, make {second} wait for {first} with \
+                 `later.wait_stream(&earlier)` or `later.wait(&earlier.record()?)`",
+                if unlaunched(&self.later) { ", inside the capture" } else { "" },
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on ", self.kind)?;
+        self.write_bytes(f)?;
+        if self.count > 1 {
+            write!(f, " (seen {} times)", self.count)?;
+        }
+        let Some(earlier) = &self.earlier else {
+            let fix = "fill, upload or write these bytes first, or declare the write that does";
+            return write!(f, "\n  read: {}\n  fix:  {fix}", self.later);
+        };
+        write!(f, "\n  earlier: {earlier}\n  later:   {}\n  fix:     ", self.later)?;
+        self.write_fix(earlier, f)
+    }
+}

@@ -1,0 +1,209 @@
+//! Every source of order: streams, events, the legacy stream, launches and host waits.
+
+use std::mem;
+
+use super::clock::{Clock, Epoch, Now, Slots};
+use super::compact::Renaming;
+use super::thread::Thread;
+use super::{Map, shrink};
+use crate::observe::{EventId, GraphId, Scope};
+use crate::{StreamId, StreamKind};
+
+#[derive(Default)]
+struct Queue {
+    clock: Clock,
+    slot: Option<usize>,
+}
+
+/// What outlives a device's streams.
+#[derive(Default)]
+struct Device {
+    /// All that was queued on the device.
+    all: Clock,
+    /// All that was queued on its blocking streams and its legacy stream.
+    blocking: Clock,
+    /// `blocking` as of the latest operation on the legacy stream.
+    legacy: Clock,
+}
+
+/// A host wait in progress.
+struct HostWait {
+    thread: Thread,
+    scope: Scope,
+    covers: Clock,
+}
+
+/// The streams and their devices.
+#[derive(Default)]
+struct Queues {
+    streams: Map<StreamId, Queue>,
+    devices: Vec<Device>,
+    /// Clock entries handled since the last `take_effort`.
+    effort: usize,
+}
+
+impl Queues {
+    /// Queues an operation that also waits for `after`. Only `work` gets an epoch.
+    fn push(
+        &mut self,
+        slots: &mut Slots,
+        stream: StreamId,
+        after: Option<&Clock>,
+        work: bool,
+    ) -> (&Clock, Option<Epoch>) {
+        if self.devices.len() <= stream.device() {
+            self.devices.resize_with(stream.device() + 1, Device::default);
+        }
+        let device = &mut self.devices[stream.device()];
+        let queue = self.streams.entry(stream).or_default();
+        let legacy = stream.kind() == StreamKind::Default;
+        let blocking = legacy || stream.is_blocking();
+
+        if blocking {
+            let implied = if legacy { &device.blocking } else { &device.legacy };
+            queue.clock.join(implied.epochs(), slots);
+            self.effort += implied.epochs().len();
+        }
+        let mut add = |clock: &mut Clock, epochs: &[Epoch], slots: &Slots| {
+            clock.join(epochs, slots);
+            device.all.join(epochs, slots);
+            if blocking {
+                device.blocking.join(epochs, slots);
+            }
+        };
+        if let Some(after) = after {
+            add(&mut queue.clock, after.epochs(), slots);
+            self.effort += after.epochs().len();
+        }
+        let epoch = work.then(|| {
+            let slot = *queue.slot.get_or_insert_with(|| slots.acquire(&queue.clock));
+            let epoch = slots.tick(slot);
+            add(&mut queue.clock, &[epoch], slots);
+            epoch
+        });
+        if legacy {
+            device.legacy = queue.clock.clone();
+        }
+        (&queue.clock, epoch)
+    }
+}
+
+/// What is ordered before what, among running work or within one capture.
+#[derive(Default)]
+pub(super) struct Order {
+    slots: Slots,
+    queues: Queues,
+    events: Map<EventId, Clock>,
+    /// Each graph's latest launch.
+    launches: Map<GraphId, Clock>,
+    host_waits: Vec<HostWait>,
+}
+
+impl Order {
+    /// Queues work, or a launch of `graph`.
+    pub(super) fn step(&mut self, stream: StreamId, graph: Option<GraphId>) -> Now<'_> {
+        let latest = graph.map(|graph| self.launches.entry(graph).or_default());
+        let (clock, epoch) = self.queues.push(&mut self.slots, stream, latest.as_deref(), true);
+        if let Some(latest) = latest {
+            *latest = clock.clone();
+        }
+        Now { epoch, after: clock.epochs(), slots: &self.slots }
+    }
+
+    /// The place of something that the host does now.
+    pub(super) fn host(&self) -> Now<'_> {
+        Now { epoch: None, after: &[], slots: &self.slots }
+    }
+
+    pub(super) fn record(&mut self, stream: StreamId, event: EventId) {
+        let clock = self.queues.push(&mut self.slots, stream, None, false).0.clone();
+        self.queues.effort += clock.epochs().len();
+        self.events.insert(event, clock);
+    }
+
+    pub(super) fn wait(&mut self, stream: StreamId, event: EventId) {
+        self.queues.push(&mut self.slots, stream, self.events.get(&event), false);
+    }
+
+    pub(super) fn begin_sync(&mut self, thread: Thread, scope: Scope) {
+        let Queues { streams, devices, effort } = &mut self.queues;
+        let covers = match scope {
+            Scope::Stream(stream) if stream.kind() == StreamKind::Default => {
+                devices.get(stream.device()).map(|device| &device.blocking)
+            }
+            Scope::Stream(stream) => streams.get(&stream).map(|queue| &queue.clock),
+            Scope::Event(event) => self.events.get(&event),
+            Scope::Device(ordinal) => devices.get(ordinal).map(|device| &device.all),
+        };
+        let covers = covers.cloned().unwrap_or_default();
+        *effort += covers.epochs().len();
+        self.host_waits.push(HostWait { thread, scope, covers });
+    }
+
+    pub(super) fn end_sync(&mut self, thread: Thread, scope: Scope, done: bool) {
+        let is_it = |wait: &HostWait| wait.thread == thread && wait.scope == scope;
+        let Some(at) = self.host_waits.iter().rposition(is_it) else { return };
+        let wait = self.host_waits.remove(at);
+        if done {
+            wait.covers.epochs().iter().for_each(|&epoch| self.slots.mark_done(epoch));
+        }
+    }
+
+    pub(super) fn drop_stream(&mut self, stream: StreamId) {
+        if let Some(slot) = self.queues.streams.remove(&stream).and_then(|queue| queue.slot) {
+            self.slots.release(slot);
+        }
+    }
+
+    /// Makes `event` order nothing.
+    pub(super) fn forget(&mut self, event: EventId) {
+        self.events.remove(&event);
+    }
+
+    pub(super) fn drop_graph(&mut self, graph: GraphId) {
+        self.launches.remove(&graph);
+    }
+
+    pub(super) fn take_effort(&mut self) -> usize {
+        mem::take(&mut self.queues.effort)
+    }
+
+    /// Begins a sweep.
+    pub(super) fn renaming(&mut self) -> Renaming {
+        let (clocks, slots) = self.clocks();
+        Renaming::new(clocks.map(|clock| &*clock), slots)
+    }
+
+    /// Ends a sweep, after every access has been through `renaming`.
+    pub(super) fn sweep(&mut self, renaming: &Renaming) {
+        renaming.unused_slots().for_each(|slot| self.slots.write_off(slot));
+        let (clocks, slots) = self.clocks();
+        clocks.for_each(|clock| clock.drop_done(slots));
+        shrink(&mut self.queues.streams);
+        shrink(&mut self.events);
+        shrink(&mut self.launches);
+    }
+
+    /// Every clock from which a later one can be made. [`Renaming`] is unsound if one is missing.
+    fn clocks(&mut self) -> (impl Iterator<Item = &mut Clock>, &Slots) {
+        let Self { slots, queues, events, launches, host_waits } = self;
+        let devices = queues.devices.iter_mut();
+        let clocks = devices
+            .flat_map(|Device { all, blocking, legacy }| [all, blocking, legacy])
+            .chain(queues.streams.values_mut().map(|queue| &mut queue.clock))
+            .chain(events.values_mut())
+            .chain(launches.values_mut())
+            .chain(host_waits.iter_mut().map(|wait| &mut wait.covers));
+        (clocks, slots)
+    }
+
+    /// How many clocks and clock entries a sweep would visit.
+    pub(super) fn size(&mut self) -> usize {
+        self.clocks().0.map(|clock| 1 + clock.epochs().len()).sum()
+    }
+
+    #[cfg(test)]
+    pub(super) fn slot_count(&self) -> usize {
+        self.slots.count()
+    }
+}

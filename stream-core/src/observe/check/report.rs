@@ -1,0 +1,96 @@
+//! Collecting findings, and folding their repeats.
+
+use std::ops::Range;
+use std::panic::Location;
+
+use super::history::Touch;
+use super::{Finding, FindingKind, Map, Side};
+use crate::observe::MemoryId;
+
+/// A call, and the launch that replayed it.
+type CallSite = (&'static Location<'static>, Option<&'static Location<'static>>);
+
+fn call_site(side: &Side) -> CallSite {
+    (side.location(), side.launched_at())
+}
+
+struct Entry {
+    finding: Finding,
+    /// The operation that was last counted, so that one with many runs of bytes counts once.
+    counted: u64,
+}
+
+/// The unread findings.
+#[derive(Default)]
+pub(super) struct Report {
+    entries: Vec<Entry>,
+    /// Where in `entries` each kind and pair of call sites is, whichever of the two came first.
+    index: Map<(FindingKind, [Option<CallSite>; 2]), usize>,
+    /// The serial of the operation being checked.
+    operation: u64,
+    /// How many entries are from earlier operations.
+    old: usize,
+}
+
+impl Report {
+    /// Notes a problem with `run`, which is some of the bytes of `touch`.
+    pub(super) fn add(
+        &mut self,
+        kind: FindingKind,
+        earlier: Option<&Side>,
+        touch: &Touch<'_>,
+        run: &Range<u64>,
+    ) {
+        let mut sites = [earlier.map(call_site), Some(call_site(touch.side))];
+        sites.sort_unstable();
+        let at = *self.index.entry((kind, sites)).or_insert(self.entries.len());
+        let Some(Entry { finding, counted }) = self.entries.get_mut(at) else {
+            let finding = Finding {
+                kind,
+                earlier: earlier.cloned(),
+                later: touch.side.clone(),
+                memory: touch.memory,
+                base: None,
+                addresses: run.clone(),
+                count: 1,
+            };
+            return self.entries.push(Entry { finding, counted: self.operation });
+        };
+        if *counted != self.operation {
+            *counted = self.operation;
+            finding.count += 1;
+        }
+        // Shadow memory may hold one overlap as several runs.
+        let bytes = &mut finding.addresses;
+        if at >= self.old
+            && finding.memory == touch.memory
+            && (run.start <= bytes.end && bytes.start <= run.end)
+            && (finding.earlier.as_ref(), &finding.later) == (earlier, touch.side)
+        {
+            *bytes = bytes.start.min(run.start)..bytes.end.max(run.end);
+        }
+    }
+
+    /// The findings that this operation added. `base` gives an allocation's first address.
+    pub(super) fn end_operation(&mut self, base: impl Fn(MemoryId) -> Option<u64>) -> Vec<Finding> {
+        let mut new = Vec::new();
+        for Entry { finding, .. } in &mut self.entries[self.old..] {
+            finding.base = finding.memory.and_then(&base);
+            new.push(finding.clone());
+        }
+        self.old = self.entries.len();
+        self.operation += 1;
+        new
+    }
+
+    pub(super) fn take(&mut self) -> Vec<Finding> {
+        self.index.clear();
+        self.old = 0;
+        self.entries.drain(..).map(|entry| entry.finding).collect()
+    }
+
+    #[cfg(test)]
+    pub(super) fn size(&self) -> usize {
+        self.entries.len() + self.index.len()
+    }
+}

@@ -1,0 +1,195 @@
+//! Shadow memory: the history of every allocation and of foreign memory.
+
+use std::mem;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::clock::Now;
+use super::compact::Renaming;
+use super::history::{History, Touch};
+use super::report::Report;
+use super::spans::Spans;
+use super::{FindingKind, Map, shrink};
+use crate::observe::MemoryId;
+
+#[derive(Clone, PartialEq)]
+struct Cell {
+    history: History,
+    /// Never written, and not yet reported for it.
+    unwritten: bool,
+}
+
+/// One allocation, or all foreign memory.
+#[derive(Default)]
+struct Region {
+    cells: Spans<Cell>,
+    /// Whether bytes with no cell are unwritten.
+    unwritten: bool,
+    /// The addresses of an allocation whose making was seen.
+    bytes: Option<Range<u64>>,
+    freed: bool,
+    /// How many graphs and open captures use it. They can touch it after it is freed.
+    graphs: usize,
+}
+
+impl Region {
+    fn sweep(&mut self, renaming: &mut Renaming) {
+        self.cells.retain(|cell| {
+            cell.history.sweep(renaming);
+            cell.history.len() > 0 || cell.unwritten != self.unwritten
+        });
+    }
+
+    fn is_needed(&self) -> bool {
+        self.graphs > 0 || !self.freed && (self.bytes.is_some() || !self.cells.is_empty())
+    }
+
+    fn size(&self) -> usize {
+        1 + self.cells.iter().map(|(_, cell)| 1 + cell.history.len()).sum::<usize>()
+    }
+}
+
+/// What running work has done to memory.
+#[derive(Default)]
+pub(super) struct Shadow {
+    allocations: Map<MemoryId, Region>,
+    foreign: Region,
+    /// The live allocations at each address, newest last. Adopted memory can overlap.
+    live: Spans<SmallVec<[MemoryId; 2]>>,
+    /// Cells and accesses visited since the last `take_effort`.
+    effort: usize,
+}
+
+impl Shadow {
+    pub(super) fn allocate(&mut self, memory: MemoryId, bytes: &Range<u64>, initialized: bool) {
+        let region = self.allocations.entry(memory).or_default();
+        region.bytes = Some(bytes.clone());
+        region.unwritten = !initialized;
+        self.live.update(bytes, SmallVec::new, |_, live| live.push(memory));
+    }
+
+    pub(super) fn free(&mut self, memory: MemoryId) {
+        let Some(region) = self.allocations.get_mut(&memory) else { return };
+        region.freed = true;
+        if let Some(bytes) = &region.bytes {
+            self.live.retain_within(bytes, |_, live| {
+                live.retain(|other| *other != memory);
+                !live.is_empty()
+            });
+        }
+        if !region.is_needed() {
+            self.allocations.remove(&memory);
+        }
+    }
+
+    /// Keeps an allocation's history for a graph, until `release`.
+    pub(super) fn hold(&mut self, memory: MemoryId) {
+        self.allocations.entry(memory).or_default().graphs += 1;
+    }
+
+    pub(super) fn release(&mut self, memory: MemoryId) {
+        let Some(region) = self.allocations.get_mut(&memory) else { return };
+        region.graphs -= 1;
+        if !region.is_needed() {
+            self.allocations.remove(&memory);
+        }
+    }
+
+    /// Makes an allocation that began unwritten so again. Its history stays.
+    pub(super) fn unwrite(&mut self, memory: MemoryId) {
+        let Some(region) = self.allocations.get_mut(&memory) else { return };
+        region.cells.retain(|cell| {
+            self.effort += 1;
+            cell.unwritten = true;
+            true
+        });
+    }
+
+    /// The first address of an allocation, if known.
+    pub(super) fn base(&self, memory: MemoryId) -> Option<u64> {
+        Some(self.allocations.get(&memory)?.bytes.as_ref()?.start)
+    }
+
+    /// Splits an access by allocation: foreign addresses may fall in live ones.
+    pub(super) fn resolve(
+        &self,
+        memory: Option<MemoryId>,
+        bytes: &Range<u64>,
+    ) -> SmallVec<[(Option<MemoryId>, Range<u64>); 1]> {
+        let mut pieces = SmallVec::new();
+        let mut end = bytes.end;
+        if memory.is_none() {
+            for (run, live) in self.live.within(bytes) {
+                if run.end < end {
+                    pieces.push((None, run.end..end));
+                }
+                end = run.start;
+                pieces.push((live.last().copied(), run));
+            }
+        }
+        if bytes.start < end {
+            pieces.push((memory, bytes.start..end));
+        }
+        pieces.reverse();
+        pieces
+    }
+
+    pub(super) fn touch(&mut self, touch: &Touch<'_>, now: &Now<'_>, report: &mut Report) {
+        let region = self.region(touch.memory);
+        let unwritten = region.unwritten;
+        let blank = || Cell { history: History::default(), unwritten };
+        let mut effort = 0;
+        region.cells.update(&touch.bytes, blank, |run, cell| {
+            effort += 1 + cell.history.len();
+            let mut raced = false;
+            cell.history.add(touch.side, now, |kind, earlier| {
+                raced = true;
+                report.add(kind, Some(earlier), touch, &run);
+            });
+            if mem::take(&mut cell.unwritten) && !touch.side.write && !raced {
+                report.add(FindingKind::UnwrittenRead, None, touch, &run);
+            }
+        });
+        self.effort += effort;
+    }
+
+    /// Reports all that is pending on some bytes, and forgets their history.
+    pub(super) fn free_foreign(&mut self, touch: &Touch<'_>, host: &Now<'_>, report: &mut Report) {
+        let region = self.region(touch.memory);
+        region.cells.retain_within(&touch.bytes, |run, cell| {
+            for earlier in cell.history.drain_pending(host) {
+                report.add(FindingKind::FreedInUse, Some(&earlier), touch, &run);
+            }
+            cell.unwritten != region.unwritten
+        });
+    }
+
+    pub(super) fn take_effort(&mut self) -> usize {
+        mem::take(&mut self.effort)
+    }
+
+    pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
+        self.foreign.sweep(renaming);
+        self.allocations.retain(|_, region| {
+            region.sweep(renaming);
+            region.is_needed()
+        });
+        shrink(&mut self.allocations);
+        // Merges what overlapping allocations, since freed, had split.
+        self.live.retain(|_| true);
+    }
+
+    /// How many things a sweep would visit.
+    pub(super) fn size(&self) -> usize {
+        let allocations = self.allocations.values().map(Region::size).sum::<usize>();
+        allocations + self.foreign.size() + self.live.iter().count()
+    }
+
+    fn region(&mut self, memory: Option<MemoryId>) -> &mut Region {
+        match memory {
+            Some(memory) => self.allocations.entry(memory).or_default(),
+            None => &mut self.foreign,
+        }
+    }
+}

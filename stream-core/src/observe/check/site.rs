@@ -1,0 +1,151 @@
+//! Who made an access, and from where.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::panic::Location;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+
+use super::Map;
+use crate::StreamId;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Site {
+    location: &'static Location<'static>,
+    stream: Option<StreamId>,
+    captured: bool,
+    name: Box<str>,
+    stream_name: Option<Arc<str>>,
+}
+
+/// One of the accesses of a [`Finding`](super::Finding).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Side {
+    pub(super) write: bool,
+    pub(super) site: Arc<Site>,
+    pub(super) launch: Option<Arc<Site>>,
+}
+
+impl Side {
+    /// The operation's name. On the host it is `read`, `write` or `free`.
+    pub fn name(&self) -> &str {
+        &self.site.name
+    }
+
+    /// The stream that the operation was queued on, or `None` for the host. For a replay it is the
+    /// stream of the launch, which is the one to order.
+    pub fn stream(&self) -> Option<StreamId> {
+        self.queued().stream
+    }
+
+    /// The name of [`stream`](Self::stream), if it has one.
+    pub fn stream_name(&self) -> Option<&str> {
+        self.queued().stream_name.as_deref()
+    }
+
+    /// The call that made the operation. For work in a graph, the call that was captured.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.site.location
+    }
+
+    /// Whether the bytes are written or freed, and not just read.
+    pub fn is_write(&self) -> bool {
+        self.write
+    }
+
+    /// Whether the operation is part of a graph.
+    pub fn is_captured(&self) -> bool {
+        self.site.captured
+    }
+
+    /// The call that launched the graph, if the finding is about a replay.
+    pub fn launched_at(&self) -> Option<&'static Location<'static>> {
+        self.launch.as_ref().map(|launch| launch.location)
+    }
+
+    /// This captured access, as `launch` runs it.
+    pub(super) fn replayed(&self, launch: &Side) -> Self {
+        Self { write: self.write, site: self.site.clone(), launch: Some(launch.site.clone()) }
+    }
+
+    /// The call that put the access on a stream.
+    pub(super) fn queued(&self) -> &Site {
+        self.launch.as_ref().unwrap_or(&self.site)
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let site = &*self.site;
+        if site.stream.is_none() {
+            return write!(f, "{} by the host at {}", site.name, site.location);
+        }
+        let verb = if self.write { "writes" } else { "reads" };
+        let how = if site.captured { ", captured" } else { "" };
+        write!(f, "{:?} {verb}{how} on {site} at {}", site.name, site.location)?;
+        match &self.launch {
+            Some(launch) => write!(f, ", launched on {launch} at {}", launch.location),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Shows the site's stream.
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.stream, &self.stream_name) {
+            (Some(stream), Some(name)) => write!(f, "{stream} {name:?}"),
+            (Some(stream), None) => write!(f, "{stream}"),
+            (None, _) => f.write_str("the host"),
+        }
+    }
+}
+
+/// Makes sides. A fixed table of recent sites spares a loop its allocations, and cannot grow when
+/// every operation has a new name or stream.
+pub(super) struct Sites {
+    recent: Box<[Option<Arc<Site>>; 256]>,
+    stream_names: Map<StreamId, Arc<str>>,
+}
+
+impl Default for Sites {
+    fn default() -> Self {
+        Self { recent: Box::new([const { None }; 256]), stream_names: Map::default() }
+    }
+}
+
+impl Sites {
+    pub(super) fn name_stream(&mut self, stream: StreamId, name: Option<&str>) {
+        match name {
+            Some(name) => self.stream_names.insert(stream, name.into()),
+            None => self.stream_names.remove(&stream),
+        };
+    }
+
+    /// The side for a read by this operation.
+    pub(super) fn side(
+        &mut self,
+        name: &str,
+        stream: Option<StreamId>,
+        captured: bool,
+        location: &'static Location<'static>,
+    ) -> Side {
+        let hash = FixedState::default().hash_one((location.line(), stream, name));
+        let recent = &mut self.recent[usize::from(hash as u8)];
+        recent.take_if(|site| {
+            !std::ptr::eq(site.location, location)
+                || (site.stream, site.captured, &*site.name) != (stream, captured, name)
+        });
+        let site = recent.get_or_insert_with(|| {
+            let stream_name = stream.and_then(|stream| self.stream_names.get(&stream).cloned());
+            Arc::new(Site { location, stream, captured, name: name.into(), stream_name })
+        });
+        Side { write: false, site: site.clone(), launch: None }
+    }
+
+    #[cfg(test)]
+    pub(super) fn size(&self) -> usize {
+        self.stream_names.len()
+    }
+}

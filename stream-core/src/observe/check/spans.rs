@@ -1,0 +1,139 @@
+//! A map from runs of bytes to values that are changed in place.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+struct Span<T> {
+    end: u64,
+    value: T,
+}
+
+/// Disjoint, non-empty runs of bytes, by first address.
+pub(super) struct Spans<T>(BTreeMap<u64, Span<T>>);
+
+impl<T> Default for Spans<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Clone + PartialEq> Spans<T> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
+        self.0.iter().map(|(&start, span)| (start..span.end, &span.value))
+    }
+
+    /// The runs that overlap `bytes`, cut to fit, from the last to the first.
+    pub(super) fn within(&self, bytes: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
+        let cut = |start: u64, end: u64| start.max(bytes.start)..end.min(bytes.end);
+        let runs = self.0.range(..bytes.end).rev();
+        runs.map(move |(&start, span)| (cut(start, span.end), &span.value))
+            .take_while(|(run, _)| !run.is_empty())
+    }
+
+    /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up equal.
+    pub(super) fn update(
+        &mut self,
+        bytes: &Range<u64>,
+        blank: impl Fn() -> T,
+        mut visit: impl FnMut(Range<u64>, &mut T),
+    ) {
+        if bytes.is_empty() {
+            return;
+        }
+        // Most accesses are to the same bytes as an earlier one, or to untouched ones.
+        match self.0.range_mut(..bytes.end).next_back() {
+            Some((&start, span)) if (start..span.end) == *bytes => {
+                return visit(bytes.clone(), &mut span.value);
+            }
+            Some((_, span)) if span.end > bytes.start => {}
+            _ => {
+                let mut value = blank();
+                visit(bytes.clone(), &mut value);
+                self.0.insert(bytes.start, Span { end: bytes.end, value });
+                return;
+            }
+        }
+        self.split(bytes.start);
+        self.split(bytes.end);
+        let mut gaps = SmallVec::<[_; 4]>::new();
+        let mut at = bytes.start;
+        let mut fill = |gap: Range<u64>, visit: &mut dyn FnMut(Range<u64>, &mut T)| {
+            if !gap.is_empty() {
+                let mut value = blank();
+                visit(gap.clone(), &mut value);
+                gaps.push((gap.start, Span { end: gap.end, value }));
+            }
+        };
+        for (&start, span) in self.0.range_mut(bytes.clone()) {
+            fill(at..start, &mut visit);
+            visit(start..span.end, &mut span.value);
+            at = span.end;
+        }
+        fill(at..bytes.end, &mut visit);
+        self.0.extend(gaps);
+        self.merge(bytes.clone());
+    }
+
+    /// Visits the runs within `bytes` in order, and removes those for which `keep` says no.
+    pub(super) fn retain_within(
+        &mut self,
+        bytes: &Range<u64>,
+        mut keep: impl FnMut(Range<u64>, &mut T) -> bool,
+    ) {
+        if bytes.is_empty() {
+            return;
+        }
+        self.split(bytes.start);
+        self.split(bytes.end);
+        let mut removed = SmallVec::<[u64; 8]>::new();
+        for (&start, span) in self.0.range_mut(bytes.clone()) {
+            if !keep(start..span.end, &mut span.value) {
+                removed.push(start);
+            }
+        }
+        for start in removed {
+            self.0.remove(&start);
+        }
+    }
+
+    /// Visits every run, removes those for which `keep` says no, and merges what ends up equal.
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+        self.0.retain(|_, span| keep(&mut span.value));
+        self.merge(0..u64::MAX);
+    }
+
+    /// Makes `at` a boundary.
+    fn split(&mut self, at: u64) {
+        if let Some((_, span)) = self.0.range_mut(..at).next_back()
+            && span.end > at
+        {
+            let tail = Span { end: span.end, value: span.value.clone() };
+            span.end = at;
+            self.0.insert(at, tail);
+        }
+    }
+
+    /// Merges equal neighbours among the runs that start in `bytes`.
+    fn merge(&mut self, bytes: Range<u64>) {
+        let mut merged = SmallVec::<[u64; 8]>::new();
+        let mut previous: Option<&mut Span<T>> = None;
+        for (&start, span) in self.0.range_mut(bytes) {
+            match &mut previous {
+                Some(previous) if previous.end == start && previous.value == span.value => {
+                    previous.end = span.end;
+                    merged.push(start);
+                }
+                _ => previous = Some(span),
+            }
+        }
+        for start in merged {
+            self.0.remove(&start);
+        }
+    }
+}

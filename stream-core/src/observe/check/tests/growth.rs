@@ -1,0 +1,130 @@
+//! Loops that must run in constant memory.
+
+use super::*;
+
+/// Runs `step` many times. The state must be no larger late in the run than early.
+#[track_caller]
+fn assert_flat(rig: &mut Rig, mut step: impl FnMut(&mut Rig, u64)) {
+    let mut peak = |steps: Range<u64>| {
+        let sizes = steps.filter_map(|i| {
+            step(rig, i);
+            (i % 23 == 0).then(|| rig.checker.size())
+        });
+        sizes.max().unwrap()
+    };
+    let (early, late) = (peak(0..5_000), peak(5_000..20_000));
+    assert!(late <= early + early / 2, "grew from {early} to {late}");
+}
+
+#[test]
+fn a_new_stream_event_buffer_and_graph_each_time() {
+    let (mut rig, [idle]) = Rig::with_streams();
+    let shared = rig.allocate(true);
+    // Never waited for, so nothing may depend on all work being done.
+    let far = rig.stream_with(1, false, None);
+    rig.work(far, &[shared.read(0..8)]);
+    assert_flat(&mut rig, |rig, i| {
+        let stream = rig.stream_with(0, i % 2 == 0, Some("step"));
+        let x = rig.allocate(false);
+        let graph = rig.capture(stream, |rig| {
+            let temporary = rig.allocate(false);
+            rig.work(stream, &[shared.read(0..8), temporary.write(0..8)]);
+            rig.work(stream, &[temporary.read(0..8), x.write(0..8)]);
+            rig.free(temporary);
+        });
+        rig.launch(stream, graph);
+        rig.wait_stream(idle, stream);
+        rig.free(x);
+        rig.act(Action::GraphDropped { graph });
+        rig.drop_stream(stream);
+        if i % 100 == 0 {
+            rig.sync(Scope::Device(0));
+        }
+    });
+    rig.expect_clean();
+}
+
+#[test]
+fn failed_and_foreign_captures() {
+    let (mut rig, [a]) = Rig::with_streams();
+    assert_flat(&mut rig, |rig, i| {
+        let (x, graph) = (rig.allocate(true), GraphId(i));
+        rig.capture = Some(graph);
+        rig.work(a, &[x.write(0..8)]);
+        rig.capture = None;
+        rig.free(x);
+        if i % 2 == 0 {
+            rig.act(Action::CaptureEnded { graph, ok: false });
+        }
+        rig.act(Action::GraphDropped { graph });
+    });
+}
+
+#[test]
+fn new_ranges_that_the_host_waits_for() {
+    let (mut rig, [a]) = Rig::with_streams();
+    let x = rig.allocate(false);
+    assert_flat(&mut rig, |rig, i| {
+        let unseen = Buffer { memory: Some(MemoryId(1000 + i)), base: 0 };
+        rig.work(a, &[FOREIGN.write(2 * i..2 * i + 1), x.write(i..i + 1), unseen.write(0..8)]);
+        if i % 100 == 0 {
+            rig.sync(Scope::Stream(a));
+        }
+    });
+    rig.expect_clean();
+}
+
+#[test]
+fn forks_onto_new_lanes_with_no_host_wait() {
+    let (mut rig, [parent]) = Rig::with_streams();
+    assert_flat(&mut rig, |rig, _| {
+        let lane = rig.stream();
+        rig.wait_stream(lane, parent);
+        rig.work(lane, &[FOREIGN.write(0..8)]);
+        rig.wait_stream(parent, lane);
+        rig.drop_stream(lane);
+    });
+    rig.expect_clean();
+}
+
+#[test]
+fn readers_that_are_dropped_and_never_waited_for() {
+    let (mut rig, [writer]) = Rig::with_streams();
+    let mut forgotten = None;
+    assert_flat(&mut rig, |rig, i| {
+        let reader = rig.stream();
+        rig.work(reader, &[FOREIGN.read(0..8)]);
+        if i == 7 {
+            forgotten = Some(reader);
+        } else {
+            rig.wait_stream(writer, reader);
+        }
+        rig.drop_stream(reader);
+    });
+    rig.work(writer, &[FOREIGN.write(0..8)]);
+    let finding = rig.expect_one(FindingKind::WriteAfterRead);
+    assert_eq!(finding.earlier().unwrap().stream(), forgotten);
+}
+
+#[test]
+fn racing_writers_that_are_dropped_and_never_waited_for() {
+    let mut rig = Rig::default();
+    assert_flat(&mut rig, |rig, _| {
+        let writer = rig.stream();
+        rig.work(writer, &[FOREIGN.write(0..8)]);
+        rig.drop_stream(writer);
+    });
+    assert_eq!(rig.expect_one(FindingKind::WriteAfterWrite).count(), 19_999);
+}
+
+/// If the runs did not merge, each read would visit them all, and the loop would be quadratic.
+#[test]
+fn appending_to_a_buffer_and_reading_all_of_it_with_no_host_wait() {
+    let (mut rig, [a]) = Rig::with_streams();
+    let cache = rig.allocate(false);
+    assert_flat(&mut rig, |rig, i| {
+        rig.work(a, &[cache.write(i..i + 1)]);
+        rig.work(a, &[cache.read(0..i + 1)]);
+    });
+    rig.expect_clean();
+}
