@@ -4,6 +4,9 @@
 //! first work until it is dropped. Another stream may then continue the chain, provided that it is
 //! ordered after all of it. Ticks never restart, so old clocks stay true.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use smallvec::SmallVec;
 
 /// One piece of work: the `tick`th of its slot, counting from 1.
@@ -69,7 +72,8 @@ struct Slot {
 #[derive(Default)]
 pub(super) struct Slots {
     slots: Vec<Slot>,
-    free: Vec<usize>,
+    /// Lowest first, so that a run of new streams appends to a clock and does not shift it.
+    free: BinaryHeap<Reverse<usize>>,
 }
 
 impl Slots {
@@ -80,7 +84,7 @@ impl Slots {
             slot.holder == Holder::Orphan && slot.last == epoch.tick
         };
         let orphan = clock.epochs().iter().find(ends_orphan).map(|epoch| epoch.slot);
-        let slot = orphan.or_else(|| self.free.pop()).unwrap_or_else(|| {
+        let slot = orphan.or_else(|| self.free.pop().map(|free| free.0)).unwrap_or_else(|| {
             self.slots.push(Slot { last: 0, done: 0, holder: Holder::Nobody });
             self.slots.len() - 1
         });
@@ -112,7 +116,7 @@ impl Slots {
         slot.done = slot.done.max(epoch.tick);
         if slot.holder == Holder::Orphan && slot.done == slot.last {
             slot.holder = Holder::Nobody;
-            self.free.push(epoch.slot);
+            self.free.push(Reverse(epoch.slot));
         }
     }
 

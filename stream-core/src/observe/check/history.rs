@@ -42,9 +42,15 @@ impl History {
         mut race: impl FnMut(FindingKind, &Side),
     ) {
         // If this operation has been here already, it has been checked against the writes.
-        let again = self.0.last().is_some_and(|last| Some(last.epoch) == now.epoch);
-        self.0.retain(|earlier| {
+        let again = self.0.iter().any(|record| Some(record.epoch) == now.epoch);
+        let mut unrecorded = now.epoch;
+        self.0.retain_mut(|earlier| {
             if now.follows(earlier.epoch) {
+                // A loop meets its own last access, and renewing that spares the reference counts.
+                if let Some(epoch) = unrecorded.take_if(|_| earlier.side.is(side)) {
+                    earlier.epoch = epoch;
+                    return true;
+                }
                 // A write outlasts a later read, unless it is done.
                 return earlier.side.write && !side.write && !now.slots.is_done(earlier.epoch);
             }
@@ -59,7 +65,9 @@ impl History {
             race(kind, &earlier.side);
             true
         });
-        if let Some(epoch) = now.epoch {
+        if let Some(epoch) = unrecorded {
+            // Most runs never hold more than one.
+            self.0.reserve_exact(usize::from(self.0.is_empty()));
             self.0.push(Record { epoch, side: side.clone() });
         }
     }

@@ -117,19 +117,20 @@ impl Shadow {
         memory: Option<MemoryId>,
         bytes: &Range<u64>,
     ) -> SmallVec<[(Option<MemoryId>, Range<u64>); 1]> {
+        if memory.is_some() {
+            return SmallVec::from_buf([(memory, bytes.clone())]);
+        }
         let mut pieces = SmallVec::new();
         let mut end = bytes.end;
-        if memory.is_none() {
-            for (run, live) in self.live.within(bytes) {
-                if run.end < end {
-                    pieces.push((None, run.end..end));
-                }
-                end = run.start;
-                pieces.push((live.last().copied(), run));
+        for (run, live) in self.live.within(bytes) {
+            if run.end < end {
+                pieces.push((None, run.end..end));
             }
+            end = run.start;
+            pieces.push((live.last().copied(), run));
         }
         if bytes.start < end {
-            pieces.push((memory, bytes.start..end));
+            pieces.push((None, bytes.start..end));
         }
         pieces.reverse();
         pieces

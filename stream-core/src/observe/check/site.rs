@@ -64,6 +64,14 @@ impl Side {
         self.launch.as_ref().map(|launch| launch.location)
     }
 
+    /// Whether the two share their sites. Quicker than `==`, which it implies.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        let key = |side: &Self| {
+            (side.write, Arc::as_ptr(&side.site), side.launch.as_ref().map(Arc::as_ptr))
+        };
+        key(self) == key(other)
+    }
+
     /// This captured access, as `launch` runs it.
     pub(super) fn replayed(&self, launch: &Side) -> Self {
         Self { write: self.write, site: self.site.clone(), launch: Some(launch.site.clone()) }

@@ -47,17 +47,17 @@ impl<T: Clone + PartialEq> Spans<T> {
             return;
         }
         // Most accesses are to the same bytes as an earlier one, or to untouched ones.
-        match self.0.range_mut(..bytes.end).next_back() {
-            Some((&start, span)) if (start..span.end) == *bytes => {
-                return visit(bytes.clone(), &mut span.value);
-            }
-            Some((_, span)) if span.end > bytes.start => {}
-            _ => {
-                let mut value = blank();
-                visit(bytes.clone(), &mut value);
-                self.0.insert(bytes.start, Span { end: bytes.end, value });
-                return;
-            }
+        let past_all = self.0.last_key_value().is_none_or(|(_, last)| last.end <= bytes.start);
+        if !past_all
+            && let Some(span) = self.0.get_mut(&bytes.start).filter(|span| span.end == bytes.end)
+        {
+            return visit(bytes.clone(), &mut span.value);
+        }
+        if past_all || self.within(bytes).next().is_none() {
+            let mut value = blank();
+            visit(bytes.clone(), &mut value);
+            self.0.insert(bytes.start, Span { end: bytes.end, value });
+            return;
         }
         self.split(bytes.start);
         self.split(bytes.end);
