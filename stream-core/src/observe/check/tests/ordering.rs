@@ -196,3 +196,24 @@ fn a_thread_local_destructor_can_synchronise() {
     rig.host(X.read(0..8));
     rig.expect_clean();
 }
+
+#[test]
+fn a_sweep_keeps_apart_the_work_before_and_after_a_record() {
+    // The order passes through the event, or through the record's being on the legacy stream.
+    for through_legacy in [false, true] {
+        let mut rig = Rig::default();
+        let [a, b] = [(); 2].map(|()| rig.stream_with(0, through_legacy, None));
+        let recorder = if through_legacy { legacy(0) } else { a };
+        rig.work(a, &[X.write(0..8)]);
+        let event = rig.record(recorder);
+        if through_legacy {
+            rig.act(Action::EventDropped { event });
+            rig.drop_stream(recorder);
+        }
+        rig.work(a, &[X.write(8..16)]);
+        rig.checker.sweep();
+        rig.wait(b, event);
+        rig.work(b, &[X.read(0..16)]);
+        assert_eq!(rig.expect_one(ReadAfterWrite).addresses(), X.read(8..16).bytes);
+    }
+}
