@@ -1,0 +1,130 @@
+//! The description of a simulated machine.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+const MAX_DEVICES: usize = 256;
+const MAX_MEMORY: u64 = 1 << 48;
+const MAX_PRIORITY: i32 = 100;
+
+/// The machine that a mock simulates. Its values are checked when the mock is built.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Config {
+    pub(crate) seed: u64,
+    pub(crate) devices: usize,
+    pub(crate) priorities: RangeInclusive<i32>,
+    pub(crate) memory: u64,
+    pub(crate) pinned_memory: u64,
+    pub(crate) multiprocessors: u32,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) copy_bandwidth: Option<u64>,
+    pub(crate) launch_cost: Duration,
+    pub(crate) patience: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            devices: 1,
+            priorities: 0..=5,
+            memory: 4 << 30,
+            pinned_memory: 2 << 30,
+            multiprocessors: 132,
+            concurrency: None,
+            copy_bandwidth: None,
+            launch_cost: Duration::ZERO,
+            patience: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Config {
+    /// The default machine.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Picks the schedule. One seed and one sequence of calls give one order of work. Default: 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How many devices there are, from 1 to 256. Default: 1.
+    pub fn devices(self, devices: usize) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// The priority levels, which include 0 and lie within `-100..=100`. Greater is more urgent.
+    /// Default: `0..=5`.
+    pub fn priorities(self, priorities: RangeInclusive<i32>) -> Self {
+        Self { priorities, ..self }
+    }
+
+    /// Each device's memory, up to 256 TiB. An allocation counts as a multiple of 256 bytes, and
+    /// costs the host only the parts that are written. Default: 4 GiB.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: bytes, ..self }
+    }
+
+    /// How much pinned memory may be allocated at once. It is real host memory. Default: 2 GiB.
+    pub fn pinned_memory(self, bytes: u64) -> Self {
+        Self { pinned_memory: bytes, ..self }
+    }
+
+    /// Each device's multiprocessors. Partitions are split off in eights. Default: 132.
+    pub fn multiprocessors(self, multiprocessors: u32) -> Self {
+        Self { multiprocessors, ..self }
+    }
+
+    /// How many kernels a device runs at once. Default: any number.
+    ///
+    /// Of the kernels that wait for a turn, the most urgent starts first, then the one that became
+    /// ready first; none is preempted. A partition has turns of its own, in proportion to its
+    /// multiprocessors and at least one.
+    pub fn concurrency(self, kernels: u32) -> Self {
+        Self { concurrency: Some(kernels), ..self }
+    }
+
+    /// The speed of each copy and fill. Default: they take no time.
+    pub fn copy_bandwidth(self, bytes_per_second: u64) -> Self {
+        Self { copy_bandwidth: Some(bytes_per_second), ..self }
+    }
+
+    /// The virtual time that the host spends to queue a kernel, a copy, a fill, a host function or
+    /// a whole graph. Capturing one is free. Default: zero.
+    pub fn launch_cost(self, launch_cost: Duration) -> Self {
+        Self { launch_cost, ..self }
+    }
+
+    /// How long, in real time and with nothing happening, a wait expects another thread to open a
+    /// gate before it reports a deadlock. Default: 10 s.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let Self { devices, priorities, memory, .. } = self;
+        let problem = if !(1..=MAX_DEVICES).contains(devices) {
+            format!("`devices` must be from 1 to {MAX_DEVICES}, not {devices}")
+        } else if !priorities.contains(&0) {
+            format!("`priorities` must include 0, the normal level, but is {priorities:?}")
+        } else if *priorities.start() < -MAX_PRIORITY || *priorities.end() > MAX_PRIORITY {
+            format!("`priorities` must lie within ±{MAX_PRIORITY}, but is {priorities:?}")
+        } else if !(1..=MAX_MEMORY).contains(memory) {
+            format!("`memory` must be from 1 byte to 256 TiB, not {memory} bytes")
+        } else if self.multiprocessors == 0 {
+            "`multiprocessors` must be at least 1".to_owned()
+        } else if self.concurrency == Some(0) {
+            "`concurrency` must be at least 1".to_owned()
+        } else if self.copy_bandwidth == Some(0) {
+            "`copy_bandwidth` must be at least 1 byte a second".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
+    }
+}

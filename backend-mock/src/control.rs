@@ -1,0 +1,169 @@
+//! A test's control over a mock.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::inject::Injector;
+use crate::world::World;
+use crate::{Call, Calls, Code, Driver, Error, Injection};
+
+/// The objects that were created and not yet destroyed. The default value is "none".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Live {
+    /// Streams, the default ones aside.
+    pub streams: usize,
+    /// Events.
+    pub events: usize,
+    /// Captured graphs.
+    pub graphs: usize,
+    /// Executable graphs.
+    pub execs: usize,
+    /// Device allocations whose free has not been queued.
+    pub allocations: usize,
+    /// The bytes asked for by those allocations.
+    pub bytes: u64,
+    /// Blocks of pinned memory.
+    pub pinned_blocks: usize,
+    /// The bytes in those blocks.
+    pub pinned_bytes: u64,
+    /// Partitions.
+    pub partitions: usize,
+    /// Contexts that are neither primary nor partitions.
+    pub contexts: usize,
+    /// Captures that have not been ended, broken ones included.
+    pub captures: usize,
+    /// Gates that are closed.
+    pub gates: usize,
+}
+
+/// Control over a simulated machine: its faults, its counts and its clock.
+///
+/// Clones are cheap and control the same machine. No method counts as a driver call.
+#[derive(Clone)]
+pub struct Mock {
+    pub(crate) world: Arc<World>,
+}
+
+impl Mock {
+    /// The seed that repeats this mock's schedule.
+    pub fn seed(&self) -> u64 {
+        self.world.lock().config.seed
+    }
+
+    /// The virtual time since the mock was built, as the host sees it.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.world.lock().scheduler.now())
+    }
+
+    /// Runs work until all that is left is held by a gate or by another thread. It orders nothing,
+    /// as far as a program can tell, and disturbs no capture.
+    pub fn run_until_idle(&self) {
+        self.world.lock().run_while(|_| true);
+    }
+
+    /// Whether no stream has work left. It runs nothing.
+    pub fn is_idle(&self) -> bool {
+        self.world.lock().scheduler.unfinished() == 0
+    }
+
+    /// The driver calls made so far.
+    pub fn calls(&self) -> Calls {
+        self.world.lock().calls.clone()
+    }
+
+    /// How many calls named a dead or made-up handle, or freed memory that was not allocated.
+    pub fn dead_handle_uses(&self) -> u64 {
+        self.world.lock().dead_handle_uses
+    }
+
+    /// The objects that exist now.
+    pub fn live(&self) -> Live {
+        self.world.lock().live()
+    }
+
+    /// Fails the `n`th call of a kind from now; 1 is the next.
+    ///
+    /// The call has no effect, except that one that destroys, frees or ends something still does.
+    ///
+    /// # Panics
+    ///
+    /// If `n` is 0, or calls of that kind cannot fail.
+    #[track_caller]
+    pub fn fail_nth(&self, call: Call, n: u64) -> Injection {
+        self.plan(Some(call), n, Code::Unknown)
+    }
+
+    /// Like [`fail_nth`](Self::fail_nth), counting the calls of every kind that can fail. To sweep
+    /// a program, raise `n` until the injection no longer fires.
+    ///
+    /// # Panics
+    ///
+    /// If `n` is 0.
+    #[track_caller]
+    pub fn fail_nth_of_any(&self, n: u64) -> Injection {
+        self.plan(None, n, Code::Unknown)
+    }
+
+    /// Like [`fail_nth`](Self::fail_nth), but the error is "out of memory".
+    ///
+    /// # Panics
+    ///
+    /// If `n` is 0, or calls of that kind cannot fail.
+    #[track_caller]
+    pub fn out_of_memory_at(&self, call: Call, n: u64) -> Injection {
+        self.plan(Some(call), n, Code::OutOfMemory)
+    }
+
+    /// Fails every allocation of device or pinned memory, until
+    /// [`clear_injections`](Self::clear_injections).
+    pub fn exhaust_memory(&self) {
+        self.world.lock().injector.out_of_memory = true;
+    }
+
+    /// Cancels the failures that are still planned. A device's fault stays.
+    pub fn clear_injections(&self) {
+        self.world.lock().injector = Injector::default();
+    }
+
+    /// Faults a device for good, as a failing kernel does: its queued work is dropped, and every
+    /// call on it fails with `reason`.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such device.
+    #[track_caller]
+    pub fn fault_device(&self, ordinal: usize, reason: &str) {
+        let devices = self.world.lock().config.devices;
+        assert!(ordinal < devices, "cannot fault device {ordinal}: the mock has {devices}");
+        self.world.lock().raise_fault(ordinal, Error::new(Code::LaunchFailed, reason.to_owned()));
+    }
+
+    /// The machine's raw driver, with which a test can play another library.
+    ///
+    /// # Safety
+    ///
+    /// As with a real driver, a library that shares it relies on its own objects to know when host
+    /// memory is no longer in use. Do not destroy, free, record or update what another owns, open
+    /// its gates, or capture its streams while it queues work that it expects to run.
+    pub unsafe fn driver(&self) -> Driver {
+        Driver { world: Arc::clone(&self.world) }
+    }
+
+    #[track_caller]
+    fn plan(&self, kind: Option<Call>, n: u64, code: Code) -> Injection {
+        assert!(n > 0, "calls are counted from 1, which is the next one");
+        if let Some(call) = kind {
+            assert!(call.is_fallible(), "{call:?} cannot fail");
+        }
+        self.world.lock().injector.plan(kind, n, code)
+    }
+}
+
+impl fmt::Debug for Mock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seed, now) = (self.seed(), self.now());
+        f.debug_struct("Mock").field("seed", &seed).field("now", &now).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+//! Device and pinned memory.
+
+use crate::sim::{Action, Fill};
+use crate::{Call, Context, Driver, Error, Result, Stream};
+
+impl Driver {
+    /// Allocates poisoned device memory, aligned to 256 bytes, for use after this point in the
+    /// stream. The address is no host address.
+    ///
+    /// Memory whose free is pending is reused only by the stream that freed it. In a capture this
+    /// adds an allocation node, and the graph cannot be launched again until the memory is freed.
+    pub fn alloc(&self, stream: Stream, bytes: usize) -> Result<u64> {
+        self.queue(Call::Alloc, stream, |state, key| state.alloc_async(key, bytes))
+    }
+
+    /// Frees device memory once the stream reaches this point. A capture can free only what it
+    /// allocated.
+    pub fn free(&self, stream: Stream, address: u64) -> Result<()> {
+        let (state, injected, backlog) = self.enter_regardless(Call::Free, |state| {
+            let key = state.find_stream(stream)?;
+            state.free_async(key, address)?;
+            Ok(state.backlog(key))
+        })?;
+        state.run_while(backlog);
+        injected
+    }
+
+    /// Allocates poisoned device memory that any stream may use at once.
+    pub fn alloc_now(&self, context: Context, bytes: usize) -> Result<u64> {
+        self.call(Call::Alloc, |state| state.alloc_now(state.device_of(context)?, bytes))
+    }
+
+    /// Frees device memory at once. It waits for nothing, so work that still uses it will fault.
+    pub fn free_now(&self, address: u64) -> Result<()> {
+        self.destroy(Call::Free, |state| state.free_now(address))
+    }
+
+    /// Forgets the device's freed addresses, which would otherwise be reused.
+    pub fn trim_memory(&self, context: Context) -> Result<()> {
+        self.call(Call::TrimMemory, |state| {
+            let device = state.device_of(context)?;
+            state.check_device(device)?;
+            state.memory.trim(device);
+            Ok(())
+        })
+    }
+
+    /// Allocates poisoned host memory, aligned to 4,096 bytes, that every device can reach at the
+    /// same address. It is valid until it is freed or the machine is dropped.
+    pub fn alloc_pinned(&self, context: Context, bytes: usize) -> Result<*mut u8> {
+        self.call(Call::AllocPinned, |state| {
+            state.check_device(state.device_of(context)?)?;
+            state.check_thread_mode()?;
+            state.memory.space.alloc_pinned(bytes)
+        })
+    }
+
+    /// Frees pinned memory at once. It waits for nothing, so work that still uses it will fault.
+    ///
+    /// # Safety
+    ///
+    /// If a block starts at `memory`, the host does not use it again.
+    pub unsafe fn free_pinned(&self, context: Context, memory: *mut u8) -> Result<()> {
+        self.destroy(Call::FreePinned, |state| {
+            let device = state.device_of(context)?;
+            state.check_thread_mode()?;
+            state.memory.space.free_pinned(memory.addr() as u64)?;
+            state.check_device(device)
+        })
+    }
+
+    /// Queues a copy. A side that is not device or pinned memory when it runs faults the device.
+    ///
+    /// # Safety
+    ///
+    /// Until the copy is done, the host makes no access to pinned memory that conflicts with it,
+    /// and holds no reference that would.
+    pub unsafe fn copy(&self, stream: Stream, from: u64, to: u64, bytes: usize) -> Result<()> {
+        self.queue(Call::Copy, stream, |state, key| {
+            if bytes == 0 || from.abs_diff(to) < bytes as u64 {
+                return Err(Error::invalid("a copy's ranges may be neither empty nor overlapping"));
+            }
+            state.submit(key, &Action::Copy { from, to, bytes })
+        })
+    }
+
+    /// Queues `count` writes of `pattern`, which is 1, 2 or 4 bytes long, `stride` bytes apart. A
+    /// range that is not device memory when it runs faults the device.
+    pub fn fill(
+        &self,
+        stream: Stream,
+        address: u64,
+        pattern: &[u8],
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        self.queue(Call::Fill, stream, |state, key| {
+            state.submit(key, &Action::Fill(Fill::new(address, pattern, stride, count)?))
+        })
+    }
+}

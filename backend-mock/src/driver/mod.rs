@@ -1,0 +1,131 @@
+//! The raw interface: one method for each call of a driver.
+
+mod contexts;
+mod events;
+mod graphs;
+mod memory;
+mod streams;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::sim::{State, StreamKey, Target};
+use crate::world::{Guard, World};
+use crate::{Call, Config, Mock, Result, Stream};
+
+/// The driver of a simulated machine. Clones are cheap and drive the same machine.
+///
+/// Any method may fail for a dead or made-up handle, a faulted device or an injected failure, and
+/// fails when called from a host function or a kernel's body. One that destroys, frees or ends
+/// something does so despite a fault or an injected failure.
+///
+/// Methods that wait, query or queue may run any stream's host functions and bodies on the calling
+/// thread.
+#[derive(Clone)]
+pub struct Driver {
+    pub(crate) world: Arc<World>,
+}
+
+impl Driver {
+    /// Builds a machine. It lasts until its last `Driver` and [`Mock`] are dropped; work that is
+    /// still queued then never runs, and its pinned memory is freed.
+    ///
+    /// # Errors
+    ///
+    /// If a value in `config` is out of range.
+    pub fn new(config: &Config) -> Result<Self> {
+        config.validate()?;
+        Ok(Self { world: Arc::new(World::new(config.clone())) })
+    }
+
+    /// The control handle of this machine.
+    pub fn mock(&self) -> Mock {
+        Mock { world: Arc::clone(&self.world) }
+    }
+
+    /// Makes a call, and keeps the lock.
+    fn enter<T>(
+        &self,
+        call: Call,
+        body: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<(Guard<'_>, T)> {
+        let mut state = self.world.lock();
+        state.admit(call)?;
+        state.injector.check(call)?;
+        let result = body(&mut state);
+        let value = state.tally(result)?;
+        Ok((state, value))
+    }
+
+    fn call<T>(&self, call: Call, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        self.enter(call, body).map(|(_, value)| value)
+    }
+
+    /// Makes a call that has its effect even if a failure is injected.
+    fn destroy(&self, call: Call, body: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        self.enter_regardless(call, body).and_then(|(_, injected, ())| injected)
+    }
+
+    /// Makes a call whatever was injected, keeps the lock, and returns the injected result too.
+    fn enter_regardless<T>(
+        &self,
+        call: Call,
+        body: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<(Guard<'_>, Result<()>, T)> {
+        let mut state = self.world.lock();
+        state.admit(call)?;
+        let injected = state.injector.check(call);
+        let result = body(&mut state);
+        match state.tally(result) {
+            Ok(value) => Ok((state, injected, value)),
+            Err(error) => Err(injected.err().unwrap_or(error)),
+        }
+    }
+
+    /// Makes a call that adds to a stream, and then works off any backlog.
+    fn queue<T>(
+        &self,
+        call: Call,
+        stream: Stream,
+        body: impl FnOnce(&mut State, StreamKey) -> Result<T>,
+    ) -> Result<T> {
+        let (state, (value, backlog)) = self.enter(call, |state| {
+            let key = state.stream(stream)?;
+            Ok((body(state, key)?, state.backlog(key)))
+        })?;
+        state.run_while(backlog);
+        Ok(value)
+    }
+
+    fn synchronize(
+        &self,
+        call: Call,
+        find: impl FnOnce(&mut State) -> Result<Target>,
+    ) -> Result<()> {
+        let (state, target) = self.enter(call, find)?;
+        state.wait(target)
+    }
+
+    fn query(&self, call: Call, find: impl FnOnce(&mut State) -> Result<Target>) -> Result<bool> {
+        let (state, target) = self.enter(call, find)?;
+        state.poll(target)
+    }
+
+    fn peek(&self, call: Call, find: impl FnOnce(&mut State) -> Result<Target>) -> Result<bool> {
+        let (state, mut target) = self.enter(call, find)?;
+        state.reached(&mut target)
+    }
+
+    /// Makes a call that cannot fail.
+    fn infallible<T>(&self, call: Call, body: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.world.lock();
+        state.calls.add(call);
+        body(&mut state)
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Driver").field(&self.mock()).finish()
+    }
+}

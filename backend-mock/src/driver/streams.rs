@@ -1,0 +1,129 @@
+//! Streams, kernels, host functions and gates.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sim::{Action, Body, State, Target};
+use crate::{Call, Context, DeviceMemory, Driver, Gate, Result, Stream, StreamInfo};
+
+fn target(stream: Stream) -> impl FnOnce(&mut State) -> Result<Target> {
+    move |state| state.stream(stream).and_then(|key| state.stream_target(key))
+}
+
+impl Driver {
+    /// Creates a stream, with the handle of the one destroyed last if there is one. A priority out
+    /// of range is clamped silently.
+    pub fn create_stream(&self, context: Context, priority: i32, blocking: bool) -> Result<Stream> {
+        self.call(Call::CreateStream, |state| state.create_stream(context, priority, blocking))
+    }
+
+    /// Destroys a stream. Its work still runs, but a capture that it is in is lost.
+    pub fn destroy_stream(&self, stream: Stream) -> Result<()> {
+        self.destroy(Call::DestroyStream, |state| state.destroy_stream(stream))
+    }
+
+    /// Runs a seeded amount of work, and tells whether the stream's is then done.
+    pub fn query_stream(&self, stream: Stream) -> Result<bool> {
+        self.query(Call::QueryStream, target(stream))
+    }
+
+    /// A query that runs nothing, and leaves the schedule as it was.
+    pub fn peek_stream(&self, stream: Stream) -> Result<bool> {
+        self.peek(Call::QueryStream, target(stream))
+    }
+
+    /// Waits for the stream's work so far. That of a legacy stream includes its context's blocking
+    /// streams'.
+    pub fn synchronize_stream(&self, stream: Stream) -> Result<()> {
+        self.synchronize(Call::SynchronizeStream, target(stream))
+    }
+
+    /// Describes a stream without disturbing a capture. A reserved handle means a stream of this
+    /// thread's current context, and gives `None` if there is none.
+    pub fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
+        self.call(Call::DescribeStream, |state| {
+            let context = match state.threads.current().context {
+                Some(context) => context,
+                None if handle <= Stream::PER_THREAD => return Ok(None),
+                None => Context(0),
+            };
+            let key = state.stream(Stream { context, handle })?;
+            Ok(Some(state.describe_stream(key)))
+        })
+    }
+
+    /// The priority that the stream was granted.
+    pub fn stream_priority(&self, stream: Stream) -> Result<i32> {
+        self.call(Call::DescribeStream, |state| {
+            state.stream(stream).map(|key| state.describe_stream(key).priority)
+        })
+    }
+
+    /// A number that no other stream ever has. Asking a capturing stream fails and breaks the
+    /// capture.
+    pub fn stream_id(&self, stream: Stream) -> Result<u64> {
+        Ok(self.id_and_flag(stream)?.0)
+    }
+
+    /// Whether the stream is ordered with the legacy one. Asking a capturing stream fails and
+    /// breaks the capture.
+    pub fn stream_is_blocking(&self, stream: Stream) -> Result<bool> {
+        Ok(self.id_and_flag(stream)?.1)
+    }
+
+    /// Queues a kernel that only takes time.
+    pub fn delay(&self, stream: Stream, duration: Duration) -> Result<()> {
+        self.submit(Call::LaunchKernel, stream, Action::Kernel { duration, body: None })
+    }
+
+    /// Queues a kernel. An error or a panic in its body faults the device.
+    ///
+    /// # Safety
+    ///
+    /// Until the kernel has run, the host makes no access to pinned memory that conflicts with the
+    /// body's, and holds no reference that would.
+    pub unsafe fn launch_kernel(
+        &self,
+        stream: Stream,
+        name: &str,
+        duration: Duration,
+        body: impl Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let body = Some(Arc::new(Body { name: name.to_owned(), function: Box::new(body) }));
+        self.submit(Call::LaunchKernel, stream, Action::Kernel { duration, body })
+    }
+
+    /// Queues a host function. It is skipped after a fault, and a panic in it is one.
+    pub fn launch_host(
+        &self,
+        stream: Stream,
+        function: impl Fn() + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.submit(Call::LaunchHost, stream, Action::Host(Arc::new(function)))
+    }
+
+    /// Holds back the stream's later work until the gate is opened.
+    ///
+    /// A wait for that work fails as a deadlock once [`Config::patience`](crate::Config::patience)
+    /// runs out. `this_thread` promises that only the calling thread will open the gate, so a wait
+    /// that keeps it from doing so fails at once.
+    pub fn close_gate(&self, stream: Stream, this_thread: bool) -> Result<Gate> {
+        self.queue(Call::CloseGate, stream, |state, key| state.close_gate(key, this_thread))
+    }
+
+    /// Opens a gate. It runs nothing, and may be called from a host function or a body.
+    pub fn open_gate(&self, gate: Gate) {
+        self.infallible(Call::OpenGate, |state| state.open_gate(gate));
+    }
+
+    fn id_and_flag(&self, stream: Stream) -> Result<(u64, bool)> {
+        self.call(Call::DescribeStream, |state| {
+            state.stream(stream).and_then(|key| state.stream_id_and_flag(key))
+        })
+    }
+
+    /// The action is only lent, so that a refused one is dropped here, outside the lock.
+    pub(super) fn submit(&self, call: Call, stream: Stream, action: Action) -> Result<()> {
+        self.queue(call, stream, |state, key| state.submit(key, &action))
+    }
+}

@@ -1,0 +1,273 @@
+//! The rules of stream capture.
+//!
+//! Where a call breaks several rules, the order of the checks decides which error it gets and
+//! which captures it breaks. That order follows the recordings in `traces/`.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::event::Record;
+use super::graph::{GraphData, Node, Retained};
+use super::stream::StreamState;
+use super::{Action, State, StreamKey, ThreadKey};
+use crate::{CaptureMode, CaptureStatus, Code, Error, Graph, Result};
+
+/// Indices of captured nodes, sorted.
+pub(super) type Frontier = SmallVec<[usize; 8]>;
+
+pub(super) struct Capture {
+    origin: StreamKey,
+    thread: ThreadKey,
+    mode: CaptureMode,
+    is_broken: bool,
+    /// The origin, and every stream that has waited for an event of this capture.
+    members: Vec<StreamKey>,
+    pub(super) graph: GraphData,
+}
+
+/// A stream's part in a capture.
+pub(super) struct Membership {
+    capture: u64,
+    /// What its next node will depend on.
+    pub(super) frontier: Frontier,
+}
+
+fn broken() -> Error {
+    Error::new(Code::CaptureInvalidated, "an earlier error broke the capture")
+}
+
+fn implicit() -> Error {
+    let message = "the legacy default stream would have to wait for a stream that is capturing";
+    Error::new(Code::CaptureImplicit, message)
+}
+
+impl State {
+    fn capture_of(&self, key: StreamKey) -> Option<u64> {
+        self.streams[key].capture.as_ref().map(|member| member.capture)
+    }
+
+    fn is_active(&self, capture: u64) -> bool {
+        self.captures.get(&capture).is_some_and(|capture| !capture.is_broken)
+    }
+
+    pub(super) fn invalidate(&mut self, capture: u64) {
+        if let Some(capture) = self.captures.get_mut(&capture) {
+            capture.is_broken = true;
+        }
+    }
+
+    /// Breaks each capture that has a chosen stream, and tells whether there was one.
+    pub(super) fn break_captures_with(&mut self, chosen: impl Fn(&StreamState) -> bool) -> bool {
+        let mut any = false;
+        for capture in self.captures.values_mut() {
+            if capture.members.iter().any(|&key| chosen(&self.streams[key])) {
+                capture.is_broken = true;
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Refuses a call that a graph would not repeat, if a capture forbids it to this thread.
+    pub(crate) fn check_thread_mode(&mut self) -> Result<()> {
+        if self.captures.is_empty() {
+            return Ok(());
+        }
+        let (thread, mode) = (ThreadKey::current(), self.threads.current().mode);
+        let mut result = Ok(());
+        for capture in self.captures.values_mut() {
+            let forbids = match (mode, capture.mode) {
+                (CaptureMode::Relaxed, _) | (_, CaptureMode::Relaxed) => false,
+                (CaptureMode::Global, CaptureMode::Global) => true,
+                _ => capture.thread == thread,
+            };
+            if forbids {
+                capture.is_broken = true;
+                let message = "a capture that is under way forbids this call on this thread";
+                result = Err(Error::new(Code::CaptureUnsupported, message));
+            }
+        }
+        result
+    }
+
+    /// Refuses the use of a legacy stream while a blocking stream of its context is capturing.
+    pub(super) fn check_legacy(&mut self, key: StreamKey) -> Result<()> {
+        let context = self.streams[key].context;
+        if self.streams[key].is_legacy()
+            && self.break_captures_with(|stream| stream.blocking && stream.context == context)
+        {
+            return Err(implicit());
+        }
+        Ok(())
+    }
+
+    pub(super) fn refuse_if_capturing(&mut self, key: StreamKey, what: &str) -> Result<()> {
+        let Some(capture) = self.capture_of(key) else { return Ok(()) };
+        self.invalidate(capture);
+        Err(Error::new(Code::CaptureUnsupported, format!("a capturing stream cannot be {what}")))
+    }
+
+    /// Checks that the stream can take an operation. Returns the capture that it would go into.
+    pub(super) fn accept_work(&mut self, key: StreamKey) -> Result<Option<u64>> {
+        self.check_legacy(key)?;
+        match self.capture_of(key) {
+            Some(capture) if !self.is_active(capture) => Err(broken()),
+            capture => Ok(capture),
+        }
+    }
+
+    /// Adds a node to the stream's capture, which [`accept_work`](Self::accept_work) has found.
+    pub(super) fn capture_node(&mut self, key: StreamKey, action: Action) {
+        let stream = &mut self.streams[key];
+        let member = stream.capture.as_mut().expect("the stream is capturing");
+        let capture = self.captures.get_mut(&member.capture).expect("a member's capture is open");
+        let nodes = &mut capture.graph.nodes;
+        let dependencies = std::mem::replace(&mut member.frontier, smallvec![nodes.len()]);
+        nodes.push(Node { action, dependencies, place: stream.place, priority: stream.priority });
+    }
+
+    /// The error for a host's question about an event that was recorded in this capture.
+    pub(super) fn captured_event_error(&self, capture: u64) -> Error {
+        if self.is_active(capture) {
+            Error::new(Code::CapturedEvent, "the event was recorded in a capture, so it never runs")
+        } else {
+            Error::invalid("the event was last recorded in a capture that is over or broken")
+        }
+    }
+
+    /// Applies a stream's wait for an event to captures. Returns `false` if it concerns none.
+    pub(super) fn capture_wait(&mut self, key: StreamKey, record: &Record) -> Result<bool> {
+        let own = self.accept_work(key)?;
+        let (capture, frontier) = match (record, own) {
+            (Record::Captured { capture, frontier }, _) => (*capture, frontier),
+            (Record::Queued { .. }, Some(own)) => {
+                self.invalidate(own);
+                let message = "a capturing stream cannot wait for an event recorded outside it";
+                return Err(Error::new(Code::CaptureIsolation, message));
+            }
+            _ => return Ok(own.is_some()),
+        };
+        let refusal = if !self.is_active(capture) {
+            Some(self.captured_event_error(capture))
+        } else if self.streams[key].is_legacy() {
+            Some(implicit())
+        } else if own.is_some_and(|own| own != capture) {
+            Some(Error::new(Code::CaptureMerge, "the event belongs to another capture"))
+        } else {
+            None
+        };
+        if let Some(error) = refusal {
+            own.into_iter().chain([capture]).for_each(|capture| self.invalidate(capture));
+            return Err(error);
+        }
+        let member = self.streams[key].capture.get_or_insert_with(|| {
+            self.captures.entry(capture).and_modify(|capture| capture.members.push(key));
+            Membership { capture, frontier: Frontier::new() }
+        });
+        member.frontier.extend_from_slice(frontier);
+        member.frontier.sort_unstable();
+        member.frontier.dedup();
+        Ok(true)
+    }
+
+    pub(crate) fn capture_status(&self, key: StreamKey) -> Result<CaptureStatus> {
+        let stream = &self.streams[key];
+        if stream.is_legacy() {
+            let members = self.captures.values().flat_map(|capture| &capture.members);
+            let mut members = members.map(|&key| &self.streams[key]);
+            if members.any(|member| member.blocking && member.context == stream.context) {
+                return Err(implicit());
+            }
+        }
+        Ok(match self.capture_of(key) {
+            None => CaptureStatus::None,
+            Some(capture) if self.is_active(capture) => CaptureStatus::Active(capture),
+            Some(_) => CaptureStatus::Invalidated,
+        })
+    }
+
+    pub(crate) fn begin_capture(&mut self, key: StreamKey, mode: CaptureMode) -> Result<()> {
+        if self.streams[key].is_legacy() {
+            let message = "the legacy default stream cannot be captured";
+            return Err(Error::new(Code::CaptureUnsupported, message));
+        }
+        if self.capture_of(key).is_some() {
+            return Err(Error::new(Code::IllegalState, "the stream is in a capture already"));
+        }
+        let id = self.fresh_id();
+        let stream = &mut self.streams[key];
+        stream.capture = Some(Membership { capture: id, frontier: Frontier::new() });
+        let capture = Capture {
+            origin: key,
+            thread: ThreadKey::current(),
+            mode,
+            is_broken: false,
+            members: vec![key],
+            graph: GraphData::new(stream.place.device),
+        };
+        self.captures.insert(id, capture);
+        Ok(())
+    }
+
+    pub(crate) fn end_capture(&mut self, key: StreamKey) -> Result<Graph> {
+        let Some(id) = self.capture_of(key) else {
+            self.check_stream(key)?;
+            return Err(Error::new(Code::IllegalState, "the stream is in no capture"));
+        };
+        if self.captures[&id].origin != key {
+            self.invalidate(id);
+            return Err(Error::new(Code::CaptureUnmatched, "the capture began on another stream"));
+        }
+        let frontier = self.frontier(key);
+        let capture = self.close_capture(id);
+        let graph = Arc::new(capture.graph);
+        self.scheduler.discard(Action::Keep(Arc::clone(&graph)));
+        self.check_stream(key)?;
+        if capture.is_broken {
+            return Err(broken());
+        }
+        if !graph.leaves().all(|leaf| frontier.binary_search(&leaf).is_ok()) {
+            let message = "work captured on another stream was not joined to this one";
+            return Err(Error::new(Code::CaptureUnjoined, message));
+        }
+        if capture.mode != CaptureMode::Relaxed && capture.thread != ThreadKey::current() {
+            let message = "the capture began on another thread, and is not relaxed";
+            return Err(Error::new(Code::CaptureWrongThread, message));
+        }
+        Ok(Graph(self.graphs.insert(graph)))
+    }
+
+    pub(crate) fn retain_in_capture(&mut self, key: StreamKey, value: &Retained) -> Result<()> {
+        let capture = self.capture_of(key).and_then(|id| self.captures.get_mut(&id));
+        match capture {
+            None => Err(Error::new(Code::IllegalState, "the stream is in no capture")),
+            Some(capture) if capture.is_broken => Err(broken()),
+            Some(capture) => {
+                capture.graph.retained.push(Arc::clone(value));
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes a stream that is being destroyed out of its capture, which then yields no graph.
+    pub(super) fn leave_capture(&mut self, key: StreamKey) {
+        let Some(id) = self.capture_of(key) else { return };
+        if self.captures[&id].origin == key {
+            let graph = Arc::new(self.close_capture(id).graph);
+            self.scheduler.discard(Action::Keep(graph));
+        } else if let Some(capture) = self.captures.get_mut(&id) {
+            capture.is_broken = true;
+            capture.members.retain(|&member| member != key);
+            self.streams[key].capture = None;
+        }
+    }
+
+    fn close_capture(&mut self, id: u64) -> Capture {
+        let capture = self.captures.remove(&id).expect("a member's capture is open");
+        for &member in &capture.members {
+            self.streams[member].capture = None;
+        }
+        capture
+    }
+}

@@ -1,0 +1,128 @@
+//! Events.
+
+use std::time::Duration;
+
+use super::capture::Frontier;
+use super::context::Kind;
+use super::scheduler::StampId;
+use super::{Action, State, StreamKey, Target, TaskId};
+use crate::{Code, Context, Error, Event, Result};
+
+pub(super) struct EventState {
+    context: Context,
+    device: usize,
+    timed: bool,
+    record: Record,
+}
+
+/// What an event stands for.
+#[derive(Clone)]
+pub(super) enum Record {
+    Never,
+    /// `task` is `None` if the stream was idle. A timed event has a stamp.
+    Queued {
+        task: Option<TaskId>,
+        stamp: Option<StampId>,
+    },
+    Captured {
+        capture: u64,
+        frontier: Frontier,
+    },
+}
+
+impl Record {
+    fn task(&self) -> Option<TaskId> {
+        if let Self::Queued { task, .. } = self { *task } else { None }
+    }
+}
+
+impl State {
+    pub(crate) fn create_event(&mut self, context: Context, timed: bool) -> Result<Event> {
+        let state = self.context(context)?;
+        if state.kind == Kind::Partition {
+            return Err(Error::invalid("a partition uses the events of its device"));
+        }
+        let device = state.place.device;
+        Ok(Event(self.events.insert(EventState { context, device, timed, record: Record::Never })))
+    }
+
+    pub(crate) fn destroy_event(&mut self, event: Event) -> Result<()> {
+        let event = self.events.remove(event.0)?;
+        self.forget(event.record);
+        self.check_device(event.device)
+    }
+
+    pub(crate) fn record_event(&mut self, event: Event, key: StreamKey) -> Result<()> {
+        let &EventState { context, timed, .. } = self.events.get(event.0)?;
+        if context != self.streams[key].root {
+            let message = "the event and the stream belong to different devices or contexts";
+            return Err(Error::new(Code::InvalidHandle, message));
+        }
+        let record = if let Some(capture) = self.accept_work(key)? {
+            Record::Captured { capture, frontier: self.frontier(key) }
+        } else if timed {
+            let stamp = self.scheduler.new_stamp();
+            let task = self.enqueue(key, Action::Stamp(stamp), &[]);
+            Record::Queued { task: Some(task), stamp: Some(stamp) }
+        } else {
+            Record::Queued { task: self.enqueue_marker(key, None), stamp: None }
+        };
+        let earlier = std::mem::replace(&mut self.events.get_mut(event.0)?.record, record);
+        self.forget(earlier);
+        Ok(())
+    }
+
+    pub(crate) fn wait_event(&mut self, key: StreamKey, event: Event) -> Result<()> {
+        let record = self.events.get(event.0)?.record.clone();
+        if !self.capture_wait(key, &record)? {
+            self.enqueue_marker(key, record.task());
+        }
+        Ok(())
+    }
+
+    /// What a host wait for the event, or a query of it, is about.
+    pub(crate) fn event_target(&mut self, event: Event) -> Result<Target> {
+        let &EventState { device, ref record, .. } = self.events.get(event.0)?;
+        self.check_device(device)?;
+        let tasks = record.task().into_iter().collect();
+        if let Record::Captured { capture, .. } = *record {
+            let error = self.captured_event_error(capture);
+            self.invalidate(capture);
+            return Err(error);
+        }
+        self.check_thread_mode()?;
+        Ok(Target { device, tasks })
+    }
+
+    pub(crate) fn elapsed(&mut self, start: Event, end: Event) -> Result<Option<Duration>> {
+        let events = [self.events.get(start.0)?, self.events.get(end.0)?];
+        self.check_device(events[0].device)?;
+        let unfit = |message| Err(Error::new(Code::InvalidHandle, message));
+        if events[0].context != events[1].context {
+            return unfit("the events belong to different devices or contexts");
+        }
+        if events.iter().any(|event| !event.timed) {
+            return unfit("an event has timing off");
+        }
+        let mut times = [None; 2];
+        for (event, time) in events.into_iter().zip(&mut times) {
+            match event.record {
+                Record::Captured { capture, .. } => return Err(self.captured_event_error(capture)),
+                Record::Queued { task: Some(task), stamp: Some(stamp) } => {
+                    *time = self.scheduler.is_done(task).then(|| self.scheduler.stamp(stamp));
+                }
+                _ => return unfit("an event was never recorded"),
+            }
+        }
+        match times {
+            [Some(start), Some(end)] => Ok(end.checked_sub(start)),
+            _ => Err(Error::new(Code::NotReady, "an event is not done yet")),
+        }
+    }
+
+    fn forget(&mut self, record: Record) {
+        if let Record::Queued { stamp: Some(stamp), .. } = record {
+            self.scheduler.remove_stamp(stamp);
+        }
+    }
+}

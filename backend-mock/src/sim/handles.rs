@@ -1,0 +1,54 @@
+//! Tables of raw handles, which are reused at once.
+
+use slab::Slab;
+
+use crate::{Error, Result};
+
+/// A handle's low bits tell its kind, so that one of another kind is never live.
+const TAG_BITS: u32 = 4;
+
+pub(super) struct Handles<T> {
+    objects: Slab<T>,
+    what: &'static str,
+    tag: usize,
+}
+
+impl<T> Handles<T> {
+    pub(super) fn new(what: &'static str, tag: usize) -> Self {
+        Self { objects: Slab::new(), what, tag }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+        self.objects.iter().map(|(_, object)| object)
+    }
+
+    pub(super) fn insert(&mut self, object: T) -> usize {
+        ((self.objects.insert(object) + 1) << TAG_BITS) | self.tag
+    }
+
+    pub(super) fn get(&self, handle: usize) -> Result<&T> {
+        Ok(&self.objects[self.index(handle)?])
+    }
+
+    pub(super) fn get_mut(&mut self, handle: usize) -> Result<&mut T> {
+        let index = self.index(handle)?;
+        Ok(&mut self.objects[index])
+    }
+
+    pub(super) fn remove(&mut self, handle: usize) -> Result<T> {
+        Ok(self.objects.remove(self.index(handle)?))
+    }
+
+    fn index(&self, handle: usize) -> Result<usize> {
+        let index = (handle >> TAG_BITS).wrapping_sub(1);
+        if handle % (1 << TAG_BITS) == self.tag && self.objects.contains(index) {
+            Ok(index)
+        } else {
+            Err(Error::dead_handle(self.what, handle as u64))
+        }
+    }
+}

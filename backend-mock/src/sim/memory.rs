@@ -1,0 +1,291 @@
+//! The allocator of device memory.
+//!
+//! The host's books change when a call is made, and the device's [`Space`] when the stream gets
+//! there. Between a free's call and its turn, the block and its bytes are the freeing stream's
+//! alone to reuse. Addresses are handed out in classes of power-of-two size, newest first, so that
+//! reuse is the rule.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::space::{DEVICE_BASE, Space};
+use super::{Action, State, StreamKey};
+use crate::{Code, Config, Error, Result};
+
+const ALIGNMENT: u64 = 256;
+
+/// What an allocation takes of its device's memory.
+fn charge(bytes: usize) -> u64 {
+    (bytes as u64).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX)
+}
+
+/// What it takes of the address space.
+fn class(bytes: usize) -> u64 {
+    charge(bytes).checked_next_power_of_two().unwrap_or(u64::MAX)
+}
+
+#[derive(Clone, Copy)]
+struct Allocation {
+    device: usize,
+    bytes: usize,
+    /// The address is a graph's, and is used again by its next launch only.
+    of_graph: bool,
+}
+
+/// A free that its stream has yet to reach.
+#[derive(Clone, Copy)]
+pub(crate) struct PendingFree {
+    pub(super) address: u64,
+    /// `None` in a graph's node, which is entered in the books at each launch.
+    entry: Option<(Allocation, StreamKey, u64)>,
+}
+
+/// One stream's pending frees on one device.
+#[derive(Default)]
+struct Freeing {
+    charged: u64,
+    /// The part of `charged` that the stream has not allocated again.
+    credit: u64,
+    /// By class, the tickets and addresses that it has not allocated again, oldest first.
+    blocks: BTreeMap<u64, VecDeque<(u64, u64)>>,
+}
+
+#[derive(Clone, Default)]
+struct Heap {
+    used: u64,
+    /// By class, the addresses whose free has run.
+    spare: BTreeMap<u64, Vec<u64>>,
+}
+
+pub(crate) struct Memory {
+    pub(crate) space: Space,
+    capacity: u64,
+    heaps: Vec<Heap>,
+    allocations: BTreeMap<u64, Allocation>,
+    freeing: BTreeMap<(usize, StreamKey), Freeing>,
+    next_address: u64,
+    next_ticket: u64,
+}
+
+impl Memory {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            space: Space::new(config.pinned_memory),
+            capacity: config.memory,
+            heaps: vec![Heap::default(); config.devices],
+            allocations: BTreeMap::new(),
+            freeing: BTreeMap::new(),
+            next_address: DEVICE_BASE,
+            next_ticket: 0,
+        }
+    }
+
+    /// How many allocations there are, and their bytes.
+    pub(super) fn allocated(&self) -> (usize, u64) {
+        (self.allocations.len(), self.allocations.values().map(|block| block.bytes as u64).sum())
+    }
+
+    pub(crate) fn trim(&mut self, device: usize) {
+        self.heaps[device].spare.clear();
+    }
+
+    /// Does an action that is not user code.
+    pub(crate) fn apply(&mut self, action: &Action) -> Result<()> {
+        match action {
+            &Action::Copy { from, to, bytes } => return self.space.copy(from, to, bytes),
+            Action::Fill(fill) => return self.space.fill(fill),
+            &Action::Map { address, bytes } => self.space.map(address, bytes),
+            Action::Unmap(free) => self.complete_free(free),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Returns the address, and whether the stream must still map it: it does if the block's
+    /// earlier life is not over.
+    fn alloc(
+        &mut self,
+        device: usize,
+        stream: Option<StreamKey>,
+        bytes: usize,
+    ) -> Result<(u64, bool)> {
+        self.check_room(device, stream, bytes)?;
+        let freeing = stream.and_then(|stream| self.freeing.get_mut(&(device, stream)));
+        let early = freeing.and_then(|freeing| freeing.blocks.get_mut(&class(bytes))?.pop_back());
+        let address = if let Some((_, address)) = early {
+            address
+        } else {
+            let spare = self.heaps[device].spare.get_mut(&class(bytes)).and_then(Vec::pop);
+            let address = spare.map_or_else(|| self.fresh_address(bytes), Ok)?;
+            self.space.map(address, bytes);
+            address
+        };
+        self.enter(address, stream, Allocation { device, bytes, of_graph: false });
+        Ok((address, early.is_some()))
+    }
+
+    fn check_room(&self, device: usize, stream: Option<StreamKey>, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Err(Error::invalid("cannot allocate 0 bytes"));
+        }
+        let freeing = stream.and_then(|stream| self.freeing.get(&(device, stream)));
+        let credit = freeing.map_or(0, |freeing| freeing.credit);
+        let (total, left) = (self.capacity, self.capacity - self.heaps[device].used + credit);
+        if charge(bytes) > left {
+            let message = format!(
+                "cannot allocate {bytes} bytes: {left} of device {device}'s {total} are free"
+            );
+            return Err(Error::new(Code::OutOfMemory, message));
+        }
+        Ok(())
+    }
+
+    fn fresh_address(&mut self, bytes: usize) -> Result<u64> {
+        let Some(end) = self.next_address.checked_add(class(bytes)) else {
+            return Err(Error::new(Code::OutOfMemory, "the device's addresses ran out"));
+        };
+        Ok(std::mem::replace(&mut self.next_address, end))
+    }
+
+    fn enter(&mut self, address: u64, stream: Option<StreamKey>, block: Allocation) {
+        let mut due = charge(block.bytes);
+        if let Some(freeing) = stream.and_then(|s| self.freeing.get_mut(&(block.device, s))) {
+            let credit = freeing.credit.min(due);
+            freeing.credit -= credit;
+            due -= credit;
+        }
+        self.heaps[block.device].used += due;
+        self.allocations.insert(address, block);
+    }
+
+    fn allocation(&self, address: u64) -> Result<Allocation> {
+        let block = self.allocations.get(&address).copied();
+        block.ok_or_else(|| Error::dead_address("device allocation", address))
+    }
+
+    fn begin_free(&mut self, stream: StreamKey, address: u64) -> PendingFree {
+        let entry = self.allocations.remove(&address).map(|block| {
+            self.next_ticket += 1;
+            let freeing = self.freeing.entry((block.device, stream)).or_default();
+            freeing.charged += charge(block.bytes);
+            freeing.credit += charge(block.bytes);
+            if !block.of_graph {
+                let blocks = freeing.blocks.entry(class(block.bytes)).or_default();
+                blocks.push_back((self.next_ticket, address));
+            }
+            (block, stream, self.next_ticket)
+        });
+        PendingFree { address, entry }
+    }
+
+    pub(super) fn complete_free(&mut self, free: &PendingFree) {
+        let Some((block, stream, ticket)) = free.entry else { return };
+        let key = (block.device, stream);
+        let freeing = self.freeing.get_mut(&key).expect("a pending free is in the books");
+        freeing.charged -= charge(block.bytes);
+        let released = freeing.credit.saturating_sub(freeing.charged);
+        freeing.credit -= released;
+        self.heaps[block.device].used -= released;
+        let unclaimed = freeing
+            .blocks
+            .get_mut(&class(block.bytes))
+            .and_then(|blocks| blocks.remove(blocks.binary_search(&(ticket, free.address)).ok()?));
+        if freeing.charged == 0 {
+            self.freeing.remove(&key);
+        }
+        // A block that was allocated again stays mapped, so a late reader sees the new contents.
+        if unclaimed.is_some() || block.of_graph {
+            self.retire(free.address, block);
+        }
+    }
+
+    fn retire(&mut self, address: u64, block: Allocation) {
+        self.space.unmap(address);
+        if !block.of_graph {
+            self.heaps[block.device].spare.entry(class(block.bytes)).or_default().push(address);
+        }
+    }
+
+    /// Checks that a graph's allocation nodes can run.
+    pub(super) fn check_graph(
+        &self,
+        stream: StreamKey,
+        nodes: impl Iterator<Item = (usize, u64, usize)>,
+    ) -> Result<()> {
+        let mut needs = BTreeMap::<usize, usize>::new();
+        for (device, address, bytes) in nodes {
+            if self.allocations.contains_key(&address) {
+                return Err(Error::invalid("memory from the graph's last launch was never freed"));
+            }
+            let need = needs.entry(device).or_default();
+            *need = need.saturating_add(charge(bytes).try_into().unwrap_or(usize::MAX));
+        }
+        needs.into_iter().try_for_each(|(device, need)| self.check_room(device, Some(stream), need))
+    }
+
+    /// Enters a node of a graph that is being launched in the books. Returns its action.
+    pub(super) fn launch_node(
+        &mut self,
+        stream: StreamKey,
+        device: usize,
+        node: &Action,
+    ) -> Action {
+        match *node {
+            Action::Map { address, bytes } => {
+                self.enter(address, Some(stream), Allocation { device, bytes, of_graph: true });
+            }
+            Action::Unmap(free) => return Action::Unmap(self.begin_free(stream, free.address)),
+            _ => {}
+        }
+        node.clone()
+    }
+}
+
+impl State {
+    pub(crate) fn alloc_async(&mut self, key: StreamKey, bytes: usize) -> Result<u64> {
+        let device = self.streams[key].place.device;
+        if self.accept_work(key)?.is_some() {
+            self.memory.check_room(device, Some(key), bytes)?;
+            let address = self.memory.fresh_address(bytes)?;
+            self.capture_node(key, Action::Map { address, bytes });
+            return Ok(address);
+        }
+        self.check_thread_mode()?;
+        let (address, unmapped) = self.memory.alloc(device, Some(key), bytes)?;
+        if unmapped {
+            self.enqueue(key, Action::Map { address, bytes }, &[]);
+        }
+        Ok(address)
+    }
+
+    pub(crate) fn free_async(&mut self, key: StreamKey, address: u64) -> Result<()> {
+        if let Some(capture) = self.accept_work(key)? {
+            if !self.captures[&capture].graph.holds(address) {
+                return Err(Error::invalid("a capture can free only memory that it allocated"));
+            }
+            self.capture_node(key, Action::Unmap(PendingFree { address, entry: None }));
+            return Ok(());
+        }
+        self.check_thread_mode()?;
+        if self.memory.allocation(address)?.device != self.streams[key].place.device {
+            return Err(Error::invalid("the memory and the stream belong to different devices"));
+        }
+        let free = self.memory.begin_free(key, address);
+        self.enqueue(key, Action::Unmap(free), &[]);
+        self.check_stream(key)
+    }
+
+    pub(crate) fn alloc_now(&mut self, device: usize, bytes: usize) -> Result<u64> {
+        self.check_device(device)?;
+        self.check_thread_mode()?;
+        Ok(self.memory.alloc(device, None, bytes)?.0)
+    }
+
+    pub(crate) fn free_now(&mut self, address: u64) -> Result<()> {
+        self.check_thread_mode()?;
+        let block = self.memory.allocation(address)?;
+        self.memory.allocations.remove(&address);
+        self.memory.heaps[block.device].used -= charge(block.bytes);
+        self.memory.retire(address, block);
+        self.check_device(block.device)
+    }
+}

@@ -1,0 +1,163 @@
+//! The state of a simulated machine. Nothing here locks, sleeps, or calls user code.
+
+mod action;
+mod capture;
+mod context;
+mod event;
+mod graph;
+mod handles;
+mod memory;
+mod scheduler;
+mod space;
+mod stream;
+mod thread;
+mod wait;
+
+use std::collections::BTreeMap;
+
+pub(crate) use action::{Action, Body, Fill};
+pub(crate) use scheduler::{Step, TaskId};
+pub(crate) use stream::StreamKey;
+pub(crate) use thread::ThreadKey;
+pub(crate) use wait::Target;
+
+use crate::inject::Injector;
+use crate::{Call, Calls, Code, Config, Error, Gate, Live, Result};
+use handles::Handles;
+
+pub(crate) struct State {
+    pub(crate) config: Config,
+    pub(crate) scheduler: scheduler::Scheduler,
+    pub(crate) memory: memory::Memory,
+    pub(crate) threads: thread::Threads,
+    contexts: context::Contexts,
+    streams: stream::Streams,
+    events: Handles<event::EventState>,
+    captures: BTreeMap<u64, capture::Capture>,
+    graphs: Handles<std::sync::Arc<graph::GraphData>>,
+    execs: Handles<graph::ExecState>,
+    gates: BTreeMap<Gate, wait::GateState>,
+    /// The source of the ids that are never reused.
+    last_id: u64,
+
+    /// Each device's sticky fault.
+    pub(crate) faults: Vec<Option<Error>>,
+    /// The user code that is running now, outside the lock.
+    pub(crate) running: Vec<Running>,
+    /// The threads that sleep in a wait, and what for.
+    pub(crate) sleepers: BTreeMap<ThreadKey, Target>,
+
+    pub(crate) injector: Injector,
+    pub(crate) calls: Calls,
+    pub(crate) dead_handle_uses: u64,
+}
+
+pub(crate) struct Running {
+    thread: ThreadKey,
+    device: usize,
+    is_host_function: bool,
+}
+
+impl State {
+    pub(crate) fn new(config: Config) -> Self {
+        Self {
+            scheduler: scheduler::Scheduler::new(&config),
+            memory: memory::Memory::new(&config),
+            threads: thread::Threads::default(),
+            contexts: context::Contexts::new(&config),
+            streams: stream::Streams::new(),
+            events: Handles::new("event", 0x2),
+            captures: BTreeMap::new(),
+            graphs: Handles::new("graph", 0x3),
+            execs: Handles::new("executable graph", 0x4),
+            gates: BTreeMap::new(),
+            last_id: 0,
+            faults: vec![None; config.devices],
+            running: Vec::new(),
+            sleepers: BTreeMap::new(),
+            injector: Injector::default(),
+            calls: Calls::new(),
+            dead_handle_uses: 0,
+            config,
+        }
+    }
+
+    fn fresh_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Counts a fallible call, and refuses it if it comes from user code that the mock is running.
+    pub(crate) fn admit(&mut self, call: Call) -> Result<()> {
+        self.calls.add(call);
+        if self.running.iter().any(|code| code.thread == ThreadKey::current()) {
+            let message = "a host function or a kernel's body may make no driver call";
+            return Err(Error::new(Code::NotPermitted, message));
+        }
+        Ok(())
+    }
+
+    /// Counts the result if it is the use of a dead handle.
+    pub(crate) fn tally<T>(&mut self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.dead_handle_uses += u64::from(error.is_dead_handle()))
+    }
+
+    pub(crate) fn enter_user_code(&mut self, device: usize, action: &Action) {
+        let is_host_function = matches!(action, Action::Host(_));
+        self.running.push(Running { thread: ThreadKey::current(), device, is_host_function });
+    }
+
+    pub(crate) fn leave_user_code(&mut self) {
+        self.running.retain(|code| code.thread != ThreadKey::current());
+    }
+
+    /// Faults a device, unless it has a fault already, and drops its queued work.
+    pub(crate) fn raise_fault(&mut self, device: usize, fault: Error) {
+        if self.faults[device].is_none() {
+            self.faults[device] = Some(fault);
+            for action in self.scheduler.abandon(device) {
+                self.skip(action);
+            }
+        }
+    }
+
+    /// Disposes of work that a faulted device will never do. Its frees still count.
+    fn skip(&mut self, action: Action) {
+        if let Action::Unmap(free) = &action {
+            self.memory.complete_free(free);
+        }
+        self.scheduler.discard(action);
+    }
+
+    /// Fails if the device has a fault.
+    ///
+    /// A caller that sees the fault may free what the device's host functions use, so it is kept
+    /// back while one of them is still running.
+    pub(crate) fn check_device(&self, device: usize) -> Result<()> {
+        let in_the_way = |code: &Running| code.device == device && code.is_host_function;
+        match &self.faults[device] {
+            Some(fault) if !self.running.iter().any(in_the_way) => Err(fault.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn live(&self) -> Live {
+        let (allocations, bytes) = self.memory.allocated();
+        let (pinned_blocks, pinned_bytes) = self.memory.space.pinned();
+        let (contexts, partitions) = self.contexts.created();
+        Live {
+            streams: self.streams.created(),
+            events: self.events.len(),
+            graphs: self.graphs.len(),
+            execs: self.execs.len(),
+            allocations,
+            bytes,
+            pinned_blocks,
+            pinned_bytes,
+            partitions,
+            contexts,
+            captures: self.captures.len(),
+            gates: self.gates.len(),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What the host waits for, the gates that may be in its way, and deadlocks.
+
+use std::collections::BTreeSet;
+
+use super::scheduler::TaskIds;
+use super::{Action, State, StreamKey, TaskId, ThreadKey};
+use crate::{Code, Error, Gate, Result};
+
+/// Tasks that the host waits for, and the device whose fault would end the wait.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(super) device: usize,
+    pub(super) tasks: TaskIds,
+}
+
+pub(super) struct GateState {
+    task: TaskId,
+    /// The only thread that will open it, if that is known.
+    keeper: Option<ThreadKey>,
+}
+
+impl State {
+    /// Whether the target's work is done, rather than dropped by a fault.
+    pub(crate) fn reached(&self, target: &mut Target) -> Result<bool> {
+        self.check_device(target.device)?;
+        while target.tasks.last().is_some_and(|&task| self.scheduler.is_done(task)) {
+            target.tasks.pop();
+        }
+        Ok(target.tasks.is_empty() && self.faults[target.device].is_none())
+    }
+
+    pub(crate) fn is_pending(&self, target: &mut Target) -> bool {
+        matches!(self.reached(target), Ok(false))
+    }
+
+    pub(crate) fn close_gate(&mut self, key: StreamKey, this_thread: bool) -> Result<Gate> {
+        self.refuse_if_capturing(key, "held by a gate")?;
+        self.check_legacy(key)?;
+        let task = self.enqueue_held(key, Action::Marker, &[]);
+        let gate = Gate(self.fresh_id());
+        self.gates.insert(gate, GateState { task, keeper: this_thread.then(ThreadKey::current) });
+        Ok(gate)
+    }
+
+    pub(crate) fn open_gate(&mut self, gate: Gate) {
+        match self.gates.remove(&gate) {
+            Some(gate) => self.scheduler.release(gate.task),
+            None => self.dead_handle_uses += 1,
+        }
+    }
+
+    /// Fails if this thread's wait for the target needs a gate that only this thread will open,
+    /// either directly or through the keepers of other gates who are waiting themselves.
+    pub(crate) fn check_deadlock(&self, target: &Target) -> Result<()> {
+        let me = ThreadKey::current();
+        if !self.gates.values().any(|gate| gate.keeper == Some(me)) {
+            return Ok(());
+        }
+        let (mut waits, mut seen) = (vec![target], BTreeSet::new());
+        while let Some(wait) = waits.pop() {
+            let ahead = self.scheduler.ancestors(&wait.tasks);
+            let in_the_way = self.gates.values().filter(|gate| ahead.contains(&gate.task));
+            for keeper in in_the_way.filter_map(|gate| gate.keeper) {
+                if keeper == me {
+                    let message = if std::ptr::eq(wait, target) {
+                        "the work is behind a gate that only the waiting thread can open"
+                    } else {
+                        "the work is behind another thread's gate, and that thread waits for work \
+                         behind this one's"
+                    };
+                    return Err(Error::new(Code::Deadlock, message));
+                }
+                if seen.insert(keeper) {
+                    let asleep = self.sleepers.get(&keeper);
+                    waits.extend(asleep.filter(|wait| self.faults[wait.device].is_none()));
+                }
+            }
+        }
+        Ok(())
+    }
+}
