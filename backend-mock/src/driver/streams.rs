@@ -52,10 +52,11 @@ impl Driver {
         })
     }
 
-    /// The priority that the stream was granted.
+    /// The priority that the stream was granted. Asking fails where queueing work would: in a
+    /// broken capture, and on a legacy stream beside a blocking stream's capture, which it breaks.
     pub fn stream_priority(&self, stream: Stream) -> Result<i32> {
         self.call(Call::DescribeStream, |state| {
-            state.stream(stream).map(|key| state.describe_stream(key).priority)
+            state.stream(stream).and_then(|key| state.stream_priority(key))
         })
     }
 

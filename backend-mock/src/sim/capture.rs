@@ -188,6 +188,7 @@ impl State {
     }
 
     pub(crate) fn begin_capture(&mut self, key: StreamKey, mode: CaptureMode) -> Result<()> {
+        self.check_legacy(key)?;
         if self.streams[key].is_legacy() {
             let message = "the legacy default stream cannot be captured";
             return Err(Error::new(Code::CaptureUnsupported, message));
@@ -211,6 +212,7 @@ impl State {
     }
 
     pub(crate) fn end_capture(&mut self, key: StreamKey) -> Result<Graph> {
+        self.check_legacy(key)?;
         let Some(id) = self.capture_of(key) else {
             self.check_stream(key)?;
             return Err(Error::new(Code::IllegalState, "the stream is in no capture"));

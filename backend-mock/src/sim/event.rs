@@ -101,18 +101,16 @@ impl State {
         if events[0].context != events[1].context {
             return unfit("the events belong to different devices or contexts");
         }
-        if events.iter().any(|event| !event.timed) {
-            return unfit("an event has timing off");
-        }
         let mut times = [None; 2];
         for (event, time) in events.into_iter().zip(&mut times) {
-            match event.record {
+            *time = match event.record {
                 Record::Captured { capture, .. } => return Err(self.captured_event_error(capture)),
                 Record::Queued { task: Some(task), stamp: Some(stamp) } => {
-                    *time = self.scheduler.is_done(task).then(|| self.scheduler.stamp(stamp));
+                    self.scheduler.is_done(task).then(|| self.scheduler.stamp(stamp))
                 }
-                _ => return unfit("an event was never recorded"),
-            }
+                Record::Queued { .. } => return unfit("an event has timing off"),
+                Record::Never => return unfit("an event was never recorded"),
+            };
         }
         match times {
             [Some(start), Some(end)] => Ok(end.checked_sub(start)),

@@ -108,7 +108,11 @@ impl State {
     }
 
     pub(crate) fn leave_user_code(&mut self) {
-        self.running.retain(|code| code.thread != ThreadKey::current());
+        // The innermost only: user code may itself have run work, through `Mock::run_until_idle`.
+        let thread = ThreadKey::current();
+        if let Some(index) = self.running.iter().rposition(|code| code.thread == thread) {
+            self.running.remove(index);
+        }
     }
 
     /// Faults a device, unless it has a fault already, and drops its queued work.

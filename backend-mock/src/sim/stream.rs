@@ -234,6 +234,11 @@ impl State {
         }
     }
 
+    pub(crate) fn stream_priority(&mut self, key: StreamKey) -> Result<i32> {
+        self.accept_work(key)?;
+        Ok(self.streams[key].priority)
+    }
+
     /// The stream's id and whether it is blocking. Asking breaks a capture that it is in.
     pub(crate) fn stream_id_and_flag(&mut self, key: StreamKey) -> Result<(u64, bool)> {
         self.refuse_if_capturing(key, "asked for its id or flags")?;

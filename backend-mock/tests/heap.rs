@@ -1,0 +1,122 @@
+//! The mock's own use of the heap. It needs an allocator, and so a binary, of its own.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::Duration;
+
+use stream_core_backend_mock::{
+    CaptureMode, Config, Context, Driver, GraphPriority, Result, Stream,
+};
+
+thread_local! {
+    static BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        BYTES.set(BYTES.get() + layout.size() as isize);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's duty is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size() as isize);
+        // SAFETY: the caller's duty is the same.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const TICK: Duration = Duration::from_micros(1);
+
+fn machine() -> Result<(Driver, Context, [Stream; 2])> {
+    let driver = Driver::new(&Config::new())?;
+    let context = driver.open_device(0)?.context;
+    let stream = || driver.create_stream(context, 0, false);
+    let streams = [stream()?, stream()?];
+    Ok((driver, context, streams))
+}
+
+/// After `rounds` steps to warm up, twice as many must not grow the heap by a quarter.
+fn assert_flat(rounds: usize, step: impl Fn(usize) -> Result<()>) -> Result<()> {
+    let base = BYTES.get();
+    let peak = |rounds| {
+        (0..rounds).try_fold(0, |peak, round| step(round).map(|()| peak.max(BYTES.get() - base)))
+    };
+    let (warm, later) = (peak(rounds)?, peak(2 * rounds)?);
+    assert!(later <= warm + warm / 4, "the heap grew from {warm} to {later} bytes");
+    Ok(())
+}
+
+#[test]
+fn a_loop_that_never_waits_runs_in_flat_memory() -> Result<()> {
+    let (driver, context, [a, b]) = machine()?;
+    assert_flat(4000, |round| {
+        let bytes = 1 + round * 37 % 2000;
+        let memory = driver.alloc(a, bytes)?;
+        driver.fill(a, memory, &[1], 1, bytes)?;
+        let event = driver.create_event(context, true)?;
+        driver.record_event(event, a)?;
+        driver.wait_event(b, event)?;
+        driver.delay(b, TICK)?;
+        driver.destroy_event(event)?;
+        driver.free(a, memory)
+    })
+}
+
+#[test]
+fn so_does_one_that_takes_a_new_stream_each_time() -> Result<()> {
+    let (driver, context, _) = machine()?;
+    assert_flat(40_000, |_| {
+        let stream = driver.create_stream(context, 0, false)?;
+        (0..4).try_for_each(|_| driver.delay(stream, TICK))?;
+        driver.destroy_stream(stream)
+    })
+}
+
+#[test]
+fn so_does_one_that_updates_and_launches_a_graph() -> Result<()> {
+    let (driver, context, [a, b]) = machine()?;
+    let capture = || {
+        driver.begin_capture(a, CaptureMode::Global)?;
+        driver.launch_host(a, || ())?;
+        driver.retain_in_capture(a, Box::new([0u8; 100]))?;
+        driver.end_capture(a)
+    };
+    let exec = driver.instantiate(context, capture()?, GraphPriority::OfLaunch)?;
+    assert_flat(3000, |_| {
+        let graph = capture()?;
+        assert!(driver.update(exec, graph)?);
+        driver.destroy_graph(graph)?;
+        // SAFETY: the graph touches no memory.
+        unsafe { driver.launch_graph(exec, b) }
+    })
+}
+
+#[test]
+fn a_warm_fork_and_join_allocates_nothing() -> Result<()> {
+    let (driver, context, [a, b]) = machine()?;
+    let event = driver.create_event(context, false)?;
+    let step = |_| {
+        driver.exchange_capture_mode(driver.exchange_capture_mode(CaptureMode::Relaxed));
+        for (from, to) in [(a, b), (b, a)] {
+            driver.capture_status(from)?;
+            driver.delay(from, TICK)?;
+            driver.record_event(event, from)?;
+            driver.wait_event(to, event)?;
+        }
+        driver.synchronize_stream(a)
+    };
+    (0..10).try_for_each(step)?;
+    let before = ALLOCATIONS.get();
+    (0..1000).try_for_each(step)?;
+    assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The mock, through its raw driver. Capture's finer rules are tested by replaying `traces/`.
+
+mod capture;
+mod contexts;
+mod faults;
+mod gates;
+mod graphs;
+mod memory;
+mod rig;
+mod schedule;
+mod time;
+mod user_code;

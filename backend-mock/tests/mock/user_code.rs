@@ -1,0 +1,148 @@
+//! Host functions and bodies, which run and are dropped outside the mock's lock.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier, mpsc};
+use std::thread;
+
+use stream_core_backend_mock::{CaptureMode, Code, Mock, Stream};
+
+use crate::rig::{Rig, code, us};
+
+#[test]
+fn user_code_may_make_no_driver_call() {
+    let rig = Rig::new();
+    let stream = rig.stream();
+    let (sender, codes) = mpsc::channel();
+    let inner = rig.clone();
+    let attempt = move || {
+        inner.mock().run_until_idle();
+        sender.send(code(inner.query_stream(stream))).unwrap();
+        sender.send(code(inner.destroy_stream(stream))).unwrap();
+    };
+    rig.launch_host(stream, attempt.clone()).unwrap();
+    rig.kernel(stream, us(0), move |_| {
+        attempt();
+        Ok(())
+    });
+    (0..20).for_each(|_| rig.work(rig.stream(), 'n'));
+    rig.synchronize_stream(stream).unwrap();
+    assert_eq!(codes.iter().collect::<Vec<_>>(), [Code::NotPermitted; 4]);
+    assert!(rig.query_stream(stream).unwrap());
+}
+
+/// Runs `meanwhile` while another thread is inside a host function on `stream`.
+fn beside_a_host_function(rig: &Rig, stream: Stream, meanwhile: impl FnOnce()) {
+    let barrier = Arc::new(Barrier::new(2));
+    let inner = Arc::clone(&barrier);
+    rig.launch_host(stream, move || (0..2).for_each(|_| _ = inner.wait())).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| rig.mock().run_until_idle());
+        barrier.wait();
+        meanwhile();
+        barrier.wait();
+    });
+}
+
+#[test]
+fn other_threads_carry_on_beside_a_host_function_and_times_stay_exact() {
+    let rig = Rig::new();
+    let [a, b] = rig.streams();
+    let start = rig.stamp(a);
+    let mut end = None;
+    beside_a_host_function(&rig, a, || {
+        rig.slow_work(a, 'a', us(5));
+        end = Some(rig.stamp(a));
+        rig.slow_work(b, 'b', us(100));
+        rig.synchronize_stream(b).unwrap();
+        assert!(!rig.query_stream(a).unwrap());
+    });
+    assert_eq!(rig.finish(), "ba");
+    assert_eq!(rig.elapsed(start, end.unwrap()).unwrap(), Some(us(5)));
+}
+
+#[test]
+fn a_fault_is_not_reported_while_a_host_function_still_runs() {
+    let rig = Rig::new();
+    let [a, b] = rig.streams();
+    beside_a_host_function(&rig, a, || {
+        rig.mock().fault_device(0, "trap");
+        rig.work(b, 'b');
+        assert!(!rig.query_stream(b).unwrap());
+    });
+    assert_eq!(code(rig.query_stream(b)), Code::LaunchFailed);
+    assert_eq!(rig.log(), "");
+}
+
+/// Takes the mock's lock when it is dropped.
+struct Probe(Mock, Arc<AtomicUsize>);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.0.live();
+        self.1.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn user_values_are_dropped_outside_the_lock_on_every_path() {
+    let rig = Rig::new();
+    let stream = rig.stream();
+    let drops = Arc::new(AtomicUsize::new(0));
+    let probe = || Probe(rig.mock(), Arc::clone(&drops));
+    let queue = |stream| {
+        let probe = probe();
+        rig.launch_host(stream, move || _ = std::hint::black_box(&probe))
+    };
+    let dropped = || drops.swap(0, Ordering::Relaxed);
+
+    queue(stream).unwrap();
+    assert_eq!(dropped(), 0);
+    rig.finish();
+    assert_eq!(dropped(), 1, "after it ran");
+
+    queue(Stream { handle: 0xBAD, ..stream }).unwrap_err();
+    rig.retain_in_capture(stream, Box::new(probe())).unwrap_err();
+    assert_eq!(dropped(), 2, "when refused");
+
+    rig.begin_capture(stream, CaptureMode::Global).unwrap();
+    queue(stream).unwrap();
+    rig.retain_in_capture(stream, Box::new(probe())).unwrap();
+    rig.query_stream(stream).unwrap_err();
+    rig.end_capture(stream).unwrap_err();
+    assert_eq!(dropped(), 2, "with a broken capture");
+
+    let doomed = rig.stream();
+    rig.begin_capture(doomed, CaptureMode::Global).unwrap();
+    queue(doomed).unwrap();
+    rig.destroy_stream(doomed).unwrap();
+    assert_eq!(dropped(), 1, "with a destroyed stream's capture");
+
+    queue(stream).unwrap();
+    rig.mock().fault_device(0, "trap");
+    assert_eq!(dropped(), 1, "after a fault");
+}
+
+#[test]
+fn many_threads_share_one_mock() {
+    let rig = Rig::new();
+    thread::scope(|scope| {
+        for byte in 0..8 {
+            let rig = &rig;
+            scope.spawn(move || {
+                for round in 0..100 {
+                    let [a, b] = rig.streams();
+                    let memory = rig.alloc(a, 2).unwrap();
+                    rig.set(a, memory, byte, 2);
+                    rig.order(a, b);
+                    rig.kernel(b, us(round), move |device| {
+                        device.write(memory + 1, &[round as u8]).map_err(|error| error.to_string())
+                    });
+                    assert_eq!(rig.download(b, memory, 2).unwrap(), [byte, round as u8]);
+                    rig.free(b, memory).unwrap();
+                    [a, b].into_iter().for_each(|stream| rig.destroy_stream(stream).unwrap());
+                }
+            });
+        }
+    });
+    assert_eq!(rig.mock().live(), Default::default());
+}
