@@ -137,6 +137,15 @@ impl Error {
         self.0.source.as_ref()?.downcast_ref()
     }
 
+    /// Says in which operation, and in what, a user's error came up. Ours say so themselves.
+    pub(crate) fn within(mut self, operation: &'static str, context: &str) -> Self {
+        if self.0.kind == ErrorKind::Other {
+            self.0.operation = operation;
+            self.0.message = format!("{context}: {}", self.0.message).into();
+        }
+        self
+    }
+
     #[cold]
     pub(crate) fn unsupported(operation: &'static str, ability: &str) -> Self {
         Self::new(ErrorKind::Unsupported, operation, format!("this backend has no {ability}"))

@@ -1,9 +1,113 @@
-//! GPU streams.
+//! GPU streams that cost what the raw driver costs, and whose ordering can be tested without a GPU.
+//!
+//! ```
+//! # #[cfg(feature = "mock")] {
+//! use stream_core::{GraphCache, Runtime};
+//!
+//! let runtime = Runtime::mock(); // or Runtime::cuda()?
+//! let stream = runtime.device(0)?.stream()?;
+//! let out = stream.alloc::<u32>(4)?;
+//!
+//! let mut cache = GraphCache::new();
+//! for step in 0..3 {
+//!     // Ordinary forked code, run as a graph.
+//!     cache.run(&stream, |stream| {
+//!         stream.fork(4, |lanes| {
+//!             (0..4).try_for_each(|i| lanes.get(i)?.fill(&out.slice(i..=i), step + i as u32))
+//!         })
+//!     })?;
+//! }
+//! assert_eq!(stream.download(&out)?, [2, 3, 4, 5]);
+//! runtime.assert_clean(); // No two accesses raced, whatever the timing.
+//! # }
+//! # Ok::<(), stream_core::Error>(())
+//! ```
+//!
+//! # Design
+//!
+//! - **One API, any backend.** No type is generic over the backend, so code is written once. Start at
+//!   [`Runtime`], take a [`Device`], and from that a [`Stream`].
+//! - **Kernels stay with your launcher.** The library orders work and loads no modules. [`Work`]
+//!   says what memory a launch touches, and gives it the raw stream.
+//! - **Order is yours, lifetime is ours.** No wait is added to hide a race; the [checker](observe)
+//!   finds it instead. But nothing is freed or reused while the device may need it, so any object
+//!   can be dropped at any time, also in a capture or a callback.
+//! - **The core validates, once.** A misuse that it can see is refused before it reaches the driver,
+//!   with an [`Error`] that says what to do, and streams and captures survive it. Nothing that the
+//!   library does on its own breaks a capture, on any thread.
+//! - **The thread's CUDA context is left as it was found.**
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `cuda` | `Runtime::cuda`. It builds with no toolkit, and loads the driver at run time. |
+//! | `cudarc_0_19` | The module of that name: cudarc's kernels, libraries and slices. Implies `cuda`. |
+//! | `mock` | `Runtime::mock` and the `mock` module. Implies `testing`. |
+//! | `testing` | The `testing` module: gates, and a conformance suite for backends. |
+//! | `proptest` | Strategies for stream programs, in `testing`. |
+
+/// `Debug` for types whose fields would tell a user nothing.
+macro_rules! opaque_debug {
+    ($($name:ident $(<$lifetime:lifetime>)?),+) => {$(
+        impl std::fmt::Debug for $name $(<$lifetime>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )+};
+}
 
 pub mod backend;
+mod callback;
+#[cfg(feature = "cudarc_0_19")]
+pub mod cudarc_0_19;
+mod device;
+mod engine;
 mod error;
+mod event;
+mod fork;
+mod future;
+mod graph;
+mod limits;
+mod memory;
+#[cfg(feature = "mock")]
+pub mod mock;
 pub mod observe;
+mod pool;
+mod priority;
+mod process;
+mod retire;
+mod runtime;
+mod shared;
 mod stream;
+mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod thread;
+mod work;
 
+pub use backend::{CaptureMode, CaptureStatus};
+pub use bytemuck::Pod;
+pub use device::{Device, PoolStats};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use stream::{StreamId, StreamKind};
+pub use event::{Event, EventOptions, TimedEvent};
+pub use fork::{Fork, ForkOptions, Lanes};
+pub use future::{Completion, Download};
+pub use graph::{CacheStats, Capture, CaptureOptions, Graph, GraphCache};
+pub use limits::Limits;
+pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region};
+pub use observe::{Finding, FindingKind};
+pub use priority::Priority;
+pub use runtime::Runtime;
+pub use stream::{
+    CachedEvent, DeviceGuard, Stream, StreamGuard, StreamId, StreamKind, StreamOptions,
+};
+pub use work::{DeviceContext, GpuOnly, TwinContext, Work};
+
+/// Whether an environment variable is set to anything but nothing or `0`.
+fn switch_is_on(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
+}

@@ -26,14 +26,10 @@ impl CudaBackend {
         cuda::Driver::load().map(Self).map_err(error)
     }
 
-    /// The latest CUDA version that the driver supports, as `1000 * major + 10 * minor`.
-    pub(crate) fn driver_version(&self) -> u32 {
-        self.0.version()
-    }
-
     /// The `CUcontext` that [`Devices::bind`] makes current for `context`, which must be one that
     /// this backend gave out.
     #[inline]
+    #[cfg(feature = "cudarc_0_19")]
     pub(crate) fn driver_context(context: RawContext) -> usize {
         to_context(context).driver_handle()
     }

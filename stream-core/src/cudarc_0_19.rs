@@ -1,0 +1,298 @@
+//! cudarc 0.19, both ways: its kernels and libraries on these streams, and this library on its.
+//!
+//! ```no_run
+//! use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
+//! use stream_core::cudarc_0_19::Launcher;
+//! use stream_core::{Buffer, GpuOnly, Result, Stream};
+//!
+//! fn double(stream: &Stream, kernel: &GpuOnly<CudaFunction>, x: &Buffer<f32>) -> Result<()> {
+//!     let work = stream.work("double").reads(x).writes(x).device(|gpu| {
+//!         // SAFETY: only a kernel is queued, and it touches only `x`.
+//!         let cuda = unsafe { Launcher::new(gpu) }?;
+//!         let (x, len) = (cuda.output(x)?, x.len() as u32);
+//!         let mut launch = cuda.stream().launch_builder(kernel.get()?);
+//!         // SAFETY: the kernel takes a pointer and a length.
+//!         unsafe { launch.arg(&x).arg(&len).launch(LaunchConfig::for_num_elems(len)) }?;
+//!         Ok(())
+//!     });
+//!     work.twin(|host| host.update(1, |x: &mut [f32]| x.iter_mut().for_each(|x| *x *= 2.0))).submit()
+//! }
+//! ```
+//!
+//! cudarc's slices and views can be declared with `reads` and `writes`. They are then known by
+//! address, and are not kept alive; pass an owner to [`Work::keep`](crate::Work::keep) for that.
+//!
+//! Once a `CudaContext` has made a stream, cudarc waits for an event on each use of a slice, which
+//! breaks a capture. Declaring such a slice in a capture is refused with the cure, which is
+//! `CudaContext::disable_event_tracking`.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
+    DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop, sys,
+};
+
+use crate::backend::cuda::CudaBackend;
+use crate::backend::{CaptureStatus, Captures as _, Dispatch, RawStream};
+use crate::device::{DeviceState, Role};
+use crate::memory::Backing;
+use crate::stream::Slot;
+use crate::sync::Mutex;
+use crate::{
+    AsRegion, Device, DeviceContext, Elements, Error, ErrorKind, Region, Result, Runtime, Stream,
+    thread,
+};
+
+/// cudarc's context for `device`, for loading modules. It is the same each time. A partition has its
+/// device's, whose kernels run on the partition's streams.
+///
+/// Do not call `new_stream` on it, or cudarc starts the event tracking that breaks captures.
+///
+/// # Errors
+///
+/// If the device is not CUDA's. Build GPU objects inside [`GpuOnly::new`](crate::GpuOnly::new).
+pub fn context(device: &Device) -> Result<Arc<CudaContext>> {
+    device.engine().admit("cudarc context")?;
+    context_of(device.state())
+}
+
+fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
+    const OP: &str = "cudarc context";
+    // Never dropped: cudarc would destroy a context that is not a primary one.
+    static CONTEXTS: Mutex<BTreeMap<(usize, usize), Arc<CudaContext>>> =
+        Mutex::new(BTreeMap::new());
+    if !matches!(device.engine.backend, Dispatch::Cuda(_)) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            OP,
+            "cudarc works only with `Runtime::cuda`",
+        )
+        .with_help("build GPU objects inside `GpuOnly::new`, which the mock skips"));
+    }
+    let key = (device.ordinal, CudaBackend::driver_context(device.info.context));
+    if let Some(context) = CONTEXTS.lock().get(&key) {
+        return Ok(context.clone());
+    }
+    let primary = match &device.role {
+        Role::Foreign { primary } => Some(context_of(primary)?),
+        Role::Primary | Role::Partition { .. } => None,
+    };
+    // cudarc makes its context current, so that must already be so.
+    let (_relaxed, _bound) = (device.engine.relax(), device.bind()?);
+    let open = || match primary {
+        None => CudaContext::new(device.ordinal),
+        // SAFETY: the context is live and on that device, and the wrapper is never dropped.
+        Some(primary) => unsafe {
+            CudaContext::from_raw_context(key.0, primary.cu_device(), key.1 as _)
+        },
+    };
+    // cudarc finds the driver for itself, and panics if it cannot.
+    let context = thread::contain(open)
+        .map_err(|panic| Error::new(ErrorKind::DriverNotFound, OP, panic))?
+        .map_err(|error| {
+            Error::new(ErrorKind::Driver, OP, format!("{error:?}")).with_code(error.0 as i32)
+        })?;
+    std::mem::forget(context.clone());
+    Ok(CONTEXTS.lock().entry(key).or_insert(context).clone())
+}
+
+#[inline]
+fn wrapper(slot: &Slot) -> Result<Arc<CudaStream>> {
+    let wrapper = match slot.wrapper.get() {
+        Some(wrapper) => wrapper,
+        None => {
+            let context = context_of(&slot.device)?;
+            // SAFETY: the handle is of that context. An owned stream is neither destroyed nor
+            // recycled while a clone of the wrapper lives, and for the others the caller vouches.
+            let wrapper = unsafe { context.wrap_borrowed_stream(slot.raw.handle as _) };
+            slot.wrapper.get_or_init(|| wrapper)
+        }
+    };
+    let other =
+        |_| Error::invalid("cudarc stream", "another version of cudarc has wrapped the stream");
+    wrapper.clone().downcast().map_err(other)
+}
+
+/// `stream` as a cudarc stream, for code that knows nothing of this library.
+///
+/// The result may outlive `stream`: the driver's stream is then neither destroyed nor given to a new
+/// holder until the last clone of the result, and every slice and handle made from it, is dropped.
+///
+/// # Safety
+///
+/// While `stream` is capturing, the duties of [`Launcher::new`] apply. If `stream` is borrowed, the
+/// result is not used after its handle dies.
+pub unsafe fn wrap(stream: &Stream) -> Result<Arc<CudaStream>> {
+    stream.slot.admit("cudarc stream")?;
+    stream.raw();
+    wrapper(&stream.slot)
+}
+
+/// A cudarc stream as one of `runtime`'s, which keeps it alive. See [`Runtime::borrow_stream`].
+///
+/// # Errors
+///
+/// If the runtime is not CUDA's, or the stream's context is not a primary one.
+#[track_caller]
+pub fn borrow(runtime: &Runtime, stream: &Arc<CudaStream>) -> Result<Stream> {
+    let device = runtime.device(stream.context().ordinal())?;
+    if context(&device)?.cu_ctx() != stream.context().cu_ctx() {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "borrow",
+            "the stream's context is not a primary one",
+        )
+        .with_help("use `Runtime::borrow_stream`, and keep the context alive as it asks"));
+    }
+    match stream.cu_stream() as usize {
+        RawStream::NULL | RawStream::LEGACY => device.default_stream(),
+        RawStream::PER_THREAD => device.per_thread_stream(),
+        // SAFETY: the owner keeps the handle valid, and the runtime keeps a primary context alive.
+        raw => unsafe { runtime.borrow_stream(raw, stream.clone()) },
+    }
+}
+
+/// cudarc's view of a device closure's stream and declared memory.
+pub struct Launcher<'a> {
+    gpu: &'a DeviceContext<'a>,
+    stream: Arc<CudaStream>,
+}
+
+impl<'a> Launcher<'a> {
+    /// The view of the work that `gpu` belongs to.
+    ///
+    /// # Safety
+    ///
+    /// cudarc's safe calls assume that work runs when it is queued, but captured work runs later,
+    /// perhaps many times. So, unless [`DeviceContext::is_captured`] is false: queue no copy to or
+    /// from ordinary host memory, and keep every slice, module and handle that the work uses alive
+    /// for as long as the graph, as [`Work::keep`](crate::Work::keep) does. If the stream is borrowed,
+    /// no clone of [`stream`](Self::stream) queues work after its handle dies.
+    #[inline]
+    pub unsafe fn new(gpu: &'a DeviceContext<'a>) -> Result<Self> {
+        Ok(Self { gpu, stream: wrapper(gpu.submission.slot)? })
+    }
+
+    /// The stream, to launch kernels on or to build a library's handle from.
+    #[inline]
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.stream
+    }
+
+    /// Declared memory, or a part of it, as an argument that a kernel or a library reads.
+    #[inline]
+    pub fn input<T>(&self, memory: &impl Elements<T>) -> Result<Input<'_, T>> {
+        Ok(self.argument(self.gpu.ptr(memory)?, memory.count()))
+    }
+
+    /// Memory declared with `writes`, or a part of it, as an argument that may be written.
+    #[inline]
+    pub fn output<T>(&self, memory: &impl Elements<T>) -> Result<Output<'_, T>> {
+        let wanted = memory.addresses();
+        if !wanted.is_empty()
+            && !self.gpu.uses.iter().any(|used| used.write && used.region.contains(&wanted))
+        {
+            return Err(self.gpu.undeclared().with_help("name it with `.writes(..)`"));
+        }
+        Ok(Output(self.argument(wanted.start, memory.count())))
+    }
+
+    #[inline]
+    fn argument<T>(&self, address: u64, len: usize) -> Input<'_, T> {
+        Input { address, len, stream: &self.stream, _values: PhantomData }
+    }
+}
+
+/// What cudarc takes in place of a `&CudaSlice<T>`. See [`Launcher::input`].
+#[derive(Debug)]
+pub struct Input<'a, T> {
+    address: u64,
+    len: usize,
+    stream: &'a Arc<CudaStream>,
+    _values: PhantomData<fn() -> T>,
+}
+
+/// What cudarc takes in place of a `&mut CudaSlice<T>`. See [`Launcher::output`].
+#[derive(Debug)]
+pub struct Output<'a, T>(Input<'a, T>);
+
+macro_rules! argument {
+    ($name:ident $(. $field:tt)?) => {
+        impl<T> DeviceSlice<T> for $name<'_, T> {
+            fn len(&self) -> usize {
+                self$(.$field)?.len
+            }
+
+            fn stream(&self) -> &Arc<CudaStream> {
+                self$(.$field)?.stream
+            }
+        }
+
+        impl<T> DevicePtr<T> for $name<'_, T> {
+            fn device_ptr<'a>(&'a self, _: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+                (self$(.$field)?.address, SyncOnDrop::Record(None))
+            }
+        }
+
+        // SAFETY: the kernel is given a device address, from a place that outlives the launch.
+        unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b $name<'_, T>> for LaunchArgs<'a> {
+            #[inline]
+            fn arg(&mut self, arg: &'b $name<'_, T>) -> &mut Self {
+                self.arg(&arg$(.$field)?.address)
+            }
+        }
+    };
+}
+
+argument!(Input);
+argument!(Output.0);
+
+impl<T> DevicePtrMut<T> for Output<'_, T> {
+    fn device_ptr_mut<'a>(&'a mut self, _: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+        (self.0.address, SyncOnDrop::Record(None))
+    }
+}
+
+const TRACKING_CURE: &str = "cudarc tracks this slice with events from outside the capture; call \
+    `CudaContext::disable_event_tracking` before allocating it, and order its uses yourself";
+
+fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
+    let stream = slice.stream();
+    let tracked = stream.context().is_managing_stream_synchronization();
+    // Asking a tracked slice for its address queues a wait on its stream, which a capture forbids.
+    let (address, bytes) = if tracked && is_capturing(stream) {
+        (0, 0)
+    } else {
+        let (address, record) = slice.device_ptr(stream);
+        std::mem::forget(record);
+        (address, slice.num_bytes())
+    };
+    let backing = Backing::Foreign { uncapturable: tracked.then_some(&TRACKING_CURE) };
+    Region { backing, ..Region::foreign(address, bytes) }
+}
+
+fn is_capturing(stream: &CudaStream) -> bool {
+    let status = Runtime::cuda().and_then(|runtime| {
+        let context = runtime.device(stream.context().ordinal())?.state().info.context;
+        let raw = RawStream { context, handle: stream.cu_stream() as usize };
+        // SAFETY: cudarc's stream is live.
+        unsafe { runtime.engine().backend.capture_status(raw) }
+    });
+    !matches!(status, Ok((CaptureStatus::None, _)))
+}
+
+macro_rules! declarable {
+    ($($slice:ty),+) => {$(
+        impl<T> AsRegion for $slice {
+            fn region(&self) -> Region {
+                region_of(self)
+            }
+        }
+    )+};
+}
+
+declarable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+opaque_debug!(Launcher<'_>);

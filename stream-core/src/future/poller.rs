@@ -1,0 +1,243 @@
+//! The one thread that polls for every pending future of a runtime.
+//!
+//! It puts nothing in a stream, and polls in relaxed mode, so it disturbs no capture. It spins for a
+//! short while after each new wait, when an answer is likeliest, then sleeps for longer and longer,
+//! and blocks when nothing is awaited.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Condvar, PoisonError};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::{Target, timed_out};
+use crate::engine::Engine;
+use crate::shared::Ref;
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::{Error, ErrorKind, Result, thread};
+
+/// How long polling goes on without sleeping.
+const SPIN: Duration = Duration::from_micros(500);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// A simulation moves only when polled, so it gets this many polls for each sleep.
+const SIMULATED_BURST: u32 = 256;
+
+/// Paces a loop that polls.
+pub(super) struct Pace {
+    pub(super) since: Instant,
+    rounds: u32,
+    simulated: bool,
+}
+
+impl Pace {
+    pub(super) fn new(engine: &Engine) -> Self {
+        Self { since: Instant::now(), rounds: 0, simulated: engine.simulated }
+    }
+
+    /// How long to sleep before the next poll: a sixteenth of the wait so far.
+    pub(super) fn pause(&mut self) -> Option<Duration> {
+        self.rounds = self.rounds.wrapping_add(1);
+        let waited = self.since.elapsed();
+        let bursting = self.simulated && !self.rounds.is_multiple_of(SIMULATED_BURST);
+        (waited > SPIN && !bursting).then(|| (waited / 16).min(LONGEST_SLEEP))
+    }
+}
+
+pub(super) struct Waiter {
+    target: Target,
+    deadline: Option<Instant>,
+    serial: u64,
+    /// Answered, or its future was dropped.
+    over: AtomicBool,
+    state: Mutex<(Option<Waker>, Option<Result<()>>)>,
+}
+
+impl Waiter {
+    /// The answer, or else `None` and `waker` will be woken with it.
+    pub(super) fn poll(&self, waker: &Waker) -> Option<Result<()>> {
+        let waker = waker.clone();
+        let mut state = self.state.lock();
+        let answer = state.1.take();
+        let _previous = state.0.replace(waker);
+        drop(state);
+        answer
+    }
+
+    pub(super) fn cancel(&self) {
+        self.over.store(true, Ordering::Relaxed);
+        let _waker = self.state.lock().0.take();
+    }
+
+    fn answer(&self, result: Result<()>) {
+        if !self.over.swap(true, Ordering::Relaxed) {
+            let mut state = self.state.lock();
+            state.1 = Some(result);
+            let waker = state.0.take();
+            drop(state);
+            _ = thread::contain(|| waker.map(Waker::wake));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Poller {
+    inbox: Mutex<Inbox>,
+    has_mail: AtomicBool,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Inbox {
+    new: Vec<Arc<Waiter>>,
+    running: bool,
+    asleep: bool,
+    closed: bool,
+}
+
+impl Poller {
+    pub(super) fn watch(
+        engine: &Ref<Engine>,
+        target: Target,
+        deadline: Option<Instant>,
+        waker: &Waker,
+    ) -> Result<Arc<Waiter>> {
+        let (serial, state) = (thread::serial(), Mutex::new((Some(waker.clone()), None)));
+        let waiter =
+            Arc::new(Waiter { target, deadline, serial, over: AtomicBool::new(false), state });
+        let poller = &engine.poller;
+        let mut inbox = poller.inbox.lock();
+        if !inbox.running {
+            let engine = engine.clone();
+            let thread = std::thread::Builder::new().name("stream-core".into());
+            thread.spawn(move || run(&engine)).map_err(|error| {
+                Error::new(
+                    ErrorKind::Other,
+                    "await",
+                    format!("the polling thread did not start: {error}"),
+                )
+            })?;
+            inbox.running = true;
+        }
+        inbox.new.push(waiter.clone());
+        poller.has_mail.store(true, Ordering::Release);
+        let asleep = inbox.asleep;
+        drop(inbox);
+        if asleep {
+            poller.wake.notify_one();
+        }
+        Ok(waiter)
+    }
+
+    /// Lets the thread exit once nothing is awaited.
+    pub(crate) fn close(&self) {
+        self.inbox.lock().closed = true;
+        self.wake.notify_one();
+    }
+
+    /// Sleeps until there is mail, for at most `limit`. Returns `false` if the thread should exit.
+    fn sleep(&self, limit: Option<Duration>) -> bool {
+        let mut inbox = self.inbox.lock();
+        if !inbox.new.is_empty() {
+            return true;
+        }
+        if limit.is_none() && inbox.closed {
+            inbox.running = false;
+            return false;
+        }
+        inbox.asleep = true;
+        inbox = match limit {
+            Some(limit) => {
+                self.wake.wait_timeout(inbox, limit).unwrap_or_else(PoisonError::into_inner).0
+            }
+            None => self.wake.wait(inbox).unwrap_or_else(PoisonError::into_inner),
+        };
+        inbox.asleep = false;
+        true
+    }
+}
+
+/// Waiters in lines whose members finish in order, so that only each line's first is polled.
+#[derive(Default)]
+struct Lines {
+    lines: HashMap<u64, BTreeMap<(u64, u64), Arc<Waiter>>>,
+    deadlines: BTreeMap<(Instant, u64), Arc<Waiter>>,
+    /// How many waiters were live when abandoned ones were last cleared out, and how many came since.
+    last_census: usize,
+    added: usize,
+}
+
+impl Lines {
+    fn add(&mut self, waiter: Arc<Waiter>) {
+        if let Some(deadline) = waiter.deadline {
+            self.deadlines.insert((deadline, waiter.serial), waiter.clone());
+        }
+        let (line, position) = waiter.target.place().unwrap_or((waiter.serial, 0));
+        let line = self.lines.entry(line).or_default();
+        line.insert((position, waiter.serial), waiter);
+        self.added += 1;
+        if self.added > self.last_census.max(64) {
+            // Behind a wait that never ends, abandoned ones must not pile up.
+            let live = |waiter: &mut Arc<Waiter>| !waiter.over.load(Ordering::Relaxed);
+            self.lines.values_mut().for_each(|line| line.retain(|_, waiter| live(waiter)));
+            self.deadlines.retain(|_, waiter| live(waiter));
+            (self.added, self.last_census) = (0, self.lines.values().map(BTreeMap::len).sum());
+        }
+    }
+
+    /// Returns whether any wait ended.
+    fn sweep(&mut self, now: Instant) -> bool {
+        let mut progress = false;
+        self.lines.retain(|_, line| {
+            while let Some(first) = line.first_entry() {
+                let waiter = first.get();
+                if !waiter.over.load(Ordering::Relaxed) {
+                    match waiter.target.query() {
+                        Ok(false) => break,
+                        result => waiter.answer(result.map(drop)),
+                    }
+                    progress = true;
+                }
+                if let Some(deadline) = waiter.deadline {
+                    self.deadlines.remove(&(deadline, waiter.serial));
+                }
+                first.remove();
+            }
+            !line.is_empty()
+        });
+        while let Some(due) = self.deadlines.first_entry().filter(|entry| entry.key().0 <= now) {
+            due.remove().answer(Err(timed_out("await")));
+        }
+        progress
+    }
+}
+
+fn run(engine: &Engine) {
+    let poller = &engine.poller;
+    let _relaxed = engine.relax();
+    let (mut lines, mut pace) = (Lines::default(), Pace::new(engine));
+    loop {
+        if poller.has_mail.load(Ordering::Acquire) {
+            let mut inbox = poller.inbox.lock();
+            poller.has_mail.store(false, Ordering::Relaxed);
+            let new = std::mem::take(&mut inbox.new);
+            drop(inbox);
+            new.into_iter().for_each(|waiter| lines.add(waiter));
+            pace.since = Instant::now();
+        }
+        let began = Instant::now();
+        if lines.sweep(began) {
+            pace.since = Instant::now();
+        }
+        let limit = match pace.pause() {
+            None => {
+                std::thread::yield_now();
+                continue;
+            }
+            Some(_) if lines.lines.is_empty() => None,
+            // However many wait, polling takes at most a tenth of a core.
+            Some(pause) => Some(pause.max(began.elapsed() * 9)),
+        };
+        if !poller.sleep(limit) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,362 @@
+//! Graph speed for steps whose arguments change.
+
+use std::fmt;
+use std::hash::Hash;
+use std::panic::Location;
+
+use hashlink::LinkedHashMap;
+
+use super::capture::{Capture, CaptureOptions, Captured};
+use super::contents::{Contents, Exec};
+use super::temporaries::{Arena, Temporaries};
+use crate::stream::Submission;
+use crate::sync::Arc;
+use crate::{Error, Priority, Result, Stream, StreamOptions, thread};
+
+const OP: &str = "GraphCache::run";
+
+/// Runs ordinary forked code as a graph, with new arguments each time.
+///
+/// Each [`run`](Self::run) captures the closure anew, updates the executable graph in place, and
+/// launches it. That costs the host less than launching the kernels would, and the device runs the
+/// lanes side by side with no gaps. When the driver refuses an update, as it does when the step's
+/// shape changes, the graph is instantiated anew; give each shape a key to avoid that.
+///
+/// The closure is captured on a stream of the cache's own, so it serves default and shared streams,
+/// and no other thread's work gets into the graph.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+/// let mut cache = stream_core::GraphCache::keyed().capacity(8);
+/// for (batch, token) in [(1, 7), (4, 8), (1, 9)] {
+///     let out = cache.run_keyed(batch, &stream, |stream| {
+///         let out = stream.alloc::<u32>(batch)?;
+///         stream.fill(&out, token).map(|()| out)
+///     })?;
+///     assert_eq!(stream.download(&out)?, vec![token; batch]);
+/// }
+/// assert_eq!((cache.stats().instantiations, cache.stats().updates), (2, 1));
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
+///
+/// Buffers that a step allocates and drops share memory across steps and keys. So when such a step
+/// moves to another stream of the same priority, it first waits for the work so far on the last one.
+pub struct GraphCache<K = ()> {
+    /// The least recently used first.
+    entries: LinkedHashMap<(K, Place), Entry>,
+    workshops: Vec<Workshop>,
+    capacity: usize,
+    eager_first: bool,
+    bypass: bool,
+    stats: CacheStats,
+}
+
+/// Steps are kept apart by device and priority, so that urgent ones never wait for others' memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    device: u64,
+    priority: i32,
+}
+
+impl Place {
+    fn of(stream: &Stream) -> Self {
+        Self { device: stream.slot.device.serial, priority: stream.priority() }
+    }
+}
+
+struct Workshop {
+    stream: Stream,
+    arena: Arc<Arena>,
+    /// Which allocations outlived the latest capture: the guess for a new key.
+    lasting: Vec<bool>,
+}
+
+#[derive(Default)]
+struct Entry {
+    graph: Option<(Exec, Contents)>,
+    lasting: Option<Vec<bool>>,
+}
+
+/// What a [`GraphCache`] has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// Captures that updated a graph in place.
+    pub updates: u64,
+    /// Captures that made a new executable graph: a key's first, or after a refused update.
+    pub instantiations: u64,
+    /// Launches with no capture.
+    pub replays: u64,
+    /// Steps run with no graph of their own: eager first calls, bypassed ones, and those inside an
+    /// outer capture.
+    pub direct_runs: u64,
+    /// Keys dropped to make room.
+    pub evictions: u64,
+    /// Keys held now.
+    pub entries: usize,
+}
+
+impl GraphCache {
+    /// A cache for a step of one shape.
+    pub fn new() -> Self {
+        Self::keyed()
+    }
+
+    /// Runs `step` as a graph, after `stream`'s work so far and before its later work, and returns
+    /// its value.
+    ///
+    /// `step` must use the stream that it is given; using `stream` itself is an error. If `stream`
+    /// is the current stream, the given one is current meanwhile. If `stream` is capturing, `step`
+    /// simply runs on it. If `step` fails or panics, nothing is launched.
+    #[track_caller]
+    pub fn run<T, E: From<Error>>(
+        &mut self,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.run_keyed((), stream, step)
+    }
+
+    /// Launches the latest step again with no capture, for when nothing about it has changed. See
+    /// [`replay_keyed`](Self::replay_keyed).
+    #[track_caller]
+    #[must_use = "`Ok(false)` means that nothing was launched"]
+    pub fn replay(&mut self, stream: &Stream) -> Result<bool> {
+        self.replay_keyed((), stream)
+    }
+}
+
+impl<K: Hash + Eq> GraphCache<K> {
+    /// A cache with a graph for each key, such as a batch size.
+    pub fn keyed() -> Self {
+        Self {
+            entries: LinkedHashMap::new(),
+            workshops: Vec::new(),
+            capacity: 64,
+            eager_first: false,
+            bypass: crate::switch_is_on("STREAM_CORE_NO_GRAPHS"),
+            stats: CacheStats::default(),
+        }
+    }
+
+    /// How many graphs it keeps, at least one, before it drops the least recently used. 64 by
+    /// default. A key counts once for each device and priority that it runs on.
+    #[must_use]
+    pub fn capacity(mut self, graphs: usize) -> Self {
+        self.capacity = graphs.max(1);
+        self
+    }
+
+    /// Whether each key's first step runs without capture, on the streams that later ones are
+    /// captured on, for libraries that set themselves up on first use.
+    #[must_use]
+    pub fn eager_first(mut self, eager: bool) -> Self {
+        self.eager_first = eager;
+        self
+    }
+
+    /// Whether steps run directly on the caller's stream, with no graph, for debugging. It is on by
+    /// default if `STREAM_CORE_NO_GRAPHS=1` is in the environment.
+    #[must_use]
+    pub fn bypass(mut self, bypass: bool) -> Self {
+        self.bypass = bypass;
+        self
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> CacheStats {
+        CacheStats { entries: self.entries.len(), ..self.stats }
+    }
+
+    /// Drops every graph, with what they keep alive. Pending launches are not disturbed.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.workshops.clear();
+    }
+
+    /// The latest graph for `key`, in DOT; see [`Graph::to_dot`](crate::Graph::to_dot).
+    pub fn to_dot(&self, key: &K) -> Option<String> {
+        let mut entries = self.entries.iter().rev().filter(|((known, _), _)| known == key);
+        entries.find_map(|(_, entry)| Some(entry.graph.as_ref()?.1.outline.to_dot()))
+    }
+
+    /// [`run`](GraphCache::run), with the graph of `key`. Keys are only for speed: a step of another
+    /// shape under the same key is still run correctly.
+    #[track_caller]
+    pub fn run_keyed<T, E: From<Error>>(
+        &mut self,
+        key: K,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if !self.uses_graphs(stream)? {
+            self.stats.direct_runs += 1;
+            return step(stream);
+        }
+        let key = (key, Place::of(stream));
+        let shop = self.workshop(stream)?;
+        let Workshop { stream: own, arena, lasting } = &self.workshops[shop];
+        let entry = self.entries.get(&key);
+        if self.eager_first && entry.is_none() {
+            let value = run_eagerly(stream, own, step)?;
+            self.stats.direct_runs += 1;
+            self.store(key, Entry::default());
+            return Ok(value);
+        }
+        let expected = entry.and_then(|entry| entry.lasting.as_ref()).unwrap_or(lasting);
+        let temporaries = Temporaries::from_arena(arena, expected.clone());
+        let capture = Capture::begin(own, CaptureOptions::new(), temporaries, Location::caller())?;
+        let value = run_step(stream, own, step)?;
+        self.install_and_launch(key, shop, stream, capture.finish()?)?;
+        Ok(value)
+    }
+
+    /// Launches the latest step of `key` again with no capture. It uses the same buffers, and refills
+    /// those that the step returned.
+    ///
+    /// It returns `false`, having done nothing, if there is no such graph; then call `run_keyed`.
+    /// That is so before the key's first capture at this stream's priority, after an eviction, when
+    /// graphs are bypassed or `stream` is capturing, and when another key's step has since returned
+    /// a buffer that was a temporary of this one's.
+    #[track_caller]
+    #[must_use = "`Ok(false)` means that nothing was launched"]
+    pub fn replay_keyed(&mut self, key: K, stream: &Stream) -> Result<bool> {
+        if !self.uses_graphs(stream)? {
+            return Ok(false);
+        }
+        let place = Place::of(stream);
+        let graph = self.entries.to_back(&(key, place)).and_then(|entry| entry.graph.as_ref());
+        let shop = self.workshops.iter().find(|shop| Place::of(&shop.stream) == place);
+        let Some((graph, shop)) = graph.filter(|(_, contents)| !contents.is_stale()).zip(shop)
+        else {
+            return Ok(false);
+        };
+        launch(graph, &shop.arena, stream)?;
+        self.stats.replays += 1;
+        Ok(true)
+    }
+
+    fn uses_graphs(&self, stream: &Stream) -> Result<bool> {
+        stream.slot.admit(OP)?;
+        stream.slot.engine().reap();
+        Ok(!self.bypass && stream.slot.member(OP, true)?.is_none())
+    }
+
+    /// The index of the workshop for `stream`, with a stream that nobody else holds.
+    #[track_caller]
+    fn workshop(&mut self, stream: &Stream) -> Result<usize> {
+        let place = Place::of(stream);
+        let known = self.workshops.iter().position(|shop| Place::of(&shop.stream) == place);
+        let usable = |own: &Stream| own.slot.is_only_holder() && own.slot.is_free_for(None);
+        if let Some(index) = known.filter(|&index| usable(&self.workshops[index].stream)) {
+            return Ok(index);
+        }
+        let options = StreamOptions::from(Priority::exact(place.priority)).name("cached step");
+        let own = stream.device().stream_with(options)?;
+        match known {
+            Some(index) => self.workshops[index].stream = own,
+            None => self.workshops.push(Workshop {
+                stream: own,
+                arena: Arc::default(),
+                lasting: Vec::new(),
+            }),
+        }
+        Ok(known.unwrap_or(self.workshops.len() - 1))
+    }
+
+    #[track_caller]
+    fn install_and_launch(
+        &mut self,
+        key: (K, Place),
+        shop: usize,
+        stream: &Stream,
+        captured: Captured,
+    ) -> Result<()> {
+        let Captured { mut template, contents, lasting } = captured;
+        let priority = contents.priority(stream.priority());
+        // If the driver fails here, the key is left with no graph.
+        let (mut exec, _replaced) = self.entries.remove(&key).and_then(|entry| entry.graph).unzip();
+        if let Some(old) = &mut exec
+            && !(old.priority == priority && template.update(old)?)
+        {
+            exec = None;
+        }
+        let (exec, count) = match exec {
+            Some(exec) => (exec, &mut self.stats.updates),
+            None => (template.instantiate(priority)?, &mut self.stats.instantiations),
+        };
+        *count += 1;
+        let graph = (exec, contents);
+        let launched = launch(&graph, &self.workshops[shop].arena, stream);
+        self.workshops[shop].lasting.clone_from(&lasting);
+        self.store(key, Entry { graph: Some(graph), lasting: Some(lasting) });
+        launched
+    }
+
+    fn store(&mut self, key: (K, Place), entry: Entry) {
+        self.entries.insert(key, entry);
+        while self.entries.len() > self.capacity {
+            self.entries.pop_front();
+            self.stats.evictions += 1;
+            let entries = &self.entries;
+            self.workshops
+                .retain(|shop| entries.keys().any(|key| key.1 == Place::of(&shop.stream)));
+        }
+    }
+}
+
+#[track_caller]
+fn launch((exec, contents): &(Exec, Contents), arena: &Arena, stream: &Stream) -> Result<()> {
+    let entry = stream.slot.enter_uncaptured(OP, "a launch")?;
+    if !contents.blocks.is_empty() {
+        arena.move_to(&stream.slot)?;
+    }
+    contents.launch(exec, Submission::new(&stream.slot, entry, OP, Location::caller()))
+}
+
+/// Calls `step` with `own` standing in for `outer`, which this thread may not use meanwhile.
+fn run_step<T, E: From<Error>>(
+    outer: &Stream,
+    own: &Stream,
+    step: impl FnOnce(&Stream) -> Result<T, E>,
+) -> Result<T, E> {
+    let _current = own.stand_in_for(outer)?;
+    thread::setting(|state| &state.outer_stream, outer.id().to_bits(), || step(own))
+}
+
+#[track_caller]
+fn run_eagerly<T, E: From<Error>>(
+    outer: &Stream,
+    own: &Stream,
+    step: impl FnOnce(&Stream) -> Result<T, E>,
+) -> Result<T, E> {
+    /// Joins on error and panic.
+    struct Join<'a>(Option<(&'a Stream, &'a Stream)>);
+    impl Drop for Join<'_> {
+        fn drop(&mut self) {
+            if let Some((outer, own)) = self.0 {
+                crate::engine::log_failure(outer.wait_stream(own).or_else(|_| own.synchronize()));
+            }
+        }
+    }
+    own.wait_stream(outer)?;
+    let mut join = Join(Some((outer, own)));
+    let value = run_step(outer, own, step)?;
+    outer.wait_stream(own)?;
+    join.0 = None;
+    Ok(value)
+}
+
+impl<K: Hash + Eq> Default for GraphCache<K> {
+    fn default() -> Self {
+        Self::keyed()
+    }
+}
+
+impl<K> fmt::Debug for GraphCache<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphCache").field("entries", &self.entries.len()).finish_non_exhaustive()
+    }
+}

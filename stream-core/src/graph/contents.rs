@@ -1,0 +1,175 @@
+//! What a graph keeps alive, and the executable graph that runs it.
+
+use std::panic::Location;
+
+use super::outline::Outline;
+use crate::Result;
+use crate::backend::{Captures as _, GraphPriority, RawExec, RawGraph};
+use crate::callback::Callback;
+use crate::device::DeviceState;
+use crate::engine::{Engine, log_failure};
+use crate::memory::{Allocation, Block, Pinned};
+use crate::observe::{Action, GraphId};
+use crate::retire::Thing;
+use crate::shared::Ref;
+use crate::stream::{Submission, Uses};
+use crate::sync::{Arc, Mutex, Ordering};
+
+/// Everything that one capture's work refers to. Each part outlives the launches that use it, also
+/// when this is dropped first.
+pub(super) struct Contents {
+    pub(super) id: GraphId,
+    pub(super) engine: Ref<Engine>,
+    /// Buffers from outside the capture, and those that outlived it.
+    pub(super) allocations: Vec<Arc<Allocation>>,
+    /// The memory allocated in the capture, with each block's count of promotions at its end.
+    pub(super) blocks: Vec<(Arc<Block>, u64)>,
+    /// With whether it is written.
+    pub(super) pinned: Vec<(Arc<Pinned>, bool)>,
+    /// How many of `pinned` are barred to the host for as long as this lives.
+    pub(super) pinned_on_loan: usize,
+    pub(super) callbacks: Vec<Arc<Callback>>,
+    pub(super) kept: Mutex<Vec<Box<dyn Send>>>,
+    pub(super) outline: Outline,
+    uses: Uses,
+}
+
+impl Contents {
+    pub(super) fn new(engine: &Ref<Engine>, id: GraphId) -> Self {
+        Self {
+            id,
+            engine: engine.clone(),
+            allocations: Vec::new(),
+            blocks: Vec::new(),
+            pinned: Vec::new(),
+            pinned_on_loan: 0,
+            callbacks: Vec::new(),
+            kept: Mutex::default(),
+            outline: Outline::default(),
+            uses: Uses::default(),
+        }
+    }
+
+    /// Bars the host from the graph's pinned memory, as its launches will not be seen.
+    pub(super) fn lend_pinned(&mut self, op: &'static str) -> Result<()> {
+        while let Some((pinned, _)) = self.pinned.get(self.pinned_on_loan) {
+            pinned.lend(op)?;
+            self.pinned_on_loan += 1;
+        }
+        Ok(())
+    }
+
+    /// Whether a later capture has made one of its temporaries into a lasting buffer.
+    pub(super) fn is_stale(&self) -> bool {
+        self.blocks.iter().any(|(block, seen)| block.promotions.load(Ordering::Relaxed) != *seen)
+    }
+
+    /// The priority mode that keeps urgent work urgent in a launch at level `launch`.
+    pub(super) fn priority(&self, launch: i32) -> GraphPriority {
+        let mut levels = self.outline.streams.iter().map(|stream| stream.priority());
+        match levels.next() {
+            Some(origin) if levels.any(|level| level != origin) => {
+                if launch > origin {
+                    GraphPriority::AtLeast(launch)
+                } else {
+                    GraphPriority::AsCaptured
+                }
+            }
+            _ => GraphPriority::OfLaunch,
+        }
+    }
+
+    /// Launches `exec`, which was made from, or last updated with, this capture. No other thread is
+    /// using it.
+    pub(super) fn launch(&self, exec: &Exec, mut submission: Submission<'_>) -> Result<()> {
+        let slot = submission.slot;
+        let blocks = self.allocations.iter().map(|allocation| &allocation.block);
+        blocks.chain(self.blocks.iter().map(|(block, _)| block)).try_for_each(|b| b.track(slot))?;
+        for (pinned, write) in &self.pinned {
+            submission.claim(pinned, *write)?;
+        }
+        self.callbacks.iter().for_each(|callback| callback.report_to(slot));
+        self.uses.add(slot);
+        exec.uses.add(slot);
+        submission.launch(self.id, |backend, stream| {
+            let _relaxed = self.engine.relax();
+            // SAFETY: both are live, and all that the capture used is now tracked and claimed.
+            unsafe { backend.launch(exec.raw, stream) }
+        })
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        let kept = std::mem::take(self.kept.get_mut());
+        if !kept.is_empty() {
+            self.engine.retire(self.uses.take(), Thing::Value(Box::new(kept)));
+        }
+        if !self.engine.process.has_forked() {
+            self.pinned[..self.pinned_on_loan].iter().for_each(|(pinned, _)| pinned.end_loan());
+            self.engine
+                .hub
+                .emit(None, Location::caller(), || Action::GraphDropped { graph: self.id });
+        }
+    }
+}
+
+/// One of the driver's graphs, not instantiated.
+pub(super) struct Template {
+    pub(super) raw: RawGraph,
+    pub(super) device: Ref<DeviceState>,
+    /// Cleared when it is handed to the user.
+    pub(super) owned: bool,
+}
+
+impl Template {
+    pub(super) fn instantiate(&mut self, priority: GraphPriority) -> Result<Exec> {
+        let (engine, context) = (&self.device.engine, self.device.info.context);
+        let _relaxed = engine.relax();
+        // SAFETY: both are live, and `&mut self` excludes other threads.
+        let raw = unsafe { engine.backend.instantiate(context, self.raw, priority) }?;
+        Ok(Exec { raw, priority, device: self.device.clone(), uses: Uses::default() })
+    }
+
+    /// Gives `exec`, of the same device, this graph's arguments if the driver agrees.
+    pub(super) fn update(&mut self, exec: &mut Exec) -> Result<bool> {
+        let _relaxed = self.device.engine.relax();
+        // SAFETY: all are live, and the two `&mut` exclude other threads.
+        unsafe { self.device.engine.backend.update(self.device.info.context, exec.raw, self.raw) }
+    }
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        let (raw, device) = (self.raw, self.device.clone());
+        if self.owned {
+            self.device.engine.now_or_later(move |_| {
+                let _relaxed = device.engine.relax();
+                // SAFETY: this was its only owner, and `device` keeps its context alive.
+                log_failure(unsafe { device.engine.backend.destroy_graph(raw) });
+                true
+            });
+        }
+    }
+}
+
+/// One of the driver's executable graphs.
+pub(super) struct Exec {
+    raw: RawExec,
+    pub(super) priority: GraphPriority,
+    device: Ref<DeviceState>,
+    uses: Uses,
+}
+
+impl Drop for Exec {
+    fn drop(&mut self) {
+        let (raw, device) = (self.raw, self.device.clone());
+        let destroy = move |_: &Engine| {
+            // SAFETY: this was its only owner, its launches are done, and `device` keeps its
+            // context alive.
+            log_failure(unsafe { device.engine.backend.destroy_exec(raw) });
+            true
+        };
+        self.device.engine.retire(self.uses.take(), Thing::Chore(Box::new(destroy)));
+    }
+}

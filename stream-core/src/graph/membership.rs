@@ -1,0 +1,213 @@
+//! Which capture a stream is in.
+//!
+//! For our own captures the core knows. Only for a stream that another library can reach does it ask
+//! the driver, and it then keeps a [`Recording`] for that library's capture too, tied to its graph.
+
+use super::recording::{Member, Owner, Recording, ended};
+use super::temporaries::Temporaries;
+use super::{BROKEN_CAPTURE_HELP, Clock};
+use crate::backend::{CaptureStatus, Captures as _};
+use crate::event::EventHandle;
+use crate::stream::latch::{CAPTURED, Change, DEFAULT, EXPOSED, FOREIGN};
+use crate::stream::{Hold, Slot};
+use crate::sync::{Arc, Ordering, back_off};
+use crate::{Error, ErrorKind, Result, StreamKind, thread};
+
+/// What the driver holds for as long as a graph that others launch can run.
+pub(super) struct Tie(pub(super) Arc<Recording>);
+
+impl Drop for Tie {
+    fn drop(&mut self) {
+        self.0.open.store(false, Ordering::Release);
+        let log = self.0.log.lock().take();
+        _ = thread::as_callback(|| drop(log));
+    }
+}
+
+impl Hold<Slot> {
+    /// The stream's place in a capture. With `ask`, the driver is asked about an exposed stream.
+    #[inline]
+    pub(crate) fn member(&self, op: &'static str, ask: bool) -> Result<Option<Member>> {
+        let flags = self.latch.flags();
+        if flags & (CAPTURED | FOREIGN | DEFAULT) == 0 && !(ask && flags & EXPOSED != 0) {
+            return Ok(None);
+        }
+        self.find_member(op, ask, flags)
+    }
+
+    fn find_member(&self, op: &'static str, ask: bool, flags: u64) -> Result<Option<Member>> {
+        let known =
+            if flags & (CAPTURED | FOREIGN) == 0 { None } else { self.member.lock().clone() };
+        if let Some(member) = known.as_ref().filter(|member| !member.recording.is_foreign()) {
+            member.recording.check_thread(op)?;
+            return Ok(known);
+        }
+        // Any use of the legacy stream breaks a blocking stream's capture, and asking tells so.
+        if known.is_none() && !ask && !self.is_legacy() {
+            return Ok(None);
+        }
+        let (status, id) = self.driver_status().map_err(|error| match error.kind() {
+            ErrorKind::Capture if self.is_legacy() => Error::new(
+                ErrorKind::Capture,
+                op,
+                "using the default stream would break a blocking stream's capture",
+            )
+            .with_help("capture on a non-blocking stream"),
+            _ => error,
+        })?;
+        match (status, known) {
+            (CaptureStatus::Invalidated, _) => {
+                let message = format!("the capture that {} is in was broken", self.describe());
+                Err(Error::new(ErrorKind::CaptureFailed, op, message)
+                    .with_help(BROKEN_CAPTURE_HELP))
+            }
+            (CaptureStatus::Active, Some(member)) if member.recording.driver_id() == id => {
+                Ok(Some(member))
+            }
+            (status, known) => {
+                if let Some(member) = known {
+                    member.recording.open.store(false, Ordering::Release);
+                    self.leave_capture();
+                }
+                (status == CaptureStatus::Active).then(|| self.notice_capture(op, id)).transpose()
+            }
+        }
+    }
+
+    /// Follows the driver into a capture that the stream entered without us.
+    #[cold]
+    fn notice_capture(&self, op: &'static str, id: u64) -> Result<Member> {
+        let engine = self.engine();
+        let new = || Recording::new(self, Owner::Foreign, id, Temporaries::default());
+        let (recording, is_new) = engine.captures.find_or_add(id, new);
+        if is_new {
+            let _relaxed = engine.relax();
+            // SAFETY: the stream is held, and the driver has just called its capture active.
+            unsafe { engine.backend.retain_in_capture(self.raw, Box::new(Tie(recording.clone()))) }
+                .inspect_err(|_| engine.captures.forget_foreign(&recording))?;
+        }
+        recording.check_thread(op)?;
+        self.attach(op, &recording)
+    }
+
+    /// Enters the stream in the capture's log.
+    pub(super) fn attach(&self, op: &'static str, recording: &Arc<Recording>) -> Result<Member> {
+        let mut place = self.member.lock();
+        if let Some(member) = place.as_ref().filter(|m| Arc::ptr_eq(&m.recording, recording)) {
+            return Ok(member.clone());
+        }
+        let index = recording.edit(|log| {
+            recording.is_open().then(|| {
+                if !recording.is_foreign() {
+                    log.slots.push(self.to_arc());
+                }
+                log.clocks.push(Clock::default());
+                log.contents.outline.streams.push(self.id());
+                self.latch.set(if recording.is_foreign() { FOREIGN } else { CAPTURED });
+                log.clocks.len() - 1
+            })
+        });
+        let member = Member {
+            recording: recording.clone(),
+            index: index.flatten().ok_or_else(|| ended(op))?,
+        };
+        let previous = place.replace(member.clone());
+        drop(place);
+        drop(previous);
+        Ok(member)
+    }
+
+    /// Waits, from outside any capture, for an event of `recording`.
+    pub(crate) fn join_capture(
+        &self,
+        op: &'static str,
+        recording: &Arc<Recording>,
+        event: &EventHandle,
+    ) -> Result<Member> {
+        recording.check_thread(op)?;
+        self.check_may_capture(op)?;
+        if self.device.ordinal != recording.device.ordinal {
+            let message = format!(
+                "{} cannot join a capture on device {}",
+                self.id(),
+                recording.device.ordinal
+            );
+            return Err(Error::new(ErrorKind::Mismatch, op, message)
+                .with_help("capture one graph for each device"));
+        }
+        let _change = self.change(op)?;
+        // Another thread may have drawn it into a capture first.
+        if self.latch.flags() & CAPTURED != 0 && !self.is_in(recording) {
+            return Err(Error::new(
+                ErrorKind::Capture,
+                op,
+                "the stream has just entered another capture",
+            ));
+        }
+        let was_in = self.is_in(recording);
+        self.seal_if_unfenced()?;
+        let member = self.attach(op, recording)?;
+        self.wait_for(event).inspect_err(|_| {
+            if !was_in {
+                self.leave_capture();
+            }
+        })?;
+        Ok(member)
+    }
+
+    pub(super) fn check_may_capture(&self, op: &'static str) -> Result<()> {
+        let why = match self.id().kind() {
+            StreamKind::Default => "the driver does not allow it",
+            StreamKind::Shared => "the graph would swallow other callers' work",
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Capture, op, format!("{} cannot be captured: {why}", self.id()))
+            .with_help(
+                "use `GraphCache`, which captures on a stream of its own, or `Device::stream`",
+            ))
+    }
+}
+
+impl Slot {
+    /// Waits until no operation is under way on the stream, and keeps new ones out.
+    pub(super) fn change(&self, op: &'static str) -> Result<Change<'_>> {
+        let mut tries = 0;
+        loop {
+            if let Some(change) = self.latch.try_change() {
+                return Ok(change);
+            }
+            if thread::with(|state| state.in_closure.get()) && tries > 256 {
+                let message = "a stream cannot enter a capture from inside its own device closure";
+                return Err(Error::new(ErrorKind::Busy, op, message));
+            }
+            back_off(&mut tries);
+        }
+    }
+
+    pub(super) fn is_in(&self, recording: &Arc<Recording>) -> bool {
+        self.member.lock().as_ref().is_some_and(|member| Arc::ptr_eq(&member.recording, recording))
+    }
+
+    pub(super) fn leave_capture(&self) {
+        let mut place = self.member.lock();
+        let member = place.take();
+        self.latch.clear(CAPTURED | FOREIGN);
+        drop(place);
+        drop(member);
+    }
+
+    /// Whether an owned stream can serve a parent that is at `place`: it is in that capture or none.
+    #[inline]
+    pub(crate) fn is_free_for(&self, place: Option<&Member>) -> bool {
+        self.latch.flags() == 0 || self.is_free_for_slowly(place)
+    }
+
+    fn is_free_for_slowly(&self, place: Option<&Member>) -> bool {
+        let Some(Member { recording, .. }) = place else { return !self.is_capturing() };
+        self.is_in(recording)
+            || !self.is_capturing()
+            || self
+                .driver_status()
+                .is_ok_and(|status| status == (CaptureStatus::Active, recording.driver_id()))
+    }
+}

@@ -1,0 +1,216 @@
+//! One capture while it is open: which streams are in it, and what their work uses.
+
+use smallvec::SmallVec;
+
+use super::Clock;
+use super::contents::Contents;
+use super::temporaries::Temporaries;
+use crate::backend::CaptureMode;
+use crate::callback::Callback;
+use crate::device::DeviceState;
+use crate::memory::{Backing, Use};
+use crate::observe::GraphId;
+use crate::shared::Ref;
+use crate::stream::{Hold, Slot};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::{Error, ErrorKind, Result, StreamId, thread};
+
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    Ours { thread: u64, mode: CaptureMode, any_thread: bool },
+    Foreign,
+}
+
+pub(crate) struct Recording {
+    pub(crate) id: GraphId,
+    /// The stream on which it began or, for another library's, was first noticed.
+    pub(super) origin: StreamId,
+    pub(super) device: Ref<DeviceState>,
+    pub(super) owner: Owner,
+    pub(super) driver_id: AtomicU64,
+    pub(super) open: AtomicBool,
+    /// `None` once the capture is over or, for another library's, once its graph is gone.
+    pub(super) log: Mutex<Option<Log>>,
+}
+
+pub(super) struct Log {
+    /// The streams of one of our own captures, the origin first.
+    pub(super) slots: Vec<Arc<Slot>>,
+    /// Where each stream is now.
+    pub(super) clocks: Vec<Clock>,
+    pub(super) temporaries: Temporaries,
+    pub(super) contents: Contents,
+}
+
+impl Recording {
+    pub(super) fn new(
+        slot: &Slot,
+        owner: Owner,
+        driver_id: u64,
+        temporaries: Temporaries,
+    ) -> Arc<Self> {
+        let id = GraphId(thread::serial());
+        let contents = Contents::new(slot.engine(), id);
+        Arc::new(Self {
+            id,
+            origin: slot.id(),
+            device: slot.device.clone(),
+            owner,
+            driver_id: AtomicU64::new(driver_id),
+            open: AtomicBool::new(true),
+            log: Mutex::new(Some(Log {
+                slots: Vec::new(),
+                clocks: Vec::new(),
+                temporaries,
+                contents,
+            })),
+        })
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.open.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self.owner, Owner::Foreign)
+    }
+
+    pub(super) fn driver_id(&self) -> u64 {
+        self.driver_id.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn check_thread(&self, op: &'static str) -> Result<()> {
+        match self.owner {
+            Owner::Ours { thread, any_thread: false, .. } if thread != thread::token() => {
+                let message = format!(
+                    "another thread is capturing {}, or has drawn this stream in",
+                    self.origin
+                );
+                Err(Error::new(ErrorKind::WrongThread, op, message).with_help(
+                    "capture with `any_thread` to let this call into the graph, \
+                     or use `GraphCache`, which captures on a stream of its own",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `edit` on the log. Nothing that reaches user code may be dropped inside it.
+    #[inline]
+    pub(super) fn edit<R>(&self, edit: impl FnOnce(&mut Log) -> R) -> Option<R> {
+        self.log.lock().as_mut().map(edit)
+    }
+}
+
+#[cold]
+pub(super) fn ended(op: &'static str) -> Error {
+    Error::new(ErrorKind::Capture, op, "the capture ended during the call")
+}
+
+/// A stream's place in a capture.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) recording: Arc<Recording>,
+    pub(super) index: usize,
+}
+
+impl Member {
+    pub(crate) fn clock(&self) -> Clock {
+        self.recording.edit(|log| log.clocks[self.index].clone()).unwrap_or_default()
+    }
+
+    /// The driver has made the stream wait for this point.
+    pub(crate) fn wait(&self, clock: &Clock) {
+        self.recording.edit(|log| {
+            log.clocks[self.index].merge(clock);
+            log.contents.outline.wait(self.index, clock);
+        });
+    }
+
+    pub(crate) fn keep(&self, value: Box<dyn Send>) {
+        let mut value = Some(value);
+        self.recording.edit(|log| log.contents.kept.get_mut().extend(value.take()));
+        // With no log left, nothing tells how long the work may run.
+        std::mem::forget(value);
+    }
+
+    pub(crate) fn add_callback(&self, callback: &Arc<Callback>) {
+        self.recording.edit(|log| log.contents.callbacks.push(callback.clone()));
+    }
+
+    /// Makes the graph keep what the next step uses.
+    pub(crate) fn prepare(&self, op: &'static str, slot: &Hold<Slot>, uses: &[Use]) -> Result<()> {
+        let recording = &*self.recording;
+        let mut guard = recording.log.lock();
+        let log = guard.as_mut().ok_or_else(|| ended(op))?;
+        let mut from_outside = SmallVec::<[_; 4]>::new();
+        for used in uses {
+            match &used.region.backing {
+                Backing::Device(allocation) => match &allocation.birth {
+                    Some(birth) if birth.graph == recording.id => {
+                        log.await_birth(birth, self.index, slot)?
+                    }
+                    _ => {
+                        allocation.check_usable_outside_its_capture(op)?;
+                        if allocation.kept_by.load(Ordering::Relaxed) != recording.id.0 {
+                            allocation.kept_by.store(recording.id.0, Ordering::Relaxed);
+                            log.contents.allocations.push(allocation.clone());
+                        }
+                        if recording.is_foreign() {
+                            from_outside.push(allocation);
+                        }
+                    }
+                },
+                Backing::Pinned(pinned) => {
+                    let contents = &mut log.contents;
+                    match contents.pinned.iter_mut().find(|(known, _)| Arc::ptr_eq(known, pinned)) {
+                        Some((_, write)) => *write |= used.write,
+                        None => contents.pinned.push((pinned.clone(), used.write)),
+                    }
+                    if recording.is_foreign() {
+                        contents.lend_pinned(op).inspect_err(|_| drop(contents.pinned.pop()))?;
+                    }
+                }
+                Backing::Foreign { uncapturable: Some(cure) } => {
+                    let message = "the declared memory's owner would break the capture";
+                    return Err(Error::new(ErrorKind::Capture, op, message).with_help(**cure));
+                }
+                Backing::Foreign { uncapturable: None } => {}
+            }
+        }
+        drop(guard);
+        from_outside.iter().try_for_each(|allocation| allocation.block.wait_until_ready())
+    }
+
+    /// The next step, which is entered in the log when the result is dropped.
+    pub(crate) fn step<'a>(&'a self, name: &'a str, uses: &'a [Use]) -> Step<'a> {
+        Step { member: self, name, uses }
+    }
+}
+
+/// It is entered after the driver has the work, so that no clock claims what an event lacks.
+pub(crate) struct Step<'a> {
+    member: &'a Member,
+    name: &'a str,
+    uses: &'a [Use],
+}
+
+impl Drop for Step<'_> {
+    fn drop(&mut self) {
+        let Member { recording, index } = self.member;
+        recording.edit(|log| {
+            let steps = log.clocks[*index].get(*index) + 1;
+            log.clocks[*index].set(*index, steps);
+            log.contents.outline.step(*index, self.name);
+            for used in self.uses {
+                if let Backing::Device(allocation) = &used.region.backing
+                    && let Some(birth) =
+                        allocation.birth.as_ref().filter(|b| b.graph == recording.id)
+                {
+                    log.temporaries.note_use(birth, *index, steps);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,80 @@
+//! Device and pinned memory.
+
+mod block;
+mod buffer;
+mod fill;
+mod pinned;
+mod region;
+mod staging;
+mod transfer;
+
+use std::ops::{Bound, Range, RangeBounds};
+
+pub(crate) use block::{Allocation, Block};
+pub use buffer::Buffer;
+pub(crate) use pinned::{Claim, Pinned};
+pub use pinned::{PinnedBuffer, PinnedMut, PinnedRef};
+pub use region::{AsRegion, Elements, Region};
+pub(crate) use region::{Backing, Use};
+pub(crate) use staging::{HostBlock, PinnedCache};
+pub(crate) use transfer::zeroed_vec;
+
+use crate::engine::Engine;
+use crate::{Error, ErrorKind, Result};
+
+/// The strictest alignment that both kinds of memory give.
+const ALIGN: usize = 256;
+
+/// The size of `len` values.
+fn bytes_of<T>(op: &'static str, len: usize) -> Result<usize> {
+    if align_of::<T>() > ALIGN {
+        return Err(Error::invalid(op, format!("values may be aligned to at most {ALIGN} bytes")));
+    }
+    len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(|| {
+        Error::invalid(
+            op,
+            format!("the size of {len} values of {} bytes overflows", size_of::<T>()),
+        )
+    })
+}
+
+/// Rounds a size up by at most a quarter, so that blocks of nearly equal sizes serve for each other.
+pub(crate) fn size_class(bytes: usize) -> usize {
+    let step = (bytes.next_power_of_two() / 8).max(2 * ALIGN);
+    bytes.next_multiple_of(step)
+}
+
+fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => len as u128,
+    };
+    if start > end || end > len as u128 {
+        let message = format!("{start}..{end} is not a range within a length of {len}");
+        return Err(Error::invalid("slice", message));
+    }
+    Ok(start as usize..end as usize)
+}
+
+impl Engine {
+    /// Runs `allocate`. If memory ran out, waits for what was dropped and tries once more.
+    pub(crate) fn with_room<T>(&self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+        match allocate() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                // The first drain may free memory in its streams' order; the second waits for that.
+                for _ in 0..2 {
+                    self.slots().iter().for_each(|slot| slot.retire_frees());
+                    self.drain();
+                }
+                allocate()
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A simulated GPU, for testing stream code with none.
+//!
+//! Work really runs, but late: when the host waits or polls, and in a seeded order that can be any
+//! that the streams allow. Fresh memory is poisoned, time is virtual, and capture follows
+//! recordings of the real driver. Each mock is a world of its own, so tests run in parallel.
+//!
+//! ```
+//! use std::time::Duration;
+//! use stream_core::mock::{self, Config};
+//!
+//! let (runtime, mock) = mock::runtime(&Config::new().devices(2).seed(7))?;
+//! let stream = runtime.device(1)?.stream()?;
+//! stream.work("kernel").simulated_time(Duration::from_micros(40)).submit()?;
+//! assert!(!mock.is_idle());
+//! stream.synchronize()?;
+//! assert_eq!(mock.now(), Duration::from_micros(40));
+//! # Ok::<(), stream_core::Error>(())
+//! ```
+
+use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use backend_mock::{Call, Calls, Config, Injection, Live, Mock, POISON};
+
+use crate::backend::Dispatch;
+use crate::backend::mock::MockBackend;
+use crate::{Result, Runtime, thread};
+
+const SEED: &str = "STREAM_CORE_SEED";
+
+impl Runtime {
+    /// A new mock with one device, and the checker on. [`mock::runtime`](runtime) configures one.
+    pub fn mock() -> Self {
+        runtime(&Config::new()).expect("the default configuration is valid").0
+    }
+}
+
+/// A new mock runtime with the checker on, and the test's control over it.
+///
+/// # Errors
+///
+/// If the configuration is invalid.
+pub fn runtime(config: &Config) -> Result<(Runtime, Mock)> {
+    let backend = MockBackend::new(config)?;
+    let mock = backend.0.mock();
+    Ok((Runtime::open(Dispatch::Mock(backend), false), mock))
+}
+
+/// Runs `test` on a new mock under each of `schedules` seeds.
+///
+/// ```
+/// stream_core::mock::explore(50, |runtime| {
+///     let stream = runtime.device(0)?.stream()?;
+///     let x = stream.alloc::<u32>(2)?;
+///     stream.fork(2, |lanes| (0..2).try_for_each(|i| lanes.get(i)?.fill(&x.slice(i..=i), 7)))?;
+///     assert_eq!(stream.download(&x)?, [7, 7]);
+///     Ok::<(), stream_core::Error>(())
+/// });
+/// ```
+///
+/// # Panics
+///
+/// If `test` fails or panics, or leaves findings unread. The message has the seed, and with
+/// `STREAM_CORE_SEED` set to it in the environment only that schedule runs.
+#[track_caller]
+pub fn explore<E: Debug>(schedules: u64, test: impl FnMut(&Runtime) -> Result<(), E>) {
+    explore_with(&Config::new(), schedules, test);
+}
+
+/// [`explore`] on mocks made from `config`, whose seed is replaced.
+#[track_caller]
+pub fn explore_with<E: Debug>(
+    config: &Config,
+    schedules: u64,
+    mut test: impl FnMut(&Runtime) -> Result<(), E>,
+) {
+    assert!(schedules > 0, "exploring no schedules would test nothing");
+    let seeds = match std::env::var_os(SEED).filter(|text| !text.is_empty()) {
+        None => 0..=schedules - 1,
+        Some(text) => match text.to_str().and_then(|text| text.trim().parse().ok()) {
+            Some(seed) => seed..=seed,
+            None => panic!("{SEED} must be a whole number, not {text:?}"),
+        },
+    };
+    for seed in seeds {
+        let runtime = match runtime(&config.clone().seed(seed)) {
+            Ok((runtime, _)) => runtime,
+            Err(error) => panic!("{error}"),
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| test(&runtime)));
+        let mut failures = match outcome {
+            Ok(Ok(())) => Vec::new(),
+            Ok(Err(error)) => vec![format!("it returned {error:?}")],
+            Err(panic) => vec![format!("it panicked: {}", thread::panic_message(&*panic))],
+        };
+        failures.extend(runtime.findings().iter().map(ToString::to_string));
+        let failures = failures.join("\n\n");
+        assert!(
+            failures.is_empty(),
+            "the test failed under seed {seed}; repeat it with {SEED}={seed}\n\n{failures}"
+        );
+    }
+}

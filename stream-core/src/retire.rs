@@ -1,0 +1,277 @@
+//! The retire queue: it holds a thing until the device is done with it.
+//!
+//! `Drop` only enqueues. A later call reaps: it gets a fence from each stream that used the thing,
+//! and releases the thing once they have all passed. Things wait in one line per stream, so a reap
+//! polls one fence per stream however many things there are.
+
+use std::collections::{HashMap, VecDeque};
+
+use smallvec::SmallVec;
+
+use crate::backend::Memory as _;
+use crate::device::DeviceState;
+use crate::engine::{Engine, log_failure};
+use crate::event::Fence;
+use crate::shared::Ref;
+use crate::stream::Slot;
+use crate::sync::{Arc, AtomicUsize, Mutex, Ordering};
+use crate::thread;
+
+/// How many disruptive things may wait before any call releases them.
+const DISRUPTIVE_BACKLOG: usize = 64;
+
+pub(crate) type Slots = SmallVec<[Arc<Slot>; 2]>;
+type Disruptive = Box<dyn FnOnce(&Engine) + Send>;
+
+pub(crate) enum Thing {
+    /// Device memory to free.
+    Memory { device: Ref<DeviceState>, address: u64 },
+    /// A value to drop.
+    Value(Box<dyn Send>),
+    /// Something to try at each reap until it returns `true`.
+    Chore(Box<dyn FnMut(&Engine) -> bool + Send>),
+    /// Something that may synchronise the whole device, as destroying a cuBLAS handle does. It is
+    /// done only while nothing captures, and seldom outside calls that wait for the device anyway.
+    Disruptive(Disruptive),
+}
+
+struct Waiting {
+    fences: SmallVec<[Arc<Fence>; 2]>,
+    thing: Thing,
+}
+
+#[derive(Default)]
+pub(crate) struct RetireQueue {
+    inbox: Mutex<Vec<(Slots, Thing)>>,
+    /// By the stream of each entry's last fence.
+    lines: Mutex<Lines>,
+    /// How many things are in the two above, or on their way between them.
+    pending: AtomicUsize,
+    disruptive: Mutex<Vec<Disruptive>>,
+}
+
+#[derive(Default)]
+struct Lines {
+    by_stream: HashMap<u64, VecDeque<Waiting>>,
+    ready: Vec<Thing>,
+}
+
+impl Lines {
+    fn push(&mut self, waiting: Waiting) {
+        match waiting.fences.last() {
+            Some(fence) => self.by_stream.entry(fence.stream).or_default().push_back(waiting),
+            None => self.ready.push(waiting.thing),
+        }
+    }
+
+    /// Moves on every entry whose fence has passed. The fences go to `passed`, because dropping one
+    /// can retire something.
+    fn advance(&mut self, passed: &mut Vec<Arc<Fence>>) {
+        loop {
+            let mut moved = Vec::new();
+            self.by_stream.retain(|_, line| {
+                while line.front().and_then(|w| w.fences.last()).is_some_and(|f| f.has_passed()) {
+                    moved.extend(line.pop_front());
+                }
+                !line.is_empty()
+            });
+            let again = moved.iter().any(|waiting| waiting.fences.len() > 1);
+            for mut waiting in moved {
+                passed.extend(waiting.fences.pop());
+                self.push(waiting);
+            }
+            if !again {
+                return;
+            }
+        }
+    }
+}
+
+impl RetireQueue {
+    pub(crate) fn len(&self) -> usize {
+        self.pending.load(Ordering::Relaxed) + self.disruptive.lock().len()
+    }
+
+    #[inline]
+    fn is_pending(&self) -> bool {
+        self.pending.load(Ordering::Relaxed) > 0
+    }
+
+    fn push(&self, after: Slots, thing: Thing) {
+        self.pending.fetch_add(1, Ordering::Relaxed);
+        self.inbox.lock().push((after, thing));
+    }
+}
+
+impl Engine {
+    /// Releases `thing` once the work so far on the streams `after` is done. Safe from any `Drop`.
+    pub(crate) fn retire(&self, after: impl IntoIterator<Item = Arc<Slot>>, thing: Thing) {
+        if self.process.has_forked() {
+            // Another thread may have held the queue's lock at the fork.
+            return std::mem::forget(thing);
+        }
+        self.retired.push(after.into_iter().collect(), thing);
+        if self.is_closed() {
+            self.drain();
+        }
+    }
+
+    /// Does a chore that breaks no capture: at once if it can be done, or else at a later reap.
+    pub(crate) fn now_or_later(&self, mut chore: impl FnMut(&Engine) -> bool + Send + 'static) {
+        if !(self.is_callable() && chore(self)) {
+            self.retire([], Thing::Chore(Box::new(chore)));
+        }
+    }
+
+    /// Releases what the device is done with. The caller holds no lock and no pass.
+    #[inline]
+    pub(crate) fn reap(&self) {
+        // A capturing thread leaves it for later, as users' destructors may launch work.
+        if self.retired.is_pending() && thread::with(|state| state.captures.get()) == 0 {
+            self.reaping(|| {
+                self.release_ready();
+                if self.retired.disruptive.lock().len() >= DISRUPTIVE_BACKLOG {
+                    self.release_disruptive();
+                }
+            });
+        }
+    }
+
+    /// [`reap`](Self::reap), for a caller that may wait for the whole device.
+    pub(crate) fn reap_disruptive(&self) {
+        self.reaping(|| {
+            self.release_ready();
+            while self.release_disruptive() {
+                self.release_ready();
+            }
+        });
+    }
+
+    /// Waits for all that was dropped, and releases it. It stops at what it cannot wait for.
+    pub(crate) fn drain(&self) {
+        self.reaping(|| {
+            loop {
+                self.release_ready();
+                let lines = self.retired.lines.lock();
+                let last = lines.by_stream.values().filter_map(|line| line.back()?.fences.last());
+                let fences: Vec<Arc<Fence>> = last.cloned().collect();
+                drop(lines);
+                let waited = fences.iter().filter_map(|fence| log_failure(fence.wait())).count();
+                drop(fences);
+                let released = self.release_ready() | self.release_disruptive();
+                // Other threads retire things too, so an open runtime stops after one wait.
+                if !(self.is_closed() && (released || waited > 0)) {
+                    self.release_ready();
+                    return;
+                }
+            }
+        });
+    }
+
+    fn reaping(&self, body: impl FnOnce()) {
+        if self.is_callable() && !thread::with(|s| s.reaping.get() || s.in_closure.get()) {
+            let _relaxed = self.relax();
+            thread::setting(|state| &state.reaping, true, body);
+        }
+    }
+
+    /// Gives each newly retired thing its fences, so that a wait which follows covers them. It runs
+    /// no user code. `entered` is a stream on which the caller holds an uncaptured pass.
+    #[inline]
+    pub(crate) fn fence_retired(&self, entered: Option<&Slot>) {
+        if self.retired.is_pending() {
+            self.sort_inbox(entered);
+        }
+    }
+
+    fn sort_inbox(&self, entered: Option<&Slot>) {
+        let queue = &self.retired;
+        let inbox = std::mem::take(&mut *queue.inbox.lock());
+        for (after, thing) in inbox {
+            // Memory that only one stream used needs no fence: the driver frees it in that order.
+            if let (Thing::Memory { device, address }, [only]) = (&thing, &after[..])
+                && only.device.primary().is(device)
+                && only.try_free(*address, entered.is_some_and(|slot| std::ptr::eq(slot, &**only)))
+            {
+                queue.pending.fetch_sub(1, Ordering::Relaxed);
+                continue;
+            }
+            match after.iter().filter_map(|slot| slot.fence().transpose()).collect() {
+                Ok(fences) => queue.lines.lock().push(Waiting { fences, thing }),
+                Err(error) => {
+                    tracing::debug!(%error, "a release is put off");
+                    queue.inbox.lock().push((after, thing));
+                }
+            }
+        }
+    }
+
+    /// Returns whether anything was released.
+    fn release_ready(&self) -> bool {
+        let queue = &self.retired;
+        let mut chores = Vec::new();
+        let mut any = false;
+        // A value that is dropped may retire more, as a closure does with the buffers in it.
+        for _ in 0..8 {
+            self.sort_inbox(None);
+            let mut passed = Vec::new();
+            let mut lines = queue.lines.lock();
+            lines.advance(&mut passed);
+            let ready = std::mem::take(&mut lines.ready);
+            drop(lines);
+            drop(passed);
+            let mut released = false;
+            for thing in chores.drain(..).chain(ready).collect::<Vec<_>>() {
+                match self.release(thing) {
+                    Some(unfinished) => chores.push(unfinished),
+                    None => {
+                        queue.pending.fetch_sub(1, Ordering::Relaxed);
+                        released = true;
+                    }
+                }
+            }
+            any |= released;
+            if !released || !queue.is_pending() {
+                break;
+            }
+        }
+        if !chores.is_empty() {
+            queue.lines.lock().ready.append(&mut chores);
+        }
+        any
+    }
+
+    /// Gives the thing back if it must be tried again.
+    fn release(&self, thing: Thing) -> Option<Thing> {
+        match thing {
+            Thing::Memory { device, address } => {
+                let Some(stream) = log_failure(device.housekeeping()) else {
+                    return Some(Thing::Memory { device, address });
+                };
+                // SAFETY: the stream is the memory's device's, and never captures; every use of
+                // the memory is done.
+                log_failure(unsafe { self.backend.free(stream, address) });
+            }
+            Thing::Value(value) => run_destructor(|| drop(value)),
+            Thing::Chore(mut chore) => return (!chore(self)).then_some(Thing::Chore(chore)),
+            Thing::Disruptive(action) => self.retired.disruptive.lock().push(action),
+        }
+        None
+    }
+
+    /// Returns whether anything was released.
+    fn release_disruptive(&self) -> bool {
+        if self.retired.disruptive.lock().is_empty() {
+            return false;
+        }
+        let Ok(_quiet) = self.hush("release", None) else { return false };
+        let actions = std::mem::take(&mut *self.retired.disruptive.lock());
+        actions.into_iter().map(|action| run_destructor(|| action(self))).count() > 0
+    }
+}
+
+fn run_destructor(destructor: impl FnOnce()) {
+    if let Err(panic) = thread::contain(destructor) {
+        tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
+    }
+}

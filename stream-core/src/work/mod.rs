@@ -1,0 +1,185 @@
+//! Kernels and other work that the user launches.
+
+mod device;
+mod twin;
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use device::{DeviceContext, GpuOnly};
+use smallvec::SmallVec;
+pub use twin::TwinContext;
+
+use crate::backend::{SimulatedWork, Streams as _};
+use crate::memory::Use;
+use crate::stream::Submission;
+use crate::{AsRegion, BoxError, Error, ErrorKind, Result, Stream};
+
+const OP: &str = "submit";
+
+type NoClosure = fn(&DeviceContext<'_>) -> Result<(), BoxError>;
+
+/// One piece of work being described: the memory that it touches, how a GPU runs it, and what the
+/// mock does in its place. See [`Stream::work`].
+#[must_use = "nothing is queued until `submit` is called"]
+pub struct Work<'a, F = NoClosure> {
+    description: Description<'a>,
+    device: Option<F>,
+}
+
+struct Description<'a> {
+    stream: &'a Stream,
+    name: &'a str,
+    location: &'static Location<'static>,
+    uses: SmallVec<[Use; 6]>,
+    kept: Vec<Box<dyn Send>>,
+    duration: Duration,
+    has_twin: bool,
+    /// Stored only where it will run.
+    twin: Option<Box<twin::Twin>>,
+}
+
+impl Stream {
+    /// Begins to describe work that you launch yourself, such as a kernel or a cuBLAS call.
+    ///
+    /// Declared buffers stay alive until the work is done, or for as long as a graph holds it, and
+    /// the checker finds races between declared accesses. With neither closure the work only
+    /// declares, which is how to account for a launch made through [`raw`](Self::raw).
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+    /// # fn launch_double(_: usize, _: u64, _: u64) -> std::io::Result<()> { unreachable!() }
+    /// let x = stream.upload(&[1.0f32, 2.0])?;
+    /// let y = stream.alloc::<f32>(2)?;
+    /// stream
+    ///     .work("double")
+    ///     .reads(&x)
+    ///     .writes(&y)
+    ///     .device(|gpu| Ok(launch_double(gpu.raw_stream(), gpu.ptr(&x)?, gpu.ptr(&y)?)?))
+    ///     .twin(|host| {
+    ///         let doubled: Vec<f32> = host.read::<f32>(0).iter().map(|x| 2.0 * x).collect();
+    ///         host.write(1, &doubled);
+    ///     })
+    ///     .submit()?;
+    /// assert_eq!(stream.download(&y)?, [2.0, 4.0]);
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn work<'a>(&'a self, name: &'a str) -> Work<'a> {
+        let description = Description {
+            stream: self,
+            name,
+            location: Location::caller(),
+            uses: SmallVec::new(),
+            kept: Vec::new(),
+            duration: Duration::ZERO,
+            has_twin: false,
+            twin: None,
+        };
+        Work { description, device: None }
+    }
+}
+
+impl<'a, F> Work<'a, F> {
+    /// Declares memory that the work reads. To update memory in place, declare both.
+    #[inline]
+    pub fn reads(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
+        self.description.uses.push(Use { region: memory.region(), write: false });
+        self
+    }
+
+    /// Declares memory that the work writes. The checker counts all of it as written.
+    #[inline]
+    pub fn writes(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
+        self.description.uses.push(Use { region: memory.region(), write: true });
+        self
+    }
+
+    /// Keeps `value` until the work is done, or for as long as a graph holds the work.
+    pub fn keep(mut self, value: impl Send + 'static) -> Self {
+        self.description.kept.push(Box::new(value));
+        self
+    }
+
+    /// How much virtual time the work takes on the mock. A GPU ignores it.
+    #[inline]
+    pub fn simulated_time(mut self, duration: Duration) -> Self {
+        self.description.duration = duration;
+        self
+    }
+
+    /// How to queue the work on a GPU. `submit` calls it once, with the device's context bound. It
+    /// must only queue work on the context's stream: in a capture, nothing runs yet. The mock skips
+    /// it.
+    #[inline]
+    pub fn device<G>(self, launch: G) -> Work<'a, G>
+    where
+        G: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>,
+    {
+        Work { description: self.description, device: Some(launch) }
+    }
+
+    /// What the work computes, for the mock to run when its scheduler gets there, and at each launch
+    /// of a graph. A panic in it is a device fault.
+    #[inline]
+    pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
+        self.description.has_twin = true;
+        if self.description.stream.slot.engine().simulated {
+            self.description.twin = Some(Box::new(twin));
+        }
+        self
+    }
+}
+
+impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
+    /// Queues the work.
+    ///
+    /// # Errors
+    ///
+    /// If the device closure fails; if there is a twin but no device closure, on a GPU; or if
+    /// declared memory is another device's, or pinned memory that the host is using.
+    #[inline]
+    pub fn submit(self) -> Result<()> {
+        let Description { stream, name, location, uses, kept, duration, has_twin, twin } =
+            self.description;
+        let engine = stream.slot.engine();
+        if !kept.is_empty() {
+            engine.reap();
+        }
+        if has_twin && self.device.is_none() && !engine.simulated {
+            return Err(twin_alone(name));
+        }
+        let mut submission = Submission::begin(&stream.slot, OP, location)?;
+        kept.into_iter().for_each(|value| submission.keep(value));
+        submission.work(name, &uses, |submission, backend, raw| match self.device {
+            _ if engine.simulated => {
+                let body: Option<Arc<_>> = twin.map(|twin| twin::body(twin, &uses));
+                // SAFETY: the stream is held, and the twin reaches only memory that the submission
+                // keeps alive and, if it is pinned, bars the host from.
+                unsafe { backend.simulate(raw, SimulatedWork { name, duration, body }) }
+            }
+            Some(launch) => device::run(submission, name, &uses, launch),
+            None => Ok(()),
+        })
+    }
+}
+
+#[cold]
+fn twin_alone(name: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        OP,
+        format!("work {name:?} has a twin but no device closure"),
+    )
+    .with_help("a GPU does not run twins; add `.device(..)`")
+}
+
+impl<F> std::fmt::Debug for Work<'_, F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Work").field("name", &self.description.name).finish_non_exhaustive()
+    }
+}
