@@ -1,1 +1,4 @@
-//! Shared parts of the tests, examples and benchmarks.
+//! What the tests, the examples, the demo and the benchmarks share.
+
+pub mod harness;
+pub mod kernels;
