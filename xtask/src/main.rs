@@ -1,6 +1,10 @@
 //! The commands of this project.
 
+mod bench;
+mod bundle;
+mod demo;
 mod replay;
+mod test_gpu;
 
 use std::process::ExitCode;
 
@@ -10,11 +14,17 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    Demo(demo::Demo),
+    TestGpu(test_gpu::TestGpu),
+    Bench(bench::Bench),
     Replay(replay::Replay),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Demo(command) => command.run(),
+        Command::TestGpu(command) => command.run(),
+        Command::Bench(command) => command.run(),
         Command::Replay(command) => command.run(),
     };
     result.unwrap_or_else(|error| {

@@ -1,0 +1,54 @@
+//! An allocator that counts what each thread takes.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+/// One thread's use of the heap, under [`Counting`].
+#[derive(Clone, Copy, Debug)]
+pub struct Heap {
+    /// How many times it has allocated.
+    pub allocations: u64,
+    /// The bytes that it has allocated, less those that it has freed.
+    pub bytes: isize,
+}
+
+thread_local! {
+    static HEAP: Cell<Heap> = const { Cell::new(Heap { allocations: 0, bytes: 0 }) };
+}
+
+impl Heap {
+    /// The calling thread's counts.
+    pub fn now() -> Self {
+        HEAP.get()
+    }
+}
+
+/// The system's allocator, with counts.
+#[derive(Debug)]
+pub struct Counting;
+
+fn count(allocations: u64, bytes: isize) {
+    let heap = HEAP.get();
+    HEAP.set(Heap { allocations: heap.allocations + allocations, bytes: heap.bytes + bytes });
+}
+
+// SAFETY: every call goes unchanged to the system's allocator, and counting allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(1, layout.size() as isize);
+        // SAFETY: the caller's duty is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        count(0, -(layout.size() as isize));
+        // SAFETY: the caller's duty is the same.
+        unsafe { System.dealloc(memory, layout) }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(1, size as isize - layout.size() as isize);
+        // SAFETY: the caller's duty is the same.
+        unsafe { System.realloc(memory, layout, size) }
+    }
+}

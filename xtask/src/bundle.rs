@@ -1,0 +1,156 @@
+//! Building release binaries, and packing them for a host that has a GPU but no Rust.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+const LIMIT: u64 = 40 << 20;
+/// Lists a bundle's files, so that the next bundle in its place removes those and no others.
+const MANIFEST: &str = ".bundle";
+const PRELUDE: &str = "#!/usr/bin/env bash\nhere=$(cd \"$(dirname \"$0\")\" && pwd)\n";
+
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+pub(crate) struct Artifact {
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    pub(crate) path: PathBuf,
+    pub(crate) is_library: bool,
+}
+
+/// Builds some targets of `integration-tests` in release mode.
+pub(crate) fn build(targets: &[&str]) -> Result<Vec<Artifact>> {
+    let shell = Shell::new()?;
+    shell.change_dir(root());
+    let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    let format = "--message-format=json-render-diagnostics";
+    let messages =
+        cmd!(shell, "{cargo} build --release --package integration-tests {format} {targets...}")
+            .read()?;
+    let artifact = |message: Value| {
+        let target = &message["target"];
+        let is_library = target["crate_types"][0] == "cdylib";
+        let path = if is_library { &message["filenames"][0] } else { &message["executable"] };
+        Some(Artifact {
+            name: target["name"].as_str()?.to_owned(),
+            kind: target["kind"][0].as_str()?.to_owned(),
+            path: path.as_str()?.into(),
+            is_library,
+        })
+    };
+    Ok(messages.lines().filter_map(|line| artifact(serde_json::from_str(line).ok()?)).collect())
+}
+
+pub(crate) fn exit_code(command: &mut Command) -> Result<ExitCode> {
+    let status = command.status().with_context(|| format!("{command:?} did not start"))?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs one of the programs of `integration-tests`, or bundles it in `dir`.
+pub(crate) fn run_or_bundle(name: &str, args: &[&str], dir: Option<&Path>) -> Result<ExitCode> {
+    let bundle = dir.map(Bundle::open).transpose()?;
+    let artifacts = build(&["--bin", name])?;
+    let program =
+        artifacts.into_iter().find(|a| a.name == name).context("cargo built no program")?;
+    let Some(bundle) = bundle else { return exit_code(Command::new(program.path).args(args)) };
+    let script = format!("exec \"$here/{name}\" {} \"$@\"\n", args.join(" "));
+    bundle.write(&[(program.path, name.into())], &script).map(|_| ExitCode::SUCCESS)
+}
+
+/// A folder that is missing or empty, or that holds an earlier bundle.
+pub(crate) struct Bundle {
+    dir: PathBuf,
+}
+
+impl Bundle {
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
+        match fs::read_dir(dir).map(|mut entries| entries.next().is_none()) {
+            Ok(empty) if empty || dir.join(MANIFEST).is_file() => {}
+            Ok(_) => {
+                bail!("{} has other files in it; name a new or an empty folder", dir.display())
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                return Err(error).context(format!("{} cannot hold a bundle", dir.display()));
+            }
+        }
+        Ok(Self { dir: dir.to_owned() })
+    }
+
+    /// Copies each file to its place in the bundle, and returns the path of its script.
+    pub(crate) fn write(self, files: &[(PathBuf, PathBuf)], script: &str) -> Result<PathBuf> {
+        let size =
+            files.iter().map(|(from, _)| Ok(fs::metadata(from)?.len())).sum::<Result<u64>>()?;
+        let mebibytes = size as f64 / f64::from(1 << 20);
+        ensure!(
+            size < LIMIT,
+            "the bundle would take {mebibytes:.1} MiB, and the limit is {}",
+            LIMIT >> 20
+        );
+
+        let shell = Shell::new()?;
+        shell.change_dir(shell.create_dir(&self.dir)?);
+        for earlier in
+            shell.read_file(MANIFEST).unwrap_or_default().lines().filter(|l| !l.is_empty())
+        {
+            shell.remove_path(earlier)?;
+        }
+        let places: Vec<String> = files.iter().map(|(_, to)| to.display().to_string()).collect();
+        shell.write_file(MANIFEST, places.join("\n"))?;
+        for (from, to) in files {
+            shell.create_dir(to.parent().unwrap_or(Path::new(".")))?;
+            shell.copy_file(from, to)?;
+        }
+        shell.write_file("run.sh", format!("{PRELUDE}{script}"))?;
+        let script = self.dir.join("run.sh");
+        #[cfg(unix)]
+        fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        eprintln!("Bundled {mebibytes:.1} MiB. On the GPU host, run {}", script.display());
+        Ok(script)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_replaces_only_its_own_files() -> Result<()> {
+        let temp = tempfile::tempdir()?;
+        let (program, dir) = (temp.path().join("program"), temp.path().join("out put"));
+        fs::write(&program, "binary")?;
+        Bundle::open(&dir)?.write(&[(program.clone(), "tests/old".into())], "true\n")?;
+        fs::write(dir.join("notes"), "mine")?;
+        Bundle::open(&dir)?.write(&[(program, "new".into())], "true\n")?;
+        assert!(!dir.join("tests/old").exists());
+        assert_eq!(fs::read_to_string(dir.join("new"))?, "binary");
+        assert_eq!(fs::read_to_string(dir.join("notes"))?, "mine");
+        Ok(())
+    }
+
+    #[test]
+    fn a_folder_with_other_files_is_refused() -> Result<()> {
+        let temp = tempfile::tempdir()?;
+        fs::write(temp.path().join("run.sh"), "mine")?;
+        assert!(Bundle::open(temp.path()).is_err());
+        assert!(Bundle::open(&temp.path().join("run.sh")).is_err());
+        Ok(())
+    }
+
+    #[test]
+    fn an_oversized_bundle_is_refused() -> Result<()> {
+        let temp = tempfile::tempdir()?;
+        let (program, dir) = (temp.path().join("program"), temp.path().join("out"));
+        fs::File::create(&program)?.set_len(LIMIT)?;
+        assert!(Bundle::open(&dir)?.write(&[(program, "big".into())], "").is_err());
+        assert!(!dir.exists());
+        Ok(())
+    }
+}

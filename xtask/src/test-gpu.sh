@@ -1,0 +1,86 @@
+# Runs the GPU tests and the examples. Usage: run.sh [FILTER], an extended regular expression.
+# Each runs in a process of its own, so a fault or a hang fails one test and not the rest.
+# JOBS (4) is how many run at once, and TIMEOUT (180) how many seconds each may take.
+set -uo pipefail
+export STREAM_CORE_BUNDLE=$here TIMEOUT=${TIMEOUT:-180}
+filter=${1:-.}
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+export logs
+
+if ! problem=$(timeout "$TIMEOUT" "$here/examples/first-program" cuda 2>&1); then
+  echo "The GPU tests cannot run here: $problem" >&2
+  exit 1
+fi
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null
+
+has_library() { ldconfig -p 2>/dev/null | grep "$1" >/dev/null || library_on_path "$1"; }
+library_on_path() {
+  local dir IFS=:
+  for dir in ${LD_LIBRARY_PATH:-}; do compgen -G "$dir/$1*" >/dev/null && return; done
+  return 1
+}
+
+# Names that need something this host lacks, each with what that is.
+lacking=()
+has_library libcublas.so || lacking+=('::cublas::|::decode$=cuBLAS')
+has_library libnccl.so || lacking+=('::nccl::=NCCL')
+python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null ||
+  lacking+=('::pytorch::=PyTorch')
+command -v compute-sanitizer >/dev/null || lacking+=('^sanitizer::=compute-sanitizer')
+
+run_one() {
+  local name=$1 group=${1%%::*} item=${1#*::} command status
+  case $group in
+    example) command=("$STREAM_CORE_BUNDLE/examples/$item" cuda) ;;
+    sanitizer) command=(compute-sanitizer --error-exitcode 1 "$STREAM_CORE_BUNDLE/examples/$item" cuda) ;;
+    *) command=("$STREAM_CORE_BUNDLE/tests/$group" --ignored --exact --nocapture "$item") ;;
+  esac
+  timeout --kill-after 5 "$TIMEOUT" "${command[@]}" >"$logs/$name.log" 2>&1 </dev/null
+  status=$?
+  if [ $status = 0 ]; then
+    echo "ok      $name"
+    if [ "$group" = example ]; then sed 's/^/          /' "$logs/$name.log"; fi
+    mv "$logs/$name.log" "$logs/$name.passed"
+  else
+    [ $status = 124 ] && echo "timed out after $TIMEOUT s" >>"$logs/$name.log"
+    echo "FAILED  $name (status $status)"
+  fi
+}
+export -f run_one
+
+names() {
+  local file
+  for file in "$here"/tests/*; do
+    "$file" --list --ignored --format terse | sed -n "s/^\(.*\): test$/${file##*/}::\1/p"
+  done
+  for file in "$here"/examples/*; do
+    echo "example::${file##*/}"
+    echo "sanitizer::${file##*/}"
+  done
+}
+
+together=() alone=() skipped=0
+while read -r name; do
+  for lack in "${lacking[@]}"; do
+    if [[ $name =~ ${lack%=*} ]]; then
+      echo "skipped $name (needs ${lack##*=})"
+      skipped=$((skipped + 1))
+      continue 2
+    fi
+  done
+  if [[ $name =~ (^|[:_])alone($|[:_])|^example:: ]]; then alone+=("$name"); else together+=("$name"); fi
+done < <(names | grep -E -- "$filter")
+
+printf '%s\n' "${together[@]}" | xargs -r -P "${JOBS:-4}" -n 1 bash -c 'run_one "$1"' _
+for name in "${alone[@]}"; do run_one "$name"; done
+
+shopt -s nullglob
+for log in "$logs"/*.log; do
+  printf '\n---- %s\n' "$(basename "$log" .log)"
+  cat "$log"
+done
+passed=("$logs"/*.passed)
+failed=$((${#together[@]} + ${#alone[@]} - ${#passed[@]}))
+printf '\n%d passed, %d failed, %d skipped\n' "${#passed[@]}" "$failed" "$skipped"
+[ "$failed" = 0 ] && [ "${#passed[@]}" -gt 0 ]

@@ -1,0 +1,46 @@
+//! `cargo xtask test-gpu`.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context as _, Result};
+
+use crate::bundle::{self, Bundle};
+
+/// Runs the backend-independent suite on CUDA, the GPU-only tests, and the examples.
+#[derive(clap::Args)]
+pub(crate) struct TestGpu {
+    /// Runs only the tests and examples whose names match this extended regular expression.
+    #[arg(conflicts_with = "bundle")]
+    filter: Option<String>,
+    /// Instead of running, puts the tests and a run.sh in DIR, for a host with no Rust. The script
+    /// takes the filter.
+    #[arg(long, value_name = "DIR")]
+    bundle: Option<PathBuf>,
+}
+
+impl TestGpu {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        if let Some(dir) = &self.bundle {
+            return build(dir).map(|_| ExitCode::SUCCESS);
+        }
+        backend_cuda::Driver::load().context("the GPU tests cannot run here")?;
+        let script = build(&bundle::root().join("target/test-gpu"))?;
+        bundle::exit_code(Command::new("bash").arg(script).args(self.filter))
+    }
+}
+
+fn build(dir: &Path) -> Result<PathBuf> {
+    let bundle = Bundle::open(dir)?;
+    let mut files = Vec::new();
+    for artifact in bundle::build(&["--test", "*", "--examples"])? {
+        let place = match (artifact.kind.as_str(), artifact.is_library) {
+            ("test", _) => Path::new("tests").join(&artifact.name),
+            ("example", false) => Path::new("examples").join(&artifact.name),
+            ("example", true) => artifact.path.file_name().context("a library has no name")?.into(),
+            _ => continue,
+        };
+        files.push((artifact.path, place));
+    }
+    bundle.write(&files, include_str!("test-gpu.sh"))
+}
