@@ -3,3 +3,10 @@
 pub mod harness;
 pub mod heap;
 pub mod kernels;
+
+/// The manual's examples, as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/guide.md")]
+    mod guide {}
+}
