@@ -152,11 +152,16 @@ impl Driver {
         unsafe { self.switch_to(context.driver_handle()) }
     }
 
+    /// The thread's current context, in the form that [`unbind`](Self::unbind) restores.
+    pub fn binding(&self) -> Result<usize> {
+        self.current()
+    }
+
     /// Undoes [`bind`](Self::bind).
     ///
     /// # Safety
     ///
-    /// `previous` came from this thread's latest `bind` that is not yet undone.
+    /// `previous` came from this thread's latest `bind` or `binding` that is not yet undone.
     #[inline]
     pub unsafe fn unbind(&self, previous: usize) {
         // SAFETY: it is null or was current here. This fails only if that context or the driver

@@ -74,6 +74,7 @@ fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
     }
     let key = (device.ordinal, CudaBackend::driver_context(device.info.context));
     if let Some(context) = CONTEXTS.lock().get(&key) {
+        clear_deferred_error(context);
         return Ok(context.clone());
     }
     let primary = match &device.role {
@@ -173,7 +174,9 @@ impl<'a> Launcher<'a> {
     /// no clone of [`stream`](Self::stream) queues work after its handle dies.
     #[inline]
     pub unsafe fn new(gpu: &'a DeviceContext<'a>) -> Result<Self> {
-        Ok(Self { gpu, stream: wrapper(gpu.submission.slot)? })
+        let stream = wrapper(gpu.submission.slot)?;
+        clear_deferred_error(stream.context());
+        Ok(Self { gpu, stream })
     }
 
     /// The stream, to launch kernels on or to build a library's handle from.
@@ -203,6 +206,14 @@ impl<'a> Launcher<'a> {
     #[inline]
     fn argument<T>(&self, address: u64, len: usize) -> Input<'_, T> {
         Input { address, len, stream: &self.stream, _values: PhantomData }
+    }
+}
+
+/// cudarc keeps a failure that it could not return, for its context's next call. That may be anyone's.
+#[inline]
+fn clear_deferred_error(context: &CudaContext) {
+    if let Err(error) = context.check_err() {
+        tracing::warn!(?error, "an earlier call of cudarc's failed");
     }
 }
 
@@ -263,7 +274,9 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
     let stream = slice.stream();
     let tracked = stream.context().is_managing_stream_synchronization();
     // Asking a tracked slice for its address queues a wait on its stream, which a capture forbids.
-    let (address, bytes) = if tracked && is_capturing(stream) {
+    let runtime = tracked.then(Runtime::cuda).and_then(Result::ok);
+    let _binding = runtime.as_ref().map(|runtime| runtime.engine().keep_binding());
+    let (address, bytes) = if tracked && runtime.as_ref().is_none_or(|r| is_capturing(r, stream)) {
         (0, 0)
     } else {
         let (address, record) = slice.device_ptr(stream);
@@ -274,9 +287,9 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
     Region { backing, ..Region::foreign(address, bytes) }
 }
 
-fn is_capturing(stream: &CudaStream) -> bool {
-    let status = Runtime::cuda().and_then(|runtime| {
-        let context = runtime.device(stream.context().ordinal())?.state().info.context;
+fn is_capturing(runtime: &Runtime, stream: &CudaStream) -> bool {
+    let status = runtime.device(stream.context().ordinal()).and_then(|device| {
+        let context = device.state().info.context;
         let raw = RawStream { context, handle: stream.cu_stream() as usize };
         // SAFETY: cudarc's stream is live.
         unsafe { runtime.engine().backend.capture_status(raw) }

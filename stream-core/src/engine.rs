@@ -8,6 +8,7 @@
 use std::sync::Weak;
 
 use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch};
+use crate::device::DeviceState;
 use crate::future::Poller;
 use crate::graph::OpenCaptures;
 use crate::limits::LiveLimits;
@@ -92,6 +93,11 @@ impl Engine {
         Relaxed { engine: self, previous: self.backend.exchange_capture_mode(CaptureMode::Relaxed) }
     }
 
+    /// When the guard drops, undoes whatever another library has bound to this thread meanwhile.
+    pub(crate) fn keep_binding(&self) -> Bound<'_> {
+        Bound { engine: self, previous: self.backend.binding() }
+    }
+
     pub(crate) fn register(&self, slot: &Arc<Slot>) {
         let mut slots = self.slots.lock();
         if slots.len() == slots.capacity() {
@@ -126,6 +132,32 @@ impl Drop for Relaxed<'_> {
         if self.previous != CaptureMode::Relaxed {
             self.engine.backend.exchange_capture_mode(self.previous);
         }
+    }
+}
+
+/// Restores the thread's context when dropped.
+pub(crate) struct Bound<'a> {
+    engine: &'a Engine,
+    previous: Option<usize>,
+}
+
+impl Drop for Bound<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous {
+            // SAFETY: guards live on the stack, so this undoes the thread's latest bind.
+            unsafe { self.engine.backend.unbind(previous) };
+        }
+    }
+}
+
+impl DeviceState {
+    /// Readies this thread for another library's calls on the device, until the guard drops.
+    #[inline]
+    pub(crate) fn bind(&self) -> Result<Bound<'_>> {
+        let engine = &*self.engine;
+        // SAFETY: the context lives as long as `self`.
+        Ok(Bound { engine, previous: unsafe { engine.backend.bind(self.info.context) }? })
     }
 }
 

@@ -252,7 +252,7 @@ impl Engine {
                 // the memory is done.
                 log_failure(unsafe { self.backend.free(stream, address) });
             }
-            Thing::Value(value) => run_destructor(|| drop(value)),
+            Thing::Value(value) => self.run_destructor(|| drop(value)),
             Thing::Chore(mut chore) => return (!chore(self)).then_some(Thing::Chore(chore)),
             Thing::Disruptive(action) => self.retired.disruptive.lock().push(action),
         }
@@ -266,12 +266,13 @@ impl Engine {
         }
         let Ok(_quiet) = self.hush("release", None) else { return false };
         let actions = std::mem::take(&mut *self.retired.disruptive.lock());
-        actions.into_iter().map(|action| run_destructor(|| action(self))).count() > 0
+        actions.into_iter().map(|action| self.run_destructor(|| action(self))).count() > 0
     }
-}
 
-fn run_destructor(destructor: impl FnOnce()) {
-    if let Err(panic) = thread::contain(destructor) {
-        tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
+    fn run_destructor(&self, destructor: impl FnOnce()) {
+        let _binding = self.keep_binding();
+        if let Err(panic) = thread::contain(destructor) {
+            tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
+        }
     }
 }

@@ -59,6 +59,10 @@ impl Devices for CudaBackend {
         unsafe { self.0.bind(to_context(context)) }.map_err(error)
     }
 
+    fn binding(&self) -> Option<usize> {
+        self.0.binding().ok()
+    }
+
     #[inline]
     unsafe fn unbind(&self, previous: usize) {
         // SAFETY: the caller's duties are the same.

@@ -66,11 +66,17 @@ pub trait Devices {
         Ok(None)
     }
 
+    /// What [`unbind`](Self::unbind) needs to bring this thread back to how it is now, whatever
+    /// another library's destructors bind meanwhile.
+    fn binding(&self) -> Option<usize> {
+        None
+    }
+
     /// Undoes [`bind`](Self::bind).
     ///
     /// # Safety
     ///
-    /// `previous` came from this thread's latest `bind` that is not yet undone.
+    /// `previous` came from this thread's latest `bind` or `binding` that is not yet undone.
     unsafe fn unbind(&self, _previous: usize) {}
 
     /// Splits a context's multiprocessors into a partition with at least `count` of them and one

@@ -161,8 +161,8 @@ impl DeviceState {
         }
         let (backend, context) = (&self.engine.backend, self.info.context);
         // SAFETY: the context lives as long as `self`, and every context has level 0.
-        let ours =
-            RawStream { context, handle: unsafe { backend.create_stream(context, 0, false) }? };
+        let handle = unsafe { backend.create_stream(context, 0, false) }?;
+        let ours = RawStream { context, handle };
         let winner = *self.housekeeping.lock().get_or_insert(ours);
         if winner != ours {
             // SAFETY: it was just made, and nobody else has seen it.

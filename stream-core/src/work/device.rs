@@ -3,8 +3,6 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::backend::Devices as _;
-use crate::device::DeviceState;
 use crate::memory::Use;
 use crate::stream::Submission;
 use crate::{AsRegion, BoxError, Device, Error, ErrorKind, Result, thread};
@@ -90,33 +88,6 @@ impl DeviceContext<'_> {
             return error.with_help(crate::graph::BROKEN_CAPTURE_HELP);
         }
         error
-    }
-}
-
-pub(crate) struct Bound<'a> {
-    device: &'a DeviceState,
-    previous: Option<usize>,
-}
-
-impl DeviceState {
-    /// Readies this thread for another library's calls on the device, until the guard drops.
-    #[inline]
-    pub(crate) fn bind(&self) -> Result<Bound<'_>> {
-        // SAFETY: the context lives as long as `self`.
-        Ok(Bound {
-            previous: unsafe { self.engine.backend.bind(self.info.context) }?,
-            device: self,
-        })
-    }
-}
-
-impl Drop for Bound<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(previous) = self.previous {
-            // SAFETY: guards live on the stack, so this undoes the thread's latest bind.
-            unsafe { self.device.engine.backend.unbind(previous) };
-        }
     }
 }
 
