@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Result, thread};
 /// How long polling goes on without sleeping.
 const SPIN: Duration = Duration::from_micros(500);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+const LONGEST_CROWDED_SLEEP: Duration = Duration::from_millis(20);
 /// A simulation moves only when polled, so it gets this many polls for each sleep.
 const SIMULATED_BURST: u32 = 256;
 
@@ -43,7 +44,11 @@ impl Pace {
 }
 
 pub(super) struct Waiter {
-    target: Target,
+    /// Polled under the lock, and taken out when the wait is over, so that the polling thread
+    /// neither uses an event nor keeps a device after their future is gone.
+    target: Mutex<Option<Target>>,
+    /// Its line, and its order there.
+    place: (u64, u64),
     deadline: Option<Instant>,
     serial: u64,
     /// Answered, or its future was dropped.
@@ -65,15 +70,36 @@ impl Waiter {
     pub(super) fn cancel(&self) {
         self.over.store(true, Ordering::Relaxed);
         let _waker = self.state.lock().0.take();
+        // A simulation runs callbacks inside the very poll that holds the lock.
+        if !thread::with(|state| state.in_callback.get()) {
+            let _target = self.target.lock().take();
+        }
+    }
+
+    /// `None` once the wait is over.
+    fn query(&self) -> Option<Result<bool>> {
+        let target = self.target.lock();
+        target.as_ref().filter(|_| !self.over.load(Ordering::Relaxed)).map(Target::query)
     }
 
     fn answer(&self, result: Result<()>) {
         if !self.over.swap(true, Ordering::Relaxed) {
+            // Its future has another reference, so this runs no user code.
+            drop(self.target.lock().take());
             let mut state = self.state.lock();
             state.1 = Some(result);
             let waker = state.0.take();
             drop(state);
             _ = thread::contain(|| waker.map(Waker::wake));
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        // A future dropped in a callback leaves its event, and that event's owner, to this thread.
+        if let Err(panic) = thread::contain(|| drop(self.target.get_mut().take())) {
+            tracing::error!(panic, "an event's owner panicked when it was dropped");
         }
     }
 }
@@ -101,8 +127,9 @@ impl Poller {
         waker: &Waker,
     ) -> Result<Arc<Waiter>> {
         let (serial, state) = (thread::serial(), Mutex::new((Some(waker.clone()), None)));
-        let waiter =
-            Arc::new(Waiter { target, deadline, serial, over: AtomicBool::new(false), state });
+        let place = target.place().unwrap_or((serial, 0));
+        let (target, over) = (Mutex::new(Some(target)), AtomicBool::new(false));
+        let waiter = Arc::new(Waiter { target, place, deadline, serial, over, state });
         let poller = &engine.poller;
         let mut inbox = poller.inbox.lock();
         if !inbox.running {
@@ -170,7 +197,7 @@ impl Lines {
         if let Some(deadline) = waiter.deadline {
             self.deadlines.insert((deadline, waiter.serial), waiter.clone());
         }
-        let (line, position) = waiter.target.place().unwrap_or((waiter.serial, 0));
+        let (line, position) = waiter.place;
         let line = self.lines.entry(line).or_default();
         line.insert((position, waiter.serial), waiter);
         self.added += 1;
@@ -189,12 +216,13 @@ impl Lines {
         self.lines.retain(|_, line| {
             while let Some(first) = line.first_entry() {
                 let waiter = first.get();
-                if !waiter.over.load(Ordering::Relaxed) {
-                    match waiter.target.query() {
-                        Ok(false) => break,
-                        result => waiter.answer(result.map(drop)),
+                match waiter.query() {
+                    Some(Ok(false)) => break,
+                    Some(result) => {
+                        waiter.answer(result.map(drop));
+                        progress = true;
                     }
-                    progress = true;
+                    None => {}
                 }
                 if let Some(deadline) = waiter.deadline {
                     self.deadlines.remove(&(deadline, waiter.serial));
@@ -233,8 +261,12 @@ fn run(engine: &Engine) {
                 continue;
             }
             Some(_) if lines.lines.is_empty() => None,
-            // However many wait, polling takes at most a tenth of a core.
-            Some(pause) => Some(pause.max(began.elapsed() * 9)),
+            Some(pause) => {
+                // With many waiting, polling takes a tenth of a core.
+                let pause = pause.max(began.elapsed() * 9).min(LONGEST_CROWDED_SLEEP);
+                let due = lines.deadlines.keys().next().map(|&(deadline, _)| deadline);
+                Some(due.map_or(pause, |due| pause.min(due.saturating_duration_since(began))))
+            }
         };
         if !poller.sleep(limit) {
             return;

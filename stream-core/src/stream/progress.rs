@@ -11,7 +11,7 @@ use crate::engine::log_failure;
 use crate::event::{EventHandle, Fence};
 use crate::retire::{Slots, Thing};
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
-use crate::{Error, ErrorKind, Result, thread};
+use crate::{Error, ErrorKind, Result};
 
 impl Slot {
     #[inline]
@@ -34,7 +34,7 @@ impl Slot {
             if self.is_owned() && self.is_capturing() { Err(self.unfenceable()) } else { Ok(event) }
         });
         let event = recorded.inspect_err(|_| self.unfenced.store(true, Ordering::Release))?;
-        let position = last.as_ref().map_or_else(thread::serial, |fence| fence.position + 1);
+        let position = self.fences.fetch_add(1, Ordering::Relaxed);
         let fence = Fence { event, stream: self.serial, position, passed: AtomicBool::new(false) };
         match last.as_mut().and_then(Arc::get_mut) {
             Some(unshared) => *unshared = fence,

@@ -67,6 +67,8 @@ pub(crate) struct Slot {
     /// Memory was freed in its order, and may not be available to other streams yet.
     pub(super) has_frees: AtomicBool,
     pub(super) fence: Mutex<Option<Arc<Fence>>>,
+    /// How many fences it has had.
+    pub(super) fences: AtomicU64,
     /// Another library's wrapper of the handle. While a clone of it lives, the slot is neither
     /// recycled nor destroyed.
     pub(crate) wrapper: OnceLock<Arc<dyn Any + Send + Sync>>,
@@ -100,6 +102,7 @@ impl Slot {
             unfenced: AtomicBool::new(false),
             has_frees: AtomicBool::new(false),
             fence: Mutex::default(),
+            fences: AtomicU64::new(0),
             wrapper: OnceLock::new(),
         });
         device.engine.register(&slot);
