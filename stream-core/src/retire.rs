@@ -20,6 +20,9 @@ use crate::thread;
 /// How many disruptive things may wait before any call releases them.
 const DISRUPTIVE_BACKLOG: usize = 64;
 
+/// How many rounds in a row may fail before a closed runtime leaks what is left.
+const DRAIN_TRIES: usize = 3;
+
 pub(crate) type Slots = SmallVec<[Arc<Slot>; 2]>;
 type Disruptive = Box<dyn FnOnce(&Engine) + Send>;
 
@@ -150,20 +153,20 @@ impl Engine {
     /// Waits for all that was dropped, and releases it. It stops at what it cannot wait for.
     pub(crate) fn drain(&self) {
         self.reaping(|| {
-            loop {
-                self.release_ready();
+            let mut fruitless = 0;
+            while fruitless < DRAIN_TRIES {
+                let mut released = self.release_ready();
                 let lines = self.retired.lines.lock();
-                let last = lines.by_stream.values().filter_map(|line| line.back()?.fences.last());
-                let fences: Vec<Arc<Fence>> = last.cloned().collect();
+                let waiting = lines.by_stream.values().flatten();
+                let fences: Vec<Arc<Fence>> = waiting.flat_map(|w| w.fences.clone()).collect();
                 drop(lines);
-                let waited = fences.iter().filter_map(|fence| log_failure(fence.wait())).count();
-                drop(fences);
-                let released = self.release_ready() | self.release_disruptive();
-                // Other threads retire things too, so an open runtime stops after one wait.
-                if !(self.is_closed() && (released || waited > 0)) {
-                    self.release_ready();
+                log_failure(fences.into_iter().try_for_each(|fence| fence.wait()));
+                released |= self.release_ready() | self.release_disruptive() | self.release_ready();
+                // Other threads go on retiring things in an open runtime, so there one round is all.
+                if !self.is_closed() || self.retired.len() == 0 {
                     return;
                 }
+                fruitless = if released { 0 } else { fruitless + 1 };
             }
         });
     }

@@ -171,7 +171,13 @@ impl Drop for World {
         front::forget_closed();
         self.engine.closed.store(true, Ordering::SeqCst);
         self.engine.poller.close();
-        self.engine.drain();
+        if self.engine.is_callable() {
+            self.engine.drain();
+        } else {
+            // The last handle was dropped in a callback, and no later call will come.
+            let engine = self.engine.clone();
+            _ = std::thread::Builder::new().spawn(move || engine.drain());
+        }
         self.engine.hub.report_unread();
     }
 }

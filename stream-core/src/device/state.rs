@@ -174,6 +174,7 @@ impl DeviceState {
     /// Waits for the housekeeping stream's allocations and frees, if there is one.
     pub(crate) fn settle_housekeeping(&self) -> Result<()> {
         let Some(stream) = *self.housekeeping.lock() else { return Ok(()) };
+        let _relaxed = self.engine.relax();
         // SAFETY: the stream lives as long as `self`.
         unsafe { self.engine.backend.synchronize_stream(stream) }
     }

@@ -179,7 +179,9 @@ impl Event {
     /// As [`query`](Self::query).
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
-        self.host_wait("Event::synchronize", || self.handle.synchronize().map(|()| true)).map(drop)
+        self.host_wait("Event::synchronize", || self.handle.synchronize().map(|()| true))?;
+        self.engine().reap();
+        Ok(())
     }
 
     /// [`synchronize`](Self::synchronize), which gives up after `timeout` with an error of kind

@@ -7,6 +7,7 @@ use super::recording::{Member, Owner, Recording, ended};
 use super::temporaries::Temporaries;
 use super::{BROKEN_CAPTURE_HELP, Clock};
 use crate::backend::{CaptureStatus, Captures as _};
+use crate::engine::log_failure;
 use crate::event::EventHandle;
 use crate::stream::latch::{CAPTURED, Change, DEFAULT, EXPOSED, FOREIGN};
 use crate::stream::{Hold, Slot};
@@ -206,8 +207,7 @@ impl Slot {
         let Some(Member { recording, .. }) = place else { return !self.is_capturing() };
         self.is_in(recording)
             || !self.is_capturing()
-            || self
-                .driver_status()
-                .is_ok_and(|status| status == (CaptureStatus::Active, recording.driver_id()))
+            || log_failure(self.driver_status())
+                == Some((CaptureStatus::Active, recording.driver_id()))
     }
 }

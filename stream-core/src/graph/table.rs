@@ -112,7 +112,7 @@ impl Engine {
             if valid
                 && pass.flags & GONE == 0
                 && pass.flags & (EXPOSED | FOREIGN) != 0
-                && slot.is_capturing()
+                && slot.check_capturing()?
             {
                 return Err(refusal(slot.id()));
             }

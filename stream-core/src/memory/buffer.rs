@@ -66,7 +66,7 @@ impl Stream {
         if bytes == 0 {
             return Ok(Allocation::new(Block::new(&slot.device, 0, 0, None), 0, None, location));
         }
-        let allocation = engine.with_room(|| {
+        let allocation = slot.device.with_room(|| {
             let entry = slot.enter(OP)?;
             match &entry.member {
                 Some(member) => member.allocate(slot, bytes, location),
@@ -99,6 +99,7 @@ impl Device {
     ) -> Result<Buffer<T>> {
         const OP: &str = "adopt_buffer";
         self.engine().admit(OP)?;
+        self.engine().reap();
         let bytes = bytes_of::<T>(OP, len)?;
         let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || bytes == 0);
         if !fits || !address.is_multiple_of(align_of::<T>() as u64) {

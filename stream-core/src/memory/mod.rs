@@ -19,7 +19,8 @@ pub(crate) use region::{Backing, Use};
 pub(crate) use staging::{HostBlock, PinnedCache};
 pub(crate) use transfer::zeroed_vec;
 
-use crate::engine::Engine;
+use crate::device::DeviceState;
+use crate::shared::Ref;
 use crate::{Error, ErrorKind, Result};
 
 /// The strictest alignment that both kinds of memory give.
@@ -62,16 +63,17 @@ fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
     Ok(start as usize..end as usize)
 }
 
-impl Engine {
+impl Ref<DeviceState> {
     /// Runs `allocate`. If memory ran out, waits for what was dropped and tries once more.
     pub(crate) fn with_room<T>(&self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
         match allocate() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                // The first drain may free memory in its streams' order; the second waits for that.
-                for _ in 0..2 {
-                    self.slots().iter().for_each(|slot| slot.retire_frees());
-                    self.drain();
+                // A value that is released may drop a buffer, whose free the next round waits for.
+                for _ in 0..3 {
+                    self.engine.slots().iter().for_each(|slot| slot.retire_frees());
+                    self.engine.drain();
                 }
+                self.primary().settle_housekeeping()?;
                 allocate()
             }
             result => result,

@@ -232,6 +232,9 @@ pub struct PinnedBuffer<T> {
 impl Device {
     /// A pinned buffer of `len` zeros, which every device of the runtime can use.
     ///
+    /// Pinning is slow, so dropped buffers are kept for reuse. When over 256 MiB of them are idle and
+    /// none fits, they are freed here, for which the driver waits for the whole device.
+    ///
     /// # Errors
     ///
     /// If the size overflows, or that much memory cannot be pinned.
@@ -240,6 +243,7 @@ impl Device {
         let engine = self.engine();
         engine.admit("pinned")?;
         let bytes = bytes_of::<T>("pinned", len)?;
+        self.state().primary().make_pinned_room(bytes);
         let block = (bytes > 0).then(|| HostBlock::take(self.state(), bytes)).transpose()?;
         let (memory, mut address) = (MemoryId(thread::serial()), ALIGN as u64);
         if let Some(block) = &block {

@@ -75,36 +75,22 @@ impl HostBlock {
     /// At least `bytes` bytes. The caller holds no pass.
     pub(crate) fn take(device: &Ref<DeviceState>, bytes: usize) -> Result<Self> {
         let (device, engine) = (device.primary(), &device.engine);
-        let size = if bytes <= SLAB / 4 {
-            size_class(bytes).next_power_of_two()
-        } else {
-            size_class(bytes)
-        };
+        let size = block_size(bytes);
         let cached = || device.pinned.take(size);
-        let flush = || {
-            device.pinned.clear();
-            engine.reap_disruptive();
+        let allocate = || match cached().map_or_else(|| pin(device, size), Ok) {
+            Err(error)
+                if error.kind() == ErrorKind::OutOfMemory && device.pinned.idle_bytes() > 0 =>
+            {
+                device.unpin_idle();
+                pin(device, size)
+            }
+            result => result,
         };
-        let reaped = cached().or_else(|| {
-            engine.reap();
-            cached()
-        });
-        let piece = match reaped {
+        let piece = match cached() {
             Some(piece) => piece,
             None => {
-                if device.pinned.idle_bytes() > IDLE_LIMIT {
-                    flush();
-                }
-                engine.with_room(|| match cached().map_or_else(|| pin(device, size), Ok) {
-                    Err(error)
-                        if error.kind() == ErrorKind::OutOfMemory
-                            && device.pinned.idle_bytes() > 0 =>
-                    {
-                        flush();
-                        pin(device, size)
-                    }
-                    result => result,
-                })?
+                engine.reap();
+                device.with_room(allocate)?
             }
         };
         Ok(Self { piece, size, device: device.clone() })
@@ -135,6 +121,27 @@ impl HostBlock {
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.piece.slab.address + self.piece.offset)
+    }
+}
+
+fn block_size(bytes: usize) -> usize {
+    if bytes <= SLAB / 4 { size_class(bytes).next_power_of_two() } else { size_class(bytes) }
+}
+
+impl DeviceState {
+    fn unpin_idle(&self) {
+        self.pinned.clear();
+        self.engine.reap_disruptive();
+    }
+
+    /// Bounds the cache before a user's buffer of `bytes` is pinned. Staging never does this, as an
+    /// upload must not wait for the device; its few sizes bound it well enough.
+    pub(super) fn make_pinned_room(&self, bytes: usize) {
+        let fits =
+            self.pinned.0.lock().get(&block_size(bytes)).is_some_and(|idle| !idle.is_empty());
+        if !fits && self.pinned.idle_bytes() > IDLE_LIMIT {
+            self.unpin_idle();
+        }
     }
 }
 

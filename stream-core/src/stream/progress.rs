@@ -31,7 +31,11 @@ impl Slot {
         let recorded = EventHandle::take(&self.device, EventFlags::default()).and_then(|event| {
             self.record(&event)?;
             // Another library may have begun a capture just now, and taken the record into it.
-            if self.is_owned() && self.is_capturing() { Err(self.unfenceable()) } else { Ok(event) }
+            if self.is_owned() && self.check_capturing()? {
+                Err(self.unfenceable())
+            } else {
+                Ok(event)
+            }
         });
         let event = recorded.inspect_err(|_| self.unfenced.store(true, Ordering::Release))?;
         let position = self.fences.fetch_add(1, Ordering::Relaxed);
@@ -55,7 +59,7 @@ impl Slot {
         {
             return Ok(());
         }
-        if self.is_capturing() {
+        if self.check_capturing()? {
             return Err(self.unfenceable());
         }
         match self.seal_into(last) {

@@ -207,16 +207,23 @@ impl Slot {
         unsafe { self.engine().backend.capture_status(self.raw) }
     }
 
-    /// Whether it is, or may be, in a capture. The caller knows that the handle is valid.
+    /// Whether it is in a capture. The caller knows that the handle is valid.
+    #[inline]
+    pub(crate) fn check_capturing(&self) -> Result<bool> {
+        let flags = self.latch.flags();
+        if flags & CAPTURED != 0 || flags & (EXPOSED | FOREIGN) == 0 {
+            return Ok(flags & CAPTURED != 0);
+        }
+        match self.driver_status() {
+            Err(error) if error.kind() == ErrorKind::DeviceFault => Ok(false),
+            answer => answer.map(|(status, _)| status != CaptureStatus::None),
+        }
+    }
+
+    /// [`check_capturing`](Self::check_capturing), which assumes so if the driver does not say.
     #[inline]
     pub(crate) fn is_capturing(&self) -> bool {
-        let flags = self.latch.flags();
-        flags & CAPTURED != 0
-            || flags & (EXPOSED | FOREIGN) != 0
-                && self.driver_status().map_or_else(
-                    |error| error.kind() != ErrorKind::DeviceFault,
-                    |(status, _)| status != CaptureStatus::None,
-                )
+        log_failure(self.check_capturing()).unwrap_or(true)
     }
 
     #[inline]
@@ -232,7 +239,8 @@ impl Slot {
     pub(crate) fn peek_idle(&self) -> bool {
         let _relaxed = self.engine().relax();
         // SAFETY: the pool owns the stream.
-        let idle = unsafe { self.engine().backend.peek_stream(self.raw) }.unwrap_or(false);
+        let idle =
+            log_failure(unsafe { self.engine().backend.peek_stream(self.raw) }).unwrap_or(false);
         self.note_busy(!idle);
         idle
     }
@@ -272,7 +280,10 @@ impl Slot {
 
     fn try_destroy(self: &Arc<Self>) -> bool {
         let Some(change) = self.latch.try_change() else { return false };
-        if self.is_wrapped_elsewhere() || self.is_capturing() || self.seal_if_unfenced().is_err() {
+        if self.is_wrapped_elsewhere()
+            || self.is_capturing()
+            || log_failure(self.seal_if_unfenced()).is_none()
+        {
             return false;
         }
         self.latch.set(GONE);
@@ -301,6 +312,10 @@ impl Holdable for Slot {
         engine.hub.emit(None, Location::caller(), || Action::StreamDropped { stream: this.id() });
         drop(lanes);
         if !locals.is_empty() {
+            if this.latch.flags() & EXPOSED != 0 {
+                // Launches through the raw handle may be using them.
+                this.note_work();
+            }
             engine.retire([this.clone()], Thing::Value(Box::new(locals)));
         }
         if !this.is_owned() {

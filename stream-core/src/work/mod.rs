@@ -45,7 +45,7 @@ impl Stream {
     ///
     /// Declared buffers stay alive until the work is done, or for as long as a graph holds it, and
     /// the checker finds races between declared accesses. With neither closure the work only
-    /// declares, which is how to account for a launch made through [`raw`](Self::raw).
+    /// declares, which is how to account for a launch just made through [`raw`](Self::raw).
     ///
     /// ```
     /// # #[cfg(feature = "mock")] {
@@ -100,6 +100,9 @@ impl<'a, F> Work<'a, F> {
     }
 
     /// Keeps `value` until the work is done, or for as long as a graph holds the work.
+    ///
+    /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before the
+    /// test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
         self.description.kept.push(Box::new(value));
         self
