@@ -13,11 +13,23 @@ use crate::{Error, ErrorKind, Result, Stream, thread};
 
 /// Where a stream's callbacks leave the message of their first panic.
 #[derive(Default)]
-pub(crate) struct Failure(Mutex<Option<String>>);
+pub(crate) struct Failure {
+    panic: Mutex<Option<String>>,
+    /// Where it goes instead, for a stream that works on another's behalf.
+    forward: Mutex<Option<Arc<Failure>>>,
+}
 
 impl Failure {
+    fn report(&self, panic: String) {
+        let forward = self.forward.lock().clone();
+        match forward {
+            Some(forward) => forward.report(panic),
+            None => _ = self.panic.lock().get_or_insert(panic),
+        }
+    }
+
     pub(crate) fn take(&self, op: &'static str) -> Result<()> {
-        self.0.lock().take().map_or(Ok(()), |panic| {
+        self.panic.lock().take().map_or(Ok(()), |panic| {
             Err(Error::new(ErrorKind::Callback, op, format!("a host callback panicked: {panic}")))
         })
     }
@@ -26,6 +38,12 @@ impl Failure {
 impl Slot {
     fn failure(&self) -> Arc<Failure> {
         self.tenant.lock().failure.get_or_insert_default().clone()
+    }
+
+    /// Makes its callbacks' panics `other`'s to report, as nobody waits for this stream itself.
+    pub(crate) fn report_through(&self, other: &Slot) {
+        let (ours, theirs) = (self.failure(), other.failure());
+        *ours.forward.lock() = Some(theirs);
     }
 }
 
@@ -75,7 +93,7 @@ unsafe extern "C" fn trampoline(data: *mut c_void) {
     // SAFETY: a `Queued` keeps it until the device is past every run of it.
     let callback = unsafe { &*data.cast::<Callback>() };
     if let Err(panic) = thread::as_callback(|| callback.run()) {
-        callback.failure.lock().0.lock().get_or_insert(panic);
+        callback.failure.lock().report(panic);
     }
 }
 
@@ -102,7 +120,7 @@ impl Stream {
     /// [`completion`](Self::completion) instead.
     ///
     /// Calls into this library from the callback return an error, though dropping its objects is
-    /// fine. A panic is caught, and reported by the host's next wait for this stream. After a device
+    /// fine. A panic is caught, and reported by the host's next wait for this stream or, for a lane, its parent. After a device
     /// fault the callback is dropped unrun.
     ///
     /// # Errors

@@ -293,6 +293,7 @@ impl Lanes {
             None => format!("lane {index}"),
         };
         let slot = slot.occupy(StreamKind::Pooled, Some(name.into()), self.location);
+        slot.report_through(&self.parent.slot);
         Ok(set.lanes[index - 1].stream.get_or_init(|| device.wrap_lent(slot)))
     }
 

@@ -1,7 +1,7 @@
 //! Record and wait: the order between streams, and the rules that captures put on it.
 //!
-//! Neither holds a pass on the stream, as they keep no memory alive. Outside a capture each is a
-//! few loads around the driver's call.
+//! A wait holds a pass on the stream, as it would break a capture that began under it. A record
+//! would not, so it only looks afterwards whether one did.
 
 use std::panic::Location;
 
@@ -9,10 +9,10 @@ use super::{Event, EventHandle};
 use crate::backend::EventFlags;
 use crate::graph::{Clock, Member, Recording};
 use crate::observe::{Action, GraphId};
-use crate::stream::latch::{CAPTURED, EXPOSED};
+use crate::stream::latch::{CAPTURED, EXPOSED, Pass};
 use crate::stream::{Hold, Slot};
 use crate::sync::{Arc, Ordering};
-use crate::{Error, ErrorKind, Result, Stream};
+use crate::{Error, ErrorKind, Result, Stream, StreamKind};
 
 /// What an event's latest record was.
 pub(super) enum Mark {
@@ -29,15 +29,20 @@ impl Stream {
     #[inline]
     #[track_caller]
     pub fn record(&self) -> Result<Event> {
-        self.record_for("record", Location::caller())
+        self.record_for("record", false, Location::caller())
     }
 
     #[inline]
-    fn record_for(&self, op: &'static str, location: &'static Location<'static>) -> Result<Event> {
+    pub(crate) fn record_for(
+        &self,
+        op: &'static str,
+        ask: bool,
+        location: &'static Location<'static>,
+    ) -> Result<Event> {
         self.slot.admit(op)?;
         let handle = EventHandle::take(&self.slot.device, EventFlags::default())?;
         let mut event = Event::new(handle, location);
-        event.record_at(op, &self.slot, false, location)?;
+        event.record_at(op, &self.slot, ask, location)?;
         Ok(event)
     }
 
@@ -60,7 +65,9 @@ impl Stream {
     #[track_caller]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         let location = Location::caller();
-        self.wait_at("wait_stream", &other.record_for("wait_stream", location)?, location)
+        // A stream that must never be drawn into another library's capture is worth a question.
+        let ask = matches!(self.id().kind(), StreamKind::Default | StreamKind::Shared);
+        self.wait_at("wait_stream", &other.record_for("wait_stream", ask, location)?, location)
     }
 
     /// Makes `other`'s later work wait for this stream's work so far.
@@ -80,20 +87,26 @@ impl Stream {
         let (slot, engine) = (&self.slot, self.slot.engine());
         slot.admit(op)?;
         engine.check_same(op, event.engine(), "event")?;
-        let simple = slot.latch.flags() & !EXPOSED == 0
+        let pass = slot.latch.pass();
+        let simple = pass.flags & !EXPOSED == 0
             && matches!(event.mark, Mark::Plain)
             && !event.exposed.load(Ordering::Relaxed)
             && !engine.hub.is_active();
         if simple {
             return slot.wait_for(&event.handle);
         }
-        let capture = self.wait_with_care(op, event)?;
+        let capture = self.wait_with_care(op, event, pass)?;
         engine.hub.emit(capture, location, || Action::Wait { stream: slot.id(), event: event.id });
         Ok(())
     }
 
     /// Returns the capture that the stream is in afterwards.
-    fn wait_with_care(&self, op: &'static str, event: &Event) -> Result<Option<GraphId>> {
+    fn wait_with_care(
+        &self,
+        op: &'static str,
+        event: &Event,
+        pass: Pass<'_>,
+    ) -> Result<Option<GraphId>> {
         let slot = &self.slot;
         let observed = slot.engine().hub.is_active();
         let member = slot.member(op, observed || matches!(event.mark, Mark::Captured(_)))?;
@@ -105,7 +118,10 @@ impl Stream {
             (Mark::Captured(at), _) if at.0.is_open() => {
                 let (recording, clock) = &**at;
                 let member = match member {
-                    None => slot.join_capture(op, recording, &event.handle)?,
+                    None => {
+                        drop(pass);
+                        slot.join_capture(op, recording, &event.handle)?
+                    }
                     Some(member) if Arc::ptr_eq(&member.recording, recording) => {
                         slot.wait_for(&event.handle)?;
                         member
@@ -158,7 +174,8 @@ impl Event {
         ask: bool,
         location: &'static Location<'static>,
     ) -> Result<()> {
-        let member = slot.member(op, ask || slot.engine().hub.is_active())?;
+        let ask = ask || slot.engine().hub.is_active();
+        let member = slot.member(op, ask)?;
         self.record_as(op, slot, member, ask, location)
     }
 

@@ -6,6 +6,7 @@ use std::panic::Location;
 use smallvec::SmallVec;
 
 use super::contents::{Contents, Template};
+use super::membership::PATIENCE;
 use super::recording::{Log, Owner, Recording};
 use super::temporaries::Temporaries;
 use super::{BROKEN_CAPTURE_HELP, Graph};
@@ -232,7 +233,7 @@ fn change_all(slots: &[Arc<Slot>]) -> SmallVec<[Change<'_>; 8]> {
         }
         // In a device closure the operation under way may be this very thread's, which has already
         // entered what it uses.
-        if thread::with(|state| state.in_closure.get()) && tries > 256 {
+        if thread::with(|state| state.in_closure.get()) && tries > PATIENCE {
             return SmallVec::new();
         }
         back_off(&mut tries);

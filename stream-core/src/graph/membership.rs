@@ -14,6 +14,9 @@ use crate::stream::{Hold, Slot};
 use crate::sync::{Arc, Ordering, back_off};
 use crate::{Error, ErrorKind, Result, StreamKind, thread};
 
+/// How many tries a change makes before it considers that it may never succeed.
+pub(super) const PATIENCE: u32 = 300;
+
 /// What the driver holds for as long as a graph that others launch can run.
 pub(super) struct Tie(pub(super) Arc<Recording>);
 
@@ -170,22 +173,33 @@ impl Hold<Slot> {
 }
 
 impl Slot {
-    /// Waits until no operation is under way on the stream, and keeps new ones out.
+    /// Waits until no operation is under way on the stream, and keeps new ones out. It gives up on
+    /// one that may be waiting for this very thread.
     pub(super) fn change(&self, op: &'static str) -> Result<Change<'_>> {
         let mut tries = 0;
         loop {
             if let Some(change) = self.latch.try_change() {
                 return Ok(change);
             }
-            if thread::with(|state| state.in_closure.get()) && tries > 256 {
-                let message = "a stream cannot enter a capture from inside its own device closure";
-                return Err(Error::new(ErrorKind::Busy, op, message));
+            let busy = |when| {
+                Error::new(
+                    ErrorKind::Busy,
+                    op,
+                    format!("{} cannot enter a capture {when}", self.id()),
+                )
+                .with_help("use `GraphCache`, which captures on a stream of its own")
+            };
+            if tries > PATIENCE && thread::with(|state| state.in_closure.get()) {
+                return Err(busy("from inside its own device closure"));
+            }
+            if tries > PATIENCE && self.host_waits.load(Ordering::Relaxed) > 0 {
+                return Err(busy("while another thread is waiting for it"));
             }
             back_off(&mut tries);
         }
     }
 
-    pub(super) fn is_in(&self, recording: &Arc<Recording>) -> bool {
+    pub(crate) fn is_in(&self, recording: &Arc<Recording>) -> bool {
         self.member.lock().as_ref().is_some_and(|member| Arc::ptr_eq(&member.recording, recording))
     }
 

@@ -31,7 +31,11 @@ impl Stream {
         let member = self.slot.member(OP, true)?;
         let cached = front::existing(&self.slot.device, |front| {
             let streams = front.sides.get_mut(index)?;
-            match streams.iter().position(|side| side.is_free_for(member.as_ref()))? {
+            let joined =
+                member.as_ref().and_then(|m| streams.iter().position(|s| s.is_in(&m.recording)));
+            match joined
+                .or_else(|| streams.iter().position(|side| side.is_free_for(member.as_ref())))?
+            {
                 0 => {}
                 usable => streams.swap(0, usable),
             }

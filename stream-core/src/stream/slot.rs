@@ -60,6 +60,8 @@ pub(crate) struct Slot {
     holders: AtomicUsize,
     pub(crate) tenant: Mutex<Tenant>,
     pub(crate) member: Mutex<Option<Member>>,
+    /// How many threads are waiting for it, each with a pass.
+    pub(crate) host_waits: AtomicUsize,
     /// A hint for the pool: something was queued since it was last seen idle.
     busy: AtomicBool,
     /// Something that keeps memory in use was queued after `fence`.
@@ -98,6 +100,7 @@ impl Slot {
             holders: AtomicUsize::new(0),
             tenant: Mutex::default(),
             member: Mutex::default(),
+            host_waits: AtomicUsize::new(0),
             busy: AtomicBool::new(false),
             unfenced: AtomicBool::new(false),
             has_frees: AtomicBool::new(false),
@@ -263,8 +266,10 @@ impl Slot {
     /// The caller holds the stream, and a pass or a change on it.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let _relaxed = self.engine().relax();
+        self.host_waits.fetch_add(1, Ordering::Relaxed);
         // SAFETY: the stream is live.
         let result = unsafe { self.engine().backend.synchronize_stream(self.raw) };
+        self.host_waits.fetch_sub(1, Ordering::Relaxed);
         self.note_busy(result.is_err());
         result.inspect_err(|error| self.engine().note_fault(error))
     }
