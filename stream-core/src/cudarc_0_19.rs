@@ -78,7 +78,7 @@ fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
         return Ok(context.clone());
     }
     let primary = match &device.role {
-        Role::Foreign { primary } => Some(context_of(primary)?),
+        Role::Foreign { primary, .. } => Some(context_of(primary)?),
         Role::Primary | Role::Partition { .. } => None,
     };
     // cudarc makes its context current, so that must already be so.

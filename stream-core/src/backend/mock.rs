@@ -56,6 +56,10 @@ impl Devices for MockBackend {
         self.0.destroy_context(context.sim()).during("destroy_partition")
     }
 
+    fn virtual_time(&self) -> Option<Duration> {
+        Some(self.0.mock().now())
+    }
+
     fn is_simulated(&self) -> bool {
         true
     }

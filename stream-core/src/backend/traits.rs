@@ -103,6 +103,11 @@ pub trait Devices {
     fn is_simulated(&self) -> bool {
         false
     }
+
+    /// The host's time, if it is virtual: what the host's clock and timed events then measure.
+    fn virtual_time(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// Streams and their priorities.
@@ -224,7 +229,7 @@ pub trait Events {
     ///
     /// # Safety
     ///
-    /// Both are live, and on one device.
+    /// Both are live, and the stream is of the event's context or of a partition of that.
     unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()>;
 
     /// Makes the stream's later work wait for what the event stands for now. The event may be

@@ -26,9 +26,10 @@ pub(crate) enum Role {
         primary: Ref<DeviceState>,
         _parent: Ref<DeviceState>,
     },
-    /// Another library's context: it needs events of its own.
+    /// Another library's context, which `_owner` keeps alive. It needs events of its own.
     Foreign {
         primary: Ref<DeviceState>,
+        _owner: Arc<dyn Send + Sync>,
     },
 }
 
@@ -138,7 +139,7 @@ impl DeviceState {
         let context = self.info.context;
         self.engine.now_or_later(move |engine| {
             // SAFETY: the caller gave the event up. Its context is a primary one, which is never
-            // destroyed, or a foreign one, which its lender keeps until after a trim.
+            // destroyed, or a foreign one, whose owner this state lets go of only after its chores.
             log_failure(unsafe { engine.backend.destroy_event(context, event) });
             true
         });
@@ -197,7 +198,7 @@ impl Ref<DeviceState> {
     pub(crate) fn primary(&self) -> &Self {
         match &self.role {
             Role::Primary => self,
-            Role::Partition { primary, .. } | Role::Foreign { primary } => primary,
+            Role::Partition { primary, .. } | Role::Foreign { primary, .. } => primary,
         }
     }
 
@@ -266,7 +267,7 @@ impl Drop for DeviceState {
         self.pinned.clear();
         let housekeeping = self.housekeeping.get_mut().take();
         let context = self.info.context;
-        // A partition's parent must outlast it, so the chore takes that along.
+        // A partition's parent, or a foreign context's owner, must outlast this, so it goes along.
         let role = std::mem::replace(&mut self.role, Role::Primary);
         let chore = move |engine: &Engine| {
             if let Some(stream) = housekeeping {
@@ -274,6 +275,8 @@ impl Drop for DeviceState {
                 log_failure(unsafe { engine.backend.destroy_stream(stream) });
             }
             if let Role::Partition { .. } = &role {
+                // SAFETY: the partition is live. Its streams are destroyed, but may have work left.
+                log_failure(unsafe { engine.backend.synchronize_device(context) });
                 // SAFETY: each of its streams kept this state alive until it was destroyed.
                 log_failure(unsafe { engine.backend.destroy_partition(context) });
             }

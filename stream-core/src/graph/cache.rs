@@ -2,18 +2,13 @@
 
 use std::fmt;
 use std::hash::Hash;
-use std::panic::Location;
 
 use hashlink::LinkedHashMap;
 
-use super::capture::{Capture, CaptureOptions, Captured};
+use super::capture::Captured;
 use super::contents::{Contents, Exec};
-use super::temporaries::{Arena, Temporaries};
-use crate::stream::Submission;
-use crate::sync::Arc;
-use crate::{Error, Priority, Result, Stream, StreamOptions, thread};
-
-const OP: &str = "GraphCache::run";
+use super::workshop::{OP, Place, Workshop};
+use crate::{Error, Result, Stream};
 
 /// Runs ordinary forked code as a graph, with new arguments each time.
 ///
@@ -41,8 +36,10 @@ const OP: &str = "GraphCache::run";
 /// # Ok::<(), stream_core::Error>(())
 /// ```
 ///
-/// Buffers that a step allocates and drops share memory across steps and keys. So when such a step
-/// moves to another stream of the same priority, it first waits for the work so far on the last one.
+/// Buffers that a step allocates and drops share memory across steps and keys, and so do the
+/// [`local`](Stream::local) values of the cache's streams. So when a step that has either moves to
+/// another stream of the same priority, it first waits for the work so far on the last one. For steps
+/// that should overlap, use a cache for each stream.
 pub struct GraphCache<K = ()> {
     /// The least recently used first.
     entries: LinkedHashMap<(K, Place), Entry>,
@@ -51,26 +48,6 @@ pub struct GraphCache<K = ()> {
     eager_first: bool,
     bypass: bool,
     stats: CacheStats,
-}
-
-/// Steps are kept apart by device and priority, so that urgent ones never wait for others' memory.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place {
-    device: u64,
-    priority: i32,
-}
-
-impl Place {
-    fn of(stream: &Stream) -> Self {
-        Self { device: stream.slot.device.serial, priority: stream.priority() }
-    }
-}
-
-struct Workshop {
-    stream: Stream,
-    arena: Arc<Arena>,
-    /// Which allocations outlived the latest capture: the guess for a new key.
-    lasting: Vec<bool>,
 }
 
 #[derive(Default)]
@@ -197,18 +174,16 @@ impl<K: Hash + Eq> GraphCache<K> {
         }
         let key = (key, Place::of(stream));
         let shop = self.workshop(stream)?;
-        let Workshop { stream: own, arena, lasting } = &self.workshops[shop];
+        let workshop = &mut self.workshops[shop];
         let entry = self.entries.get(&key);
         if self.eager_first && entry.is_none() {
-            let value = run_eagerly(stream, own, step)?;
+            let value = workshop.run_eagerly(stream, step)?;
             self.stats.direct_runs += 1;
             self.store(key, Entry::default());
             return Ok(value);
         }
-        let expected = entry.and_then(|entry| entry.lasting.as_ref()).unwrap_or(lasting);
-        let temporaries = Temporaries::from_arena(arena, expected.clone());
-        let capture = Capture::begin(own, CaptureOptions::new(), temporaries, Location::caller())?;
-        let value = run_step(stream, own, step)?;
+        let capture = workshop.begin_capture(entry.and_then(|entry| entry.lasting.as_deref()))?;
+        let value = workshop.run(stream, step)?;
         self.install_and_launch(key, shop, stream, capture.finish()?)?;
         Ok(value)
     }
@@ -228,12 +203,12 @@ impl<K: Hash + Eq> GraphCache<K> {
         }
         let place = Place::of(stream);
         let graph = self.entries.to_back(&(key, place)).and_then(|entry| entry.graph.as_ref());
-        let shop = self.workshops.iter().find(|shop| Place::of(&shop.stream) == place);
+        let shop = self.workshops.iter_mut().find(|shop| shop.place() == place);
         let Some((graph, shop)) = graph.filter(|(_, contents)| !contents.is_stale()).zip(shop)
         else {
             return Ok(false);
         };
-        launch(graph, &shop.arena, stream)?;
+        shop.launch(graph, stream)?;
         self.stats.replays += 1;
         Ok(true)
     }
@@ -248,22 +223,13 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[track_caller]
     fn workshop(&mut self, stream: &Stream) -> Result<usize> {
         let place = Place::of(stream);
-        let known = self.workshops.iter().position(|shop| Place::of(&shop.stream) == place);
-        let usable = |own: &Stream| own.slot.is_only_holder() && own.slot.is_free_for(None);
-        if let Some(index) = known.filter(|&index| usable(&self.workshops[index].stream)) {
-            return Ok(index);
+        match self.workshops.iter().position(|shop| shop.place() == place) {
+            Some(index) => self.workshops[index].renew().map(|()| index),
+            None => {
+                self.workshops.push(Workshop::new(stream)?);
+                Ok(self.workshops.len() - 1)
+            }
         }
-        let options = StreamOptions::from(Priority::exact(place.priority)).name("cached step");
-        let own = stream.device().stream_with(options)?;
-        match known {
-            Some(index) => self.workshops[index].stream = own,
-            None => self.workshops.push(Workshop {
-                stream: own,
-                arena: Arc::default(),
-                lasting: Vec::new(),
-            }),
-        }
-        Ok(known.unwrap_or(self.workshops.len() - 1))
     }
 
     #[track_caller]
@@ -289,7 +255,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         };
         *count += 1;
         let graph = (exec, contents);
-        let launched = launch(&graph, &self.workshops[shop].arena, stream);
+        let launched = self.workshops[shop].launch(&graph, stream);
         self.workshops[shop].lasting.clone_from(&lasting);
         self.store(key, Entry { graph: Some(graph), lasting: Some(lasting) });
         launched
@@ -301,52 +267,9 @@ impl<K: Hash + Eq> GraphCache<K> {
             self.entries.pop_front();
             self.stats.evictions += 1;
             let entries = &self.entries;
-            self.workshops
-                .retain(|shop| entries.keys().any(|key| key.1 == Place::of(&shop.stream)));
+            self.workshops.retain(|shop| entries.keys().any(|key| key.1 == shop.place()));
         }
     }
-}
-
-#[track_caller]
-fn launch((exec, contents): &(Exec, Contents), arena: &Arena, stream: &Stream) -> Result<()> {
-    let entry = stream.slot.enter_uncaptured(OP, "a launch")?;
-    if !contents.blocks.is_empty() {
-        arena.move_to(&stream.slot)?;
-    }
-    contents.launch(exec, Submission::new(&stream.slot, entry, OP, Location::caller()))
-}
-
-/// Calls `step` with `own` standing in for `outer`, which this thread may not use meanwhile.
-fn run_step<T, E: From<Error>>(
-    outer: &Stream,
-    own: &Stream,
-    step: impl FnOnce(&Stream) -> Result<T, E>,
-) -> Result<T, E> {
-    let _current = own.stand_in_for(outer)?;
-    thread::setting(|state| &state.outer_stream, outer.id().to_bits(), || step(own))
-}
-
-#[track_caller]
-fn run_eagerly<T, E: From<Error>>(
-    outer: &Stream,
-    own: &Stream,
-    step: impl FnOnce(&Stream) -> Result<T, E>,
-) -> Result<T, E> {
-    /// Joins on error and panic.
-    struct Join<'a>(Option<(&'a Stream, &'a Stream)>);
-    impl Drop for Join<'_> {
-        fn drop(&mut self) {
-            if let Some((outer, own)) = self.0 {
-                crate::engine::log_failure(outer.wait_stream(own).or_else(|_| own.synchronize()));
-            }
-        }
-    }
-    own.wait_stream(outer)?;
-    let mut join = Join(Some((outer, own)));
-    let value = run_step(outer, own, step)?;
-    outer.wait_stream(own)?;
-    join.0 = None;
-    Ok(value)
 }
 
 impl<K: Hash + Eq> Default for GraphCache<K> {

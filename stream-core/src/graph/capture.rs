@@ -188,6 +188,7 @@ impl Capture {
     /// What its work declared lives until it, and every executable graph made from it, is destroyed.
     /// The library sees none of their launches, so the checker does not either, and the host cannot
     /// use the graph's pinned buffers meanwhile.
+    #[track_caller]
     pub fn end_raw(self) -> Result<usize> {
         let slot = &self.stream.slot;
         slot.engine().admit(OP)?;
@@ -202,6 +203,11 @@ impl Capture {
             .iter()
             .try_for_each(|allocation| allocation.block.wait_until_ready())?;
         contents.lend_pinned(OP)?;
+        contents.unbuilt_locals.get_mut().clear();
+        // The graph is the caller's from here on, and may outlive every handle of its device.
+        contents.partitions.push(template.device.clone());
+        let handed_over = || Action::GraphHandedOver { graph: contents.id };
+        contents.engine.hub.emit(None, Location::caller(), handed_over);
         *keeper.0.lock() = Some(contents);
         template.owned = false;
         Ok(template.raw.0)
@@ -263,7 +269,12 @@ fn end(
     let mut log = log.expect("only ending one of our captures takes its log");
     let (lasting, settled) = log.settle_temporaries();
     let template = ended
-        .map(|raw| Template { raw, device: origin.device.clone(), owned: true })
+        .map(|raw| Template {
+            raw,
+            device: origin.device.clone(),
+            partitions: log.contents.partitions.clone(),
+            owned: true,
+        })
         .map_err(|error| explain(error, &log, &slots));
     let template = template.and_then(|template| settled.map(|()| template));
     engine.hub.emit(None, location, || Action::CaptureEnded {

@@ -12,7 +12,7 @@ use crate::memory::{Allocation, Block, Pinned};
 use crate::observe::{Action, GraphId};
 use crate::retire::Thing;
 use crate::shared::Ref;
-use crate::stream::{Submission, Uses};
+use crate::stream::{Local, Submission, Uses};
 use crate::sync::{Arc, Mutex, Ordering};
 
 /// Everything that one capture's work refers to. Each part outlives the launches that use it, also
@@ -30,6 +30,12 @@ pub(super) struct Contents {
     pub(super) pinned_on_loan: usize,
     pub(super) callbacks: Vec<Arc<Callback>>,
     pub(super) kept: Mutex<Vec<Box<dyn Send>>>,
+    /// Other partitions than the origin's, on which lanes ran.
+    pub(super) partitions: Vec<Ref<DeviceState>>,
+    /// Whether it uses a value kept with one of its streams.
+    pub(super) uses_locals: bool,
+    /// Such values that its own work sets up, until it is first launched.
+    pub(super) unbuilt_locals: Mutex<Vec<Arc<Local>>>,
     pub(super) outline: Outline,
     uses: Uses,
 }
@@ -45,6 +51,9 @@ impl Contents {
             pinned_on_loan: 0,
             callbacks: Vec::new(),
             kept: Mutex::default(),
+            partitions: Vec::new(),
+            uses_locals: false,
+            unbuilt_locals: Mutex::default(),
             outline: Outline::default(),
             uses: Uses::default(),
         }
@@ -94,13 +103,18 @@ impl Contents {
         submission.launch(self.id, |backend, stream| {
             let _relaxed = self.engine.relax();
             // SAFETY: both are live, and all that the capture used is now tracked and claimed.
-            unsafe { backend.launch(exec.raw, stream) }
+            unsafe { backend.launch(exec.raw, stream) }?;
+            if self.uses_locals {
+                self.unbuilt_locals.lock().clear();
+            }
+            Ok(())
         })
     }
 }
 
 impl Drop for Contents {
     fn drop(&mut self) {
+        self.unbuilt_locals.get_mut().iter().for_each(|local| local.void());
         let kept = std::mem::take(self.kept.get_mut());
         if !kept.is_empty() {
             self.engine.retire(self.uses.take(), Thing::Value(Box::new(kept)));
@@ -118,6 +132,7 @@ impl Drop for Contents {
 pub(super) struct Template {
     pub(super) raw: RawGraph,
     pub(super) device: Ref<DeviceState>,
+    pub(super) partitions: Vec<Ref<DeviceState>>,
     /// Cleared when it is handed to the user.
     pub(super) owned: bool,
 }
@@ -128,12 +143,18 @@ impl Template {
         let _relaxed = engine.relax();
         // SAFETY: both are live, and `&mut self` excludes other threads.
         let raw = unsafe { engine.backend.instantiate(context, self.raw, priority) }?;
-        Ok(Exec { raw, priority, device: self.device.clone(), uses: Uses::default() })
+        let (device, partitions) = (self.device.clone(), self.partitions.clone());
+        Ok(Exec { raw, priority, device, partitions, uses: Uses::default() })
     }
 
     /// Gives `exec`, of the same device, this graph's arguments if the driver agrees.
     pub(super) fn update(&mut self, exec: &mut Exec) -> Result<bool> {
         let _relaxed = self.device.engine.relax();
+        for partition in &self.partitions {
+            if !exec.partitions.iter().any(|known| known.is(partition)) {
+                exec.partitions.push(partition.clone());
+            }
+        }
         // SAFETY: all are live, and the two `&mut` exclude other threads.
         unsafe { self.device.engine.backend.update(self.device.info.context, exec.raw, self.raw) }
     }
@@ -141,12 +162,13 @@ impl Template {
 
 impl Drop for Template {
     fn drop(&mut self) {
-        let (raw, device) = (self.raw, self.device.clone());
+        let (raw, contexts) =
+            (self.raw, (self.device.clone(), std::mem::take(&mut self.partitions)));
         if self.owned {
-            self.device.engine.now_or_later(move |_| {
-                let _relaxed = device.engine.relax();
-                // SAFETY: this was its only owner, and `device` keeps its context alive.
-                log_failure(unsafe { device.engine.backend.destroy_graph(raw) });
+            self.device.engine.now_or_later(move |engine| {
+                let (_relaxed, _alive) = (engine.relax(), &contexts);
+                // SAFETY: this was its only owner, and its contexts are alive.
+                log_failure(unsafe { engine.backend.destroy_graph(raw) });
                 true
             });
         }
@@ -158,16 +180,18 @@ pub(super) struct Exec {
     raw: RawExec,
     pub(super) priority: GraphPriority,
     device: Ref<DeviceState>,
+    partitions: Vec<Ref<DeviceState>>,
     uses: Uses,
 }
 
 impl Drop for Exec {
     fn drop(&mut self) {
-        let (raw, device) = (self.raw, self.device.clone());
-        let destroy = move |_: &Engine| {
-            // SAFETY: this was its only owner, its launches are done, and `device` keeps its
-            // context alive.
-            log_failure(unsafe { device.engine.backend.destroy_exec(raw) });
+        let (raw, contexts) =
+            (self.raw, (self.device.clone(), std::mem::take(&mut self.partitions)));
+        let destroy = move |engine: &Engine| {
+            let _alive = &contexts;
+            // SAFETY: this was its only owner, its launches are done, and its contexts are alive.
+            log_failure(unsafe { engine.backend.destroy_exec(raw) });
             true
         };
         self.device.engine.retire(self.uses.take(), Thing::Chore(Box::new(destroy)));

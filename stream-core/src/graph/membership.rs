@@ -105,6 +105,13 @@ impl Hold<Slot> {
                 if !recording.is_foreign() {
                     log.slots.push(self.to_arc());
                 }
+                let partitions = &mut log.contents.partitions;
+                if !std::iter::once(&recording.device)
+                    .chain(&*partitions)
+                    .any(|known| known.is(&self.device))
+                {
+                    partitions.push(self.device.clone());
+                }
                 log.clocks.push(Clock::default());
                 log.contents.outline.streams.push(self.id());
                 self.latch.set(if recording.is_foreign() { FOREIGN } else { CAPTURED });

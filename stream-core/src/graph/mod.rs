@@ -9,6 +9,7 @@ mod outline;
 mod recording;
 mod table;
 mod temporaries;
+mod workshop;
 
 use std::fmt;
 use std::panic::Location;

@@ -1,5 +1,7 @@
 //! One capture while it is open: which streams are in it, and what their work uses.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::Clock;
@@ -11,7 +13,7 @@ use crate::device::DeviceState;
 use crate::memory::{Backing, Use};
 use crate::observe::GraphId;
 use crate::shared::Ref;
-use crate::stream::{Hold, Slot};
+use crate::stream::{Hold, Local, Slot};
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::{Error, ErrorKind, Result, StreamId, thread};
 
@@ -38,6 +40,8 @@ pub(super) struct Log {
     pub(super) slots: Vec<Arc<Slot>>,
     /// Where each stream is now.
     pub(super) clocks: Vec<Clock>,
+    /// The pinned addresses that its work touches, with whether it writes them.
+    pub(super) pinned: Vec<(Range<u64>, bool)>,
     pub(super) temporaries: Temporaries,
     pub(super) contents: Contents,
 }
@@ -61,6 +65,7 @@ impl Recording {
             log: Mutex::new(Some(Log {
                 slots: Vec::new(),
                 clocks: Vec::new(),
+                pinned: Vec::new(),
                 temporaries,
                 contents,
             })),
@@ -135,6 +140,22 @@ impl Member {
         std::mem::forget(value);
     }
 
+    /// How many steps the stream has added.
+    pub(crate) fn steps(&self) -> u32 {
+        self.clock().get(self.index)
+    }
+
+    /// With `is_unbuilt`, the value is ready only once this graph has run.
+    pub(crate) fn use_local(&self, local: &Arc<Local>, is_unbuilt: bool) {
+        self.recording.edit(|Log { contents, .. }| {
+            contents.uses_locals = true;
+            contents.kept.get_mut().push(Box::new(local.clone()));
+            if is_unbuilt && !self.recording.is_foreign() {
+                contents.unbuilt_locals.get_mut().push(local.clone());
+            }
+        });
+    }
+
     pub(crate) fn add_callback(&self, callback: &Arc<Callback>) {
         self.recording.edit(|log| log.contents.callbacks.push(callback.clone()));
     }
@@ -163,6 +184,7 @@ impl Member {
                     }
                 },
                 Backing::Pinned(pinned) => {
+                    log.pinned.push((used.region.addresses.clone(), used.write));
                     let contents = &mut log.contents;
                     match contents.pinned.iter_mut().find(|(known, _)| Arc::ptr_eq(known, pinned)) {
                         Some((_, write)) => *write |= used.write,

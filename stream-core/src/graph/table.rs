@@ -1,5 +1,6 @@
 //! The captures that are open in a runtime.
 
+use std::ops::Range;
 use std::sync::{Condvar, PoisonError, Weak};
 
 use super::recording::{Owner, Recording};
@@ -118,6 +119,36 @@ impl Engine {
             }
         }
         Ok(hush)
+    }
+
+    /// Refuses a host access to pinned memory that conflicts with what this thread has captured: it
+    /// is written after that work, and would happen before it.
+    pub(crate) fn check_host_may_touch(
+        &self,
+        op: &'static str,
+        bytes: &Range<u64>,
+        write: bool,
+    ) -> Result<()> {
+        if thread::with(|state| state.captures.get()) == 0 {
+            return Ok(());
+        }
+        let conflicts = |(used, written): &(Range<u64>, bool)| {
+            (write || *written) && used.start.max(bytes.start) < used.end.min(bytes.end)
+        };
+        let touches = |open: &Arc<Recording>| {
+            matches!(open.owner, Owner::Ours { thread, .. } if thread == thread::token())
+                && open.edit(|log| log.pinned.iter().any(conflicts)) == Some(true)
+        };
+        let open = self.captures.table.lock().ours.clone();
+        if !open.iter().any(touches) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Capture,
+            op,
+            "this thread's open capture copies that pinned memory, and has not run",
+        )
+        .with_help("touch it before the copy is captured, or after the capture has ended"))
     }
 
     /// Refuses a wait by a thread that is capturing: what it waits for would not be what it queued.

@@ -33,6 +33,8 @@ struct ArenaState {
     spare: Vec<Arc<Block>>,
     /// The stream of the last launch, which is ordered after every use of the blocks above.
     tail: Option<Arc<Slot>>,
+    /// A small buffer has once lasted unexpectedly, and taken a large block with it.
+    distrust: bool,
 }
 
 impl Arena {
@@ -44,7 +46,8 @@ impl Arena {
         }
         let Some(previous) = state.tail.replace(slot.to_arc()) else { return Ok(()) };
         drop(state);
-        slot.follow(&previous).inspect_err(|_| {
+        // The fence carries the order on to the next stream, even if nothing is launched on this one.
+        slot.follow(&previous).and_then(|()| slot.seal().map(drop)).inspect_err(|_| {
             let mut state = self.0.lock();
             state.tail = Some(previous.clone());
             let unordered = std::mem::take(&mut state.spare);
@@ -98,6 +101,8 @@ pub(super) struct Temporaries {
     born: Vec<Born>,
     /// For each allocation in turn, whether it is expected to outlive the capture.
     expect_lasting: Vec<bool>,
+    /// Whether that guess is too weak to risk a block far larger than what is asked for.
+    frugal: bool,
     arena: Weak<Arena>,
 }
 
@@ -110,10 +115,16 @@ struct Free {
 struct Born {
     allocation: Weak<Allocation>,
     block: Arc<Block>,
+    bytes: usize,
     /// Its uses in this capture, earlier lives included.
     used: Clock,
     /// For a block in a later life: the earlier lives' uses, and an event that follows them.
     ready: Option<(Clock, EventHandle)>,
+}
+
+/// Whether the block holds `bytes`, and wastes at most as much again.
+fn is_snug(block: &Block, bytes: usize) -> bool {
+    block.size >= bytes && block.size / 2 <= size_class(bytes)
 }
 
 /// Takes out the smallest item that `fits`.
@@ -135,6 +146,7 @@ impl Temporaries {
             free: scratch.map(|block| Free { block, used: Clock::default() }).collect(),
             spare: std::mem::take(&mut state.spare),
             born: Vec::new(),
+            frugal: state.distrust || expect_lasting.is_empty(),
             expect_lasting,
             arena: Arc::downgrade(arena),
         }
@@ -142,12 +154,17 @@ impl Temporaries {
 
     fn reuse(&mut self, bytes: usize, now: &Clock) -> Option<Free> {
         if self.expect_lasting.get(self.born.len()) == Some(&true) {
-            let fits =
-                |block: &Arc<Block>| block.size >= bytes && block.size / 2 <= size_class(bytes);
-            let block = smallest(&mut self.spare, |block| block.size, fits)?;
+            let block =
+                smallest(&mut self.spare, |block| block.size, |block| is_snug(block, bytes))?;
             return Some(Free { block, used: Clock::default() });
         }
-        smallest(&mut self.free, |f| f.block.size, |f| f.block.size >= bytes && now.covers(&f.used))
+        let holds =
+            |block: &Block| if self.frugal { is_snug(block, bytes) } else { block.size >= bytes };
+        smallest(
+            &mut self.free,
+            |free| free.block.size,
+            |free| holds(&free.block) && now.covers(&free.used),
+        )
     }
 
     fn free(&mut self, index: usize) {
@@ -183,7 +200,7 @@ impl Log {
         let Temporaries { born, arena, .. } = &self.temporaries;
         let survivors: Vec<Option<Arc<Allocation>>> =
             born.iter().map(|b| b.allocation.upgrade()).collect();
-        let lasting = survivors.iter().map(Option::is_some).collect();
+        let lasting: Vec<bool> = survivors.iter().map(Option::is_some).collect();
         let survivors: Vec<Arc<Allocation>> = survivors.into_iter().flatten().collect();
         let mut result = Ok(());
         if let Some(arena) = arena.upgrade().filter(|_| !born.is_empty()) {
@@ -197,6 +214,8 @@ impl Log {
                     state.scratch.push(Arc::downgrade(block));
                 }
             }
+            state.distrust |=
+                born.iter().zip(&lasting).any(|(b, &lasts)| lasts && !is_snug(&b.block, b.bytes));
             let tail = state.tail.clone();
             drop(state);
             // Earlier launches may still be using a survivor's block.
@@ -247,7 +266,7 @@ impl Member {
             slot.record(&event)?;
             ready = Some((used.clone(), event));
         }
-        let born = Born { allocation: Weak::new(), block: block.clone(), used, ready };
+        let born = Born { allocation: Weak::new(), block: block.clone(), bytes, used, ready };
         let (index, arena) = recording
             .edit(|Log { temporaries, contents, .. }| {
                 if !contents.blocks.iter().any(|(known, _)| Arc::ptr_eq(known, &block)) {

@@ -113,7 +113,6 @@ impl Pinned {
 
     #[track_caller]
     fn lock(&self, op: &'static str, write: bool, wait: bool) -> Result<HostLock<'_>> {
-        self.engine.admit(op)?;
         let in_flight =
             || busy(op, "the device is using the pinned buffer", "wait for it, or await `ready`");
         let mut tries = 0;
@@ -325,6 +324,8 @@ impl<T: Pod> PinnedBuffer<T> {
 
     #[track_caller]
     fn access(&self, op: &'static str, write: bool, wait: bool) -> Result<PinnedRef<'_, T>> {
+        self.pinned.engine.admit(op)?;
+        self.pinned.engine.check_host_may_touch(op, &self.addresses(), write)?;
         let lock = self.pinned.lock(op, write, wait)?;
         if self.pinned.engine.hub.is_active()
             && let Some(access) = &self.region().access(write)

@@ -152,6 +152,11 @@ impl Milestone {
         })
     }
 
+    /// The library has made `stream` wait for it, on the user's behalf.
+    pub(crate) fn precedes(&self, stream: StreamId, location: &'static Location<'static>) {
+        self.engine.hub.emit(None, location, || Action::Wait { stream, event: self.event });
+    }
+
     /// The host knows that the stream has reached it.
     pub(crate) fn reached(&self, location: &'static Location<'static>) {
         _ = self.engine.hub.host_waits(&[Scope::Event(self.event)], location, || Ok(true));

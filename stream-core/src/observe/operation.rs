@@ -114,6 +114,9 @@ pub enum Action<'a> {
     /// A graph was queued. It runs after its own earlier launches, whatever their streams.
     #[non_exhaustive]
     Launch { stream: StreamId, graph: GraphId },
+    /// A graph was given to another library, whose launches of it will not be seen.
+    #[non_exhaustive]
+    GraphHandedOver { graph: GraphId },
     /// A graph will not be launched again. Every capture comes to this, also one that failed, and
     /// one that another library began, for which there is no `CaptureBegan` or `CaptureEnded`.
     #[non_exhaustive]

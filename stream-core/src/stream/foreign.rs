@@ -17,7 +17,7 @@ const REMEMBERED: usize = 64;
 /// One borrow. While it lives, the handle is valid.
 pub(crate) struct Loan {
     pub(super) handle: usize,
-    _owner: Box<dyn Send + Sync>,
+    owner: Arc<dyn Send + Sync>,
 }
 
 /// What tells a stream from an earlier one with the same handle.
@@ -77,6 +77,14 @@ impl Slot {
         self.tenant.lock().loans.iter().any(|loan| loan.strong_count() > 0)
     }
 
+    /// What keeps a borrowed stream alive, for values that may need it when they are dropped.
+    pub(crate) fn owner(&self) -> Option<Arc<dyn Send + Sync>> {
+        (self.origin == Origin::Borrowed)
+            .then(|| self.loan())
+            .flatten()
+            .map(|loan| loan.owner.clone())
+    }
+
     /// A borrow of it, which keeps its handle valid.
     pub(crate) fn loan(&self) -> Option<Arc<Loan>> {
         self.tenant.lock().loans.iter().find_map(std::sync::Weak::upgrade)
@@ -129,7 +137,7 @@ impl Runtime {
     }
 
     /// The device, or the foreign context on one, in which a stream lives.
-    fn device_of(&self, info: &StreamInfo) -> Result<Device> {
+    fn device_of(&self, info: &StreamInfo, owner: &Arc<dyn Send + Sync>) -> Result<Device> {
         let device = self.device(info.device)?;
         if device.state().info.context == info.context {
             return Ok(device);
@@ -137,15 +145,20 @@ impl Runtime {
         Ok(self.find_context(|state| state.info.context == info.context).unwrap_or_else(|| {
             let mut context = device.state().info.clone();
             context.context = info.context;
-            device.child(context, Role::Foreign { primary: device.state().clone() })
+            device.child(
+                context,
+                Role::Foreign { primary: device.state().clone(), _owner: owner.clone() },
+            )
         }))
     }
 
     /// Uses another library's stream, and keeps `owner` (or `()`) until the last clone of the result
-    /// is dropped.
+    /// is dropped, and the values that were kept with the stream or its work are too.
     ///
-    /// The driver is asked for its device and context. Borrowing it again, also after that drop,
-    /// gives the same id and the same lanes; a new stream that got its handle does not. A capture
+    /// The driver is asked for its device and context. Borrowing it again gives the same id and the same
+    /// lanes, in a primary context also after that drop; a new stream that got its handle does not.
+    ///
+    /// A capture
     /// that its owner began is respected: forks, side streams and buffers work inside it, and the
     /// owner's graph keeps what it uses alive.
     ///
@@ -156,15 +169,15 @@ impl Runtime {
     /// # Safety
     ///
     /// `raw` is a live stream's handle, and stays so until the last clone of the result is dropped.
-    /// If its context is not a primary one, that stays alive until everything made from the result
-    /// is dropped and [`Device::trim`] has then returned.
+    /// If its context is not a primary one, that stays alive until `owner` is dropped, which is
+    /// then put off until the library has destroyed the streams and events that it made there.
     #[track_caller]
     pub unsafe fn borrow_stream(
         &self,
         raw: usize,
         owner: impl Send + Sync + 'static,
     ) -> Result<Stream> {
-        let loan = Arc::new(Loan { handle: raw, _owner: Box::new(owner) });
+        let loan = Arc::new(Loan { handle: raw, owner: Arc::new(owner) });
         // SAFETY: the caller's duty is the same.
         unsafe { self.borrow(loan, Location::caller()) }
     }
@@ -182,8 +195,9 @@ impl Runtime {
         engine.admit(OP)?;
         // SAFETY: the caller vouches for the handle.
         let info = unsafe { engine.backend.describe_stream(handle) }?;
-        let device =
-            info.as_ref().map_or_else(|| self.current_device(), |info| self.device_of(info))?;
+        let device = info
+            .as_ref()
+            .map_or_else(|| self.current_device(), |info| self.device_of(info, &loan.owner))?;
         let info = match (handle, info) {
             (RawStream::NULL | RawStream::LEGACY, _) => {
                 return Ok(Stream { loan: Some(loan), ..device.default_stream()? });
@@ -252,8 +266,8 @@ impl Runtime {
     ///
     /// # Safety
     ///
-    /// `raw` is a live stream's handle, and nobody else destroys it. Its context is kept alive as
-    /// for [`borrow_stream`](Self::borrow_stream).
+    /// `raw` is a live stream's handle, and nobody else destroys it. If its context is not a
+    /// primary one, that is never destroyed.
     #[track_caller]
     pub unsafe fn adopt_stream(&self, raw: usize) -> Result<Stream> {
         const OP: &str = "adopt_stream";
@@ -268,7 +282,7 @@ impl Runtime {
         // SAFETY: the caller vouches for the handle.
         let info = unsafe { engine.backend.describe_stream(raw) }?
             .ok_or_else(|| Error::invalid(OP, "the stream has no context"))?;
-        let device = self.device_of(&info)?;
+        let device = self.device_of(&info, &(Arc::new(()) as _))?;
         let stale: Vec<_> =
             borrowed.lock().streams.extract_if(.., |(_, s)| s.raw.handle == raw).collect();
         drop(stale);

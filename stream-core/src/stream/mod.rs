@@ -25,6 +25,7 @@ pub(crate) use foreign::Borrowed;
 use foreign::Loan;
 pub(crate) use hold::Hold;
 pub use id::{StreamId, StreamKind};
+pub(crate) use local::Local;
 pub use options::StreamOptions;
 pub(crate) use progress::Uses;
 pub(crate) use ring::Ring;

@@ -70,11 +70,7 @@ impl DeviceContext<'_> {
         &self,
         init: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<Arc<T>> {
-        let (value, local) = self.submission.slot.local(true, init)?;
-        if let Some(member) = &self.submission.entry.member {
-            member.keep(Box::new(local));
-        }
-        Ok(value)
+        self.submission.slot.local(self.submission.entry.member.as_ref(), true, init)
     }
 
     #[cold]

@@ -157,7 +157,9 @@ impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
             return Err(twin_alone(name));
         }
         let mut submission = Submission::begin(&stream.slot, OP, location)?;
-        kept.into_iter().for_each(|value| submission.keep(value));
+        if !kept.is_empty() {
+            submission.keep(Box::new((kept, stream.slot.owner())));
+        }
         submission.work(name, &uses, |submission, backend, raw| match self.device {
             _ if engine.simulated => {
                 let body: Option<Arc<_>> = twin.map(|twin| twin::body(twin, &uses));

@@ -75,7 +75,11 @@ impl Capture {
 
     /// Captures work, or a launch of another graph.
     pub(super) fn node(&mut self, stream: StreamId, launched: Option<GraphId>) -> Node<'_> {
-        Node { now: self.order.step(stream, launched), footprints: &mut self.footprints }
+        Node {
+            now: self.order.step(stream, launched),
+            footprints: &mut self.footprints,
+            foreign: self.thread.is_none(),
+        }
     }
 
     /// Checks an access that the capturing thread makes outside the capture.
@@ -131,6 +135,8 @@ impl Capture {
 pub(super) struct Node<'a> {
     now: Now<'a>,
     footprints: &'a mut Footprints,
+    /// Whether the capture is another library's.
+    foreign: bool,
 }
 
 impl Node<'_> {
@@ -151,6 +157,9 @@ impl Node<'_> {
                 report.add(kind, Some(earlier), touch, &run);
             });
         });
+        if self.foreign {
+            shadow.assume_written(touch);
+        }
         let Some(uncaptured) = uncaptured.get(&touch.memory) else { return };
         for (run, usage) in uncaptured.within(&touch.bytes) {
             if let Some(earlier) = usage.conflict(touch.side) {

@@ -145,6 +145,10 @@ impl Checker {
                 let launch = self.sites.side("launch", Some(stream), capture.is_some(), location);
                 self.launch(stream, capture, graph, &launch);
             }
+            Action::GraphHandedOver { graph } => {
+                let touches = self.graphs.get(&graph).into_iter().flat_map(Graph::touches);
+                touches.for_each(|touch| self.shadow.assume_written(&touch));
+            }
             Action::CaptureEnded { graph, ok: false } | Action::GraphDropped { graph } => {
                 self.drop_graph(graph);
             }

@@ -106,6 +106,16 @@ impl Shadow {
         });
     }
 
+    /// Counts some bytes as written, by work whose launches are never seen.
+    pub(super) fn assume_written(&mut self, touch: &Touch<'_>) {
+        if touch.side.write && touch.memory.is_some() {
+            let blank = || Cell { history: History::default(), unwritten: false };
+            self.region(touch.memory)
+                .cells
+                .update(&touch.bytes, blank, |_, cell| cell.unwritten = false);
+        }
+    }
+
     /// The first address of an allocation, if known.
     pub(super) fn base(&self, memory: MemoryId) -> Option<u64> {
         Some(self.allocations.get(&memory)?.bytes.as_ref()?.start)
