@@ -1,0 +1,155 @@
+//! What every topic uses.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+pub(crate) use std::sync::Arc;
+use std::sync::Weak;
+use std::sync::atomic::{AtomicUsize, Ordering};
+pub(crate) use std::time::Duration;
+
+pub(crate) use anyhow::Result;
+pub(crate) use integration_tests::harness::with_mock;
+pub(crate) use integration_tests::kernels::{Kernels, mixed};
+pub(crate) use integration_tests::on_both;
+pub(crate) use stream_core::mock::{Call, Calls, Config, Mock};
+pub(crate) use stream_core::testing::Gate;
+pub(crate) use stream_core::{
+    AsRegion, Buffer, CaptureMode, CaptureStatus, Device, Error, ErrorKind, FindingKind,
+    GraphCache, Priority, Runtime, Stream, StreamKind, StreamOptions,
+};
+
+/// Long enough that work which fails to wait for it overtakes it on a GPU.
+pub(crate) const SLOW: Duration = Duration::from_millis(3);
+
+pub(crate) const fn us(micros: u64) -> Duration {
+    Duration::from_micros(micros)
+}
+
+/// Device 0, and a stream on it.
+pub(crate) fn open(runtime: &Runtime) -> Result<(Device, Stream)> {
+    let device = runtime.device(0)?;
+    let stream = device.stream()?;
+    Ok((device, stream))
+}
+
+/// The error, which must be of this kind.
+#[track_caller]
+pub(crate) fn fails<T>(result: stream_core::Result<T>, kind: ErrorKind) -> Error {
+    let Err(error) = result else { panic!("it succeeded, where {kind:?} was expected") };
+    assert_eq!(error.kind(), kind, "{error}");
+    error
+}
+
+/// [`fails`], with a message that contains `text`.
+#[track_caller]
+pub(crate) fn refused<T>(result: stream_core::Result<T>, kind: ErrorKind, text: &str) {
+    let message = fails(result, kind).to_string();
+    assert!(message.contains(text), "{message:?} does not mention {text:?}");
+}
+
+/// `body` must panic with a message that contains `text`.
+#[track_caller]
+pub(crate) fn panics<T>(text: &str, body: impl FnOnce() -> T) {
+    let Err(payload) = catch_unwind(AssertUnwindSafe(body)) else { panic!("it did not panic") };
+    let message = payload.downcast_ref::<String>().map(String::as_str);
+    let message = message.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
+    assert!(message.contains(text), "it panicked with {message:?}, not {text:?}");
+}
+
+/// The stream is in no capture, and runs work.
+#[track_caller]
+pub(crate) fn assert_usable(stream: &Stream) -> Result<()> {
+    assert_eq!(stream.capture_status()?, CaptureStatus::None);
+    let values = stream.upload(&[1u32, 2, 3])?;
+    stream.fill(&values.slice(1..2), 9)?;
+    assert_eq!(stream.download(&values)?, [1, 9, 3]);
+    Ok(())
+}
+
+/// Takes the checker's findings, and gives their kinds.
+pub(crate) fn findings(runtime: &Runtime) -> Vec<FindingKind> {
+    runtime.findings().iter().map(|finding| finding.kind()).collect()
+}
+
+/// Runs `body` on a new thread, and waits until that has exited and dropped its thread-locals.
+pub(crate) fn on_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(body).join().expect("the thread panicked"))
+}
+
+/// [`on_thread`] for `count` threads at once, each given its index.
+pub(crate) fn on_threads<T: Send>(
+    count: usize,
+    body: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let body = &body;
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || body(index))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
+    })
+}
+
+/// The driver calls that `body` makes.
+pub(crate) fn calls_of(mock: &Mock, body: impl FnOnce() -> Result<()>) -> Result<Calls> {
+    let before = mock.calls();
+    body()?;
+    Ok(mock.calls().since(&before))
+}
+
+/// Queues work that only takes virtual time.
+#[track_caller]
+pub(crate) fn busy(stream: &Stream, micros: u64) -> stream_core::Result<()> {
+    stream.work("busy").simulated_time(us(micros)).submit()
+}
+
+/// Fills value `i` of `out` with `base + i`, each on a lane of its own.
+pub(crate) fn fill_by_lanes(
+    stream: &Stream,
+    out: &Buffer<u32>,
+    base: u32,
+) -> stream_core::Result<()> {
+    stream.fork(out.len(), |lanes| {
+        (0..out.len()).try_for_each(|i| lanes.get(i)?.fill(&out.slice(i..=i), base + i as u32))
+    })
+}
+
+/// A value to hand over, and a way to see whether it is still alive.
+pub(crate) fn watched() -> (Arc<()>, Watch) {
+    let value = Arc::new(());
+    let watch = Watch(Arc::downgrade(&value));
+    (value, watch)
+}
+
+pub(crate) struct Watch(Weak<()>);
+
+impl Watch {
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+/// A count that callbacks share.
+#[derive(Clone, Default)]
+pub(crate) struct Counter(Arc<AtomicUsize>);
+
+impl Counter {
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    /// A function that adds one.
+    pub(crate) fn adder(&self) -> impl Fn() + Send + Sync + 'static {
+        let count = self.0.clone();
+        move || _ = count.fetch_add(1, Ordering::SeqCst)
+    }
+}
+
+/// Polls for something that another thread brings about in its own time.
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    for _ in 0..20_000 {
+        if done()? {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    panic!("it never happened that {what}");
+}
