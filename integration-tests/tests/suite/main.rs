@@ -1,15 +1,32 @@
 //! The backend-independent suite: each test runs on the mock and, under `test-gpu`, on CUDA.
 //! Those that need several devices, virtual time or injected faults run on the mock alone.
 
+mod auto_traits;
+mod callbacks;
 mod capture;
+mod current;
 mod devices;
+mod dot;
 mod events;
 mod foreign;
 mod foreign_capture;
 mod fork;
+mod futures;
+mod graph_cache;
+mod graph_memory;
+mod ids;
+mod limits;
+mod locals;
 mod memory;
+mod observers;
 mod other_library;
+mod partitions;
 mod pinned;
+mod pool;
+mod pool_model;
 mod prelude;
 mod priorities;
 mod streams;
+mod thread_caches;
+mod threads;
+mod work;

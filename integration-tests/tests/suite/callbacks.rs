@@ -1,0 +1,130 @@
+//! Host callbacks.
+
+use std::sync::mpsc;
+
+use crate::prelude::*;
+
+on_both!(
+    callbacks_run_once_and_in_stream_order,
+    a_callback_holds_back_later_work,
+    a_callback_cannot_call_the_library_but_may_drop_its_objects,
+    a_panic_is_reported_once_by_its_stream,
+    a_panic_is_not_passed_to_the_streams_next_holder,
+    only_a_repeating_callback_can_be_captured,
+    a_cached_step_runs_each_steps_own_callback,
+);
+
+fn callbacks_run_once_and_in_stream_order(runtime: &Runtime) -> Result<()> {
+    let (device, a) = open(runtime)?;
+    let (b, (sender, order)) = (device.stream()?, mpsc::channel());
+    for stream in [&a, &b] {
+        stream.callback(|| ())?;
+        stream.synchronize()?;
+    }
+    let gate = Gate::close(&a)?;
+    for (i, stream) in [&a, &a, &b, &a].into_iter().enumerate() {
+        let sender = sender.clone();
+        stream.wait_stream(if *stream == a { &b } else { &a })?;
+        stream.callback(move || sender.send(i).unwrap())?;
+    }
+    assert!(!a.query()? && order.try_recv().is_err());
+    gate.open();
+    a.synchronize()?;
+    assert_eq!(Vec::from_iter(order.try_iter()), [0, 1, 2, 3]);
+    Ok(())
+}
+
+fn a_callback_holds_back_later_work(runtime: &Runtime) -> Result<()> {
+    let ((_, stream), runs) = (open(runtime)?, Counter::default());
+    let ran = runs.adder();
+    stream.callback(move || {
+        std::thread::sleep(SLOW);
+        ran();
+    })?;
+    stream.record()?.synchronize()?;
+    assert_eq!(runs.get(), 1);
+    Ok(())
+}
+
+fn a_callback_cannot_call_the_library_but_may_drop_its_objects(runtime: &Runtime) -> Result<()> {
+    let ((device, stream), (sender, results)) = (open(runtime)?, mpsc::channel());
+    let own = device.stream_with(StreamOptions::new().destroy_on_drop(true))?;
+    let things = (own.upload(&[1u32])?, own.record()?, own.begin_capture()?.end()?);
+    stream.callback(move || {
+        sender.send([own.synchronize(), own.fill(&things.0, 2), own.device().trim()]).unwrap();
+        drop((things, own));
+    })?;
+    stream.synchronize()?;
+    for result in results.try_recv()? {
+        refused(result, ErrorKind::Callback, "callback");
+    }
+    device.synchronize()?;
+    assert_eq!(device.pool_stats().live_streams, 1);
+    assert_usable(&stream)
+}
+
+fn a_panic_is_reported_once_by_its_stream(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let bystander = device.stream()?;
+    stream.callback(|| panic!("first"))?;
+    stream.callback(|| panic!("second"))?;
+    bystander.wait_stream(&stream)?;
+    bystander.synchronize()?;
+    refused(stream.synchronize(), ErrorKind::Callback, "first");
+    assert_usable(&stream)
+}
+
+fn a_panic_is_not_passed_to_the_streams_next_holder(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let raw = stream.raw();
+    stream.callback(|| panic!("the last holder's"))?;
+    drop(stream);
+    let next = device.stream()?;
+    assert_eq!(next.raw(), raw);
+    assert_usable(&next)
+}
+
+fn only_a_repeating_callback_can_be_captured(runtime: &Runtime) -> Result<()> {
+    let ((_, stream), runs) = (open(runtime)?, Counter::default());
+    let capture = stream.begin_capture()?;
+    refused(stream.callback(runs.adder()), ErrorKind::Capture, "repeating_callback");
+    stream.repeating_callback(runs.adder())?;
+    let graph = capture.end()?;
+    (0..3).try_for_each(|_| stream.launch(&graph))?;
+    drop(graph);
+    stream.synchronize()?;
+    assert_eq!(runs.get(), 3);
+    Ok(())
+}
+
+fn a_cached_step_runs_each_steps_own_callback(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (kernels, (sender, order)) = (Kernels::load(&device)?, mpsc::channel());
+    let mut cache = GraphCache::new();
+    kernels.spin(&stream, SLOW)?;
+    for step in 0..4 {
+        let sender = sender.clone();
+        cache.run(&stream, |s| s.repeating_callback(move || sender.send(step).unwrap()))?;
+    }
+    cache.run(&stream, |stream| stream.repeating_callback(|| panic!("in a graph")))?;
+    refused(stream.synchronize(), ErrorKind::Callback, "in a graph");
+    assert_eq!(Vec::from_iter(order.try_iter()), [0, 1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn after_a_fault_a_callback_is_dropped_unrun() {
+    with_mock(&Config::new(), |runtime, _| {
+        let (device, stream) = open(runtime)?;
+        let (runs, (value, watch)) = (Counter::default(), watched());
+        let ran = runs.adder();
+        Kernels::load(&device)?.fault(&stream)?;
+        stream.callback(move || {
+            ran();
+            drop(value);
+        })?;
+        fails(stream.synchronize(), ErrorKind::DeviceFault);
+        assert_eq!((runs.get(), watch.is_alive()), (0, false));
+        Ok(())
+    });
+}

@@ -1,0 +1,68 @@
+//! The export of graphs to DOT.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::prelude::*;
+
+on_both!(a_fork_exports_as_a_diamond, hostile_names_stay_text, a_cache_exports_its_latest_step);
+
+/// The label of each node, as written, and the edges by their labels.
+fn parse(dot: &str) -> (Vec<&str>, BTreeSet<(&str, &str)>) {
+    assert!(dot.starts_with("digraph {") && dot.ends_with("}\n"), "{dot}");
+    let lines = || dot.lines().map(str::trim);
+    let nodes: BTreeMap<_, _> =
+        lines().filter_map(|line| line.strip_suffix("\"];")?.split_once(" [label=\"")).collect();
+    let edges = lines().filter(|line| !line.contains('"'));
+    let edges = edges.filter_map(|line| line.strip_suffix(';')?.split_once(" -> "));
+    let edges = edges.map(|(from, to)| (nodes[from], nodes[to])).collect();
+    (nodes.into_values().collect(), edges)
+}
+
+fn a_fork_exports_as_a_diamond(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let graph = stream.capture(|stream| {
+        stream.work("top").submit()?;
+        stream.fork(3, |lanes| {
+            lanes.get(1)?.work("left").submit()?;
+            lanes.get(2)?.work("right").submit()
+        })?;
+        stream.work("bottom").submit()
+    })?;
+    let dot = graph.to_dot();
+    let diamond = [("top", "left"), ("top", "right"), ("left", "bottom"), ("right", "bottom")];
+    assert_eq!(parse(&dot).1, diamond.into());
+    assert_eq!(dot.matches("subgraph").count(), 3);
+    Ok(())
+}
+
+fn hostile_names_stay_text(runtime: &Runtime) -> Result<()> {
+    let (names, labels): (Vec<_>, Vec<_>) = [
+        (r#""]; a -> b; c [label=""#, r#"\"]; a -> b; c [label=\""#),
+        ("two\nlines", r"two\nlines"),
+        (r"ends in \", r"ends in \\"),
+        (r"\N \G", r"\\N \\G"),
+        ("&lt;b>", "&amp;lt;b>"),
+        ("\0\r\x1b", r"\\x00\\x0d\\x1b"),
+        ("行列 × שלום", "行列 × שלום"),
+        ("", ""),
+    ]
+    .into_iter()
+    .unzip();
+    let stream = runtime.device(0)?.stream_with(StreamOptions::new().name("\"}\n"))?;
+    let graph = stream.capture(|s| names.iter().try_for_each(|name| s.work(name).submit()))?;
+    let dot = graph.to_dot();
+    let chain = labels.windows(2).map(|pair| (pair[0], pair[1])).collect();
+    assert_eq!(parse(&dot), (labels, chain));
+    assert_eq!(dot.matches('}').count(), 2, "{dot}");
+    Ok(())
+}
+
+fn a_cache_exports_its_latest_step(runtime: &Runtime) -> Result<()> {
+    let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed());
+    for (key, name) in [(1, "old"), (1, "new"), (2, "other")] {
+        cache.run_keyed(key, &stream, |stream| stream.work(name).submit())?;
+    }
+    assert_eq!(parse(&cache.to_dot(&1).unwrap()).0, ["new"]);
+    assert_eq!(cache.to_dot(&3), None);
+    Ok(())
+}
