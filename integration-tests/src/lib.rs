@@ -1,5 +1,7 @@
 //! What the tests, the examples, the demo and the benchmarks share.
 
+#[cfg(doctest)]
+mod compile_fail;
 pub mod harness;
 pub mod heap;
 pub mod kernels;

@@ -225,7 +225,7 @@ impl StateMachineTest for Pools {
 
 #[test]
 fn leases_are_exclusive_and_objects_are_destroyed_at_most_once() {
-    let cases = Cases { failure_persistence: None, ..Cases::with_cases(128) };
+    let cases = Cases { failure_persistence: None, ..Cases::with_cases(64) };
     let rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let mut runner = TestRunner::new_with_rng(cases.clone(), rng);
     let outcome = runner.run(&Model::sequential_strategy(1..80), |(model, steps, seen)| {

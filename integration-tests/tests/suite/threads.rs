@@ -7,35 +7,11 @@ use std::sync::Mutex;
 use crate::prelude::*;
 
 on_both!(
-    ten_thousand_short_lived_threads_leave_a_bounded_pool,
     an_exiting_threads_streams_go_to_other_threads,
     leases_are_exclusive_under_contention,
     threads_capture_at_the_same_time,
     a_thread_local_destructor_may_use_and_drop_a_stream,
 );
-
-fn ten_thousand_short_lived_threads_leave_a_bounded_pool(runtime: &Runtime) -> Result<()> {
-    const AT_ONCE: usize = 8;
-    let device = runtime.device(0)?;
-    for _ in 0..10_000 / AT_ONCE {
-        on_threads(AT_ONCE, |_| {
-            let (stream, mut event) = (device.stream()?, device.cached_event(0)?);
-            stream.fork(3, |lanes| (1..3).try_for_each(|i| lanes.get(i)?.work("step").submit()))?;
-            event.record(&stream)?;
-            stream.side(1)?.wait(&event)?;
-            stream.wait_stream(&stream.side(1)?)?;
-            Ok(stream.set_current()?)
-        })?;
-    }
-    // A thread needs four streams and three events. One on its way back to the pool can be missed.
-    let stats = device.pool_stats();
-    assert!(stats.live_streams <= AT_ONCE * 4 && stats.live_events <= AT_ONCE * 4, "{stats:?}");
-    assert_eq!((stats.idle_streams, stats.idle_events), (stats.live_streams, stats.live_events));
-    device.synchronize()?;
-    device.trim()?;
-    assert_eq!((device.pool_stats().live_streams, device.pool_stats().live_events), (0, 0));
-    Ok(())
-}
 
 fn an_exiting_threads_streams_go_to_other_threads(runtime: &Runtime) -> Result<()> {
     let device = runtime.device(0)?;
@@ -109,4 +85,44 @@ fn a_thread_local_destructor_may_use_and_drop_a_stream(runtime: &Runtime) -> Res
     }
     assert_eq!(device.pool_stats().live_streams - device.pool_stats().idle_streams, 1);
     Ok(())
+}
+
+/// One schedule is enough on the mock, as the threads bring their own variety.
+mod ten_thousand_short_lived {
+    use super::*;
+
+    integration_tests::on_gpu!(leave_a_bounded_pool);
+
+    #[test]
+    fn leave_a_bounded_pool_on_the_mock() {
+        with_mock(&Config::new(), |runtime, _| leave_a_bounded_pool(runtime));
+    }
+
+    fn leave_a_bounded_pool(runtime: &Runtime) -> Result<()> {
+        const AT_ONCE: usize = 8;
+        let device = runtime.device(0)?;
+        for _ in 0..10_000 / AT_ONCE {
+            on_threads(AT_ONCE, |_| {
+                let (stream, mut event) = (device.stream()?, device.cached_event(0)?);
+                stream.fork(3, |lanes| {
+                    (1..3).try_for_each(|i| lanes.get(i)?.work("step").submit())
+                })?;
+                event.record(&stream)?;
+                stream.side(1)?.wait(&event)?;
+                stream.wait_stream(&stream.side(1)?)?;
+                Ok(stream.set_current()?)
+            })?;
+        }
+        // A thread needs four streams and three events. One on its way back to the pool can be missed.
+        let stats = device.pool_stats();
+        assert!(stats.live_streams <= AT_ONCE * 4 && stats.live_events <= AT_ONCE * 4, "{stats:?}");
+        assert_eq!(
+            (stats.idle_streams, stats.idle_events),
+            (stats.live_streams, stats.live_events)
+        );
+        device.synchronize()?;
+        device.trim()?;
+        assert_eq!((device.pool_stats().live_streams, device.pool_stats().live_events), (0, 0));
+        Ok(())
+    }
 }
