@@ -1,0 +1,13 @@
+//! The library beside others in one process, under load, at exit and after a fault.
+#![cfg(target_os = "linux")]
+
+mod child;
+mod context;
+mod cublas;
+mod cudarc_streams;
+mod exit;
+mod load;
+mod nccl;
+mod pytorch;
+mod soak;
+mod trap;
