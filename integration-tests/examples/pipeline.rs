@@ -2,7 +2,7 @@
 //! downloaded.
 //!
 //! `cargo run --release --example pipeline -- cuda` runs it on a GPU; with no argument it runs on
-//! the mock.
+//! the mock. The argument `trace` also writes a timeline to `pipeline.json`.
 
 mod common;
 
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use common::{Stretcher, stretched};
 use stream_core::mock::{self, Config};
+use stream_core::observe::Timeline;
 use stream_core::{Buffer, Device, Event, PinnedBuffer, Runtime, Stream, StreamOptions};
 
 const CHUNKS: usize = 16;
@@ -115,7 +116,11 @@ fn main() -> Result<()> {
     let on_gpu = std::env::args().any(|arg| arg == "cuda");
     let (runtime, chunk) = if on_gpu { (Runtime::cuda()?, 4 << 20) } else { simulated()? };
     let device = runtime.device(0)?;
+    let timeline = std::env::args().any(|arg| arg == "trace").then(|| Timeline::attach(&runtime));
     let (serial, overlapped) = compare(&device, chunk)?;
+    if let Some(timeline) = timeline {
+        std::fs::write("pipeline.json", timeline.finish()?)?;
+    }
     if runtime.is_simulated() {
         runtime.assert_clean();
     }

@@ -1,4 +1,4 @@
-//! The library beside others in one process, under load, at exit and after a fault.
+//! The library beside others in one process, under load, at exit, after a fault and on a timeline.
 #![cfg(target_os = "linux")]
 
 mod child;
@@ -10,4 +10,5 @@ mod load;
 mod nccl;
 mod pytorch;
 mod soak;
+mod timeline;
 mod trap;

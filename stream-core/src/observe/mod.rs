@@ -24,12 +24,14 @@
 mod check;
 mod hub;
 mod operation;
+mod timeline;
 
 use std::sync::Arc;
 
 pub use check::{Finding, FindingKind, Side};
 pub(crate) use hub::{Hub, Milestone};
 pub use operation::{Access, Action, EventId, GraphId, MemoryId, Operation, Scope};
+pub use timeline::Timeline;
 
 use crate::Runtime;
 

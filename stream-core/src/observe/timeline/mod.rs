@@ -1,0 +1,142 @@
+//! The timeline observer.
+//!
+//! Nothing here calls the driver, or waits for a stream's latch, while it holds the log: other
+//! threads report operations from under the library's own locks.
+
+mod clock;
+mod json;
+mod log;
+
+use std::sync::Weak;
+
+use clock::{Clocks, Stamp};
+use log::Log;
+
+use super::{Action, Observer, Operation};
+use crate::engine::Engine;
+use crate::shared::Ref;
+use crate::sync::{Arc, Mutex};
+use crate::{Result, Runtime, StreamId};
+
+/// Records what a runtime does, as Chrome trace JSON for Perfetto or `chrome://tracing`.
+///
+/// Each stream is a track, with work and graph launches as spans and waits as arrows. Each thread
+/// that waits is a track too, and the checker's findings are marked. Times come from timed events
+/// that the checker and other observers never see, so on the mock they are virtual and exact.
+///
+/// A span runs from when its stream is ready for the work until the work is done. Captured work
+/// shows only as its graph's launches, and streams of a context that is not a primary one are not
+/// timed. The record grows until it is finished; dropping it discards it.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let runtime = stream_core::Runtime::mock();
+/// use std::time::Duration;
+/// use stream_core::observe::Timeline;
+///
+/// let timeline = Timeline::attach(&runtime);
+/// let stream = runtime.device(0)?.stream()?;
+/// stream.work("attention").simulated_time(Duration::from_micros(40)).submit()?;
+/// let json = timeline.finish()?; // Write it to a file, and open that in the viewer.
+/// assert!(json.contains(r#""name":"attention""#) && json.contains(r#""dur":40.000"#));
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
+#[must_use = "dropping a timeline discards it"]
+pub struct Timeline {
+    recorder: Arc<Recorder>,
+    relay: Arc<Relay>,
+}
+
+struct Recorder {
+    engine: Ref<Engine>,
+    clocks: Clocks,
+    log: Mutex<Log>,
+}
+
+/// What the runtime holds. The recorder's events hold the runtime, so this must not hold them.
+struct Relay(Weak<Recorder>);
+
+impl Timeline {
+    /// Begins to record. Times count from now.
+    pub fn attach(runtime: &Runtime) -> Self {
+        let engine = runtime.engine().clone();
+        let clocks = Clocks::new(&engine);
+        let recorder = Arc::new(Recorder { engine, clocks, log: Mutex::default() });
+        let relay = Arc::new(Relay(Arc::downgrade(&recorder)));
+        runtime.add_observer(relay.clone());
+        Self { recorder, relay }
+    }
+
+    /// Stops recording, waits for the work that was recorded, and returns the trace. To the checker
+    /// that wait orders nothing.
+    ///
+    /// What could not be timed, as after a device fault, is left out, and a mark in the trace says
+    /// why.
+    ///
+    /// # Errors
+    ///
+    /// Where the host may not wait: in a callback, or on a thread that is capturing.
+    pub fn finish(self) -> Result<String> {
+        const OP: &str = "Timeline::finish";
+        let recorder = self.recorder.clone();
+        drop(self);
+        recorder.engine.admit(OP)?;
+        recorder.engine.check_host_may_wait(OP)?;
+        // Every stamp in the log is then among those that the clocks wait for.
+        let log = std::mem::take(&mut *recorder.log.lock());
+        Ok(json::render(&log, &recorder.clocks.finish()))
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        let (engine, relay) = (&self.recorder.engine, Arc::as_ptr(&self.relay));
+        if !engine.process.has_forked() {
+            let is_other =
+                |known: &Arc<dyn Observer>| !std::ptr::addr_eq(Arc::as_ptr(known), relay);
+            engine.hub.edit_observers(|all| all.retain(is_other));
+        }
+    }
+}
+
+impl Observer for Relay {
+    fn observe(&self, operation: &Operation<'_>) {
+        if let Some(recorder) = self.0.upgrade().filter(|r| !r.engine.process.has_forked()) {
+            recorder.observe(operation);
+        }
+    }
+}
+
+impl Recorder {
+    fn observe(&self, operation: &Operation<'_>) {
+        let stamp = match operation.action {
+            Action::Submitting { stream }
+            | Action::Work { stream, .. }
+            | Action::Launch { stream, .. }
+            | Action::Record { stream, .. }
+            | Action::Wait { stream, .. }
+                if operation.capture.is_none() =>
+            {
+                self.stamp(stream)
+            }
+            _ => None,
+        };
+        let now = self.clocks.host_time(&self.engine);
+        self.log.lock().note(operation, stamp, now);
+    }
+
+    /// Marks the present end of a stream that this thread is in the middle of an operation on.
+    fn stamp(&self, stream: StreamId) -> Option<Stamp> {
+        let known = self.log.lock().slot(stream);
+        let slot = known.or_else(|| {
+            let slot = self.engine.slots().into_iter().find(|slot| slot.id() == stream)?;
+            let name = slot.tenant.lock().name.clone();
+            self.log.lock().add_stream(stream, name, &slot);
+            Some(slot)
+        })?;
+        self.clocks.stamp(&slot)
+    }
+}
+
+opaque_debug!(Timeline);
