@@ -1,0 +1,169 @@
+//! A finding or a failing schedule cannot go unnoticed.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, bail, ensure};
+use stream_core::mock::{self, Config};
+use stream_core::{Runtime, StreamOptions};
+
+use crate::{child, minimal};
+
+/// Races twice, with four call sites.
+fn race(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let named = |name| device.stream_with(StreamOptions::new().name(name));
+    let (a, b) = (named("first")?, named("second")?);
+    let x = a.alloc::<u32>(4)?;
+    a.work("produce").writes(&x.slice(..2)).submit()?;
+    b.work("consume").reads(&x.slice(1..2)).submit()?;
+    a.work("scribble").writes(&x.slice(2..)).submit()?;
+    b.work("scrawl").writes(&x.slice(3..)).submit()?;
+    Ok(device.synchronize()?)
+}
+
+#[track_caller]
+fn assert_says(text: &str, words: &[&str]) {
+    for words in words {
+        assert!(text.contains(words), "{words:?} is missing from:\n{text}");
+    }
+}
+
+const BOTH_RACES: &[&str] = &[
+    "write/read race on bytes 4..8",
+    "write/write race on bytes 12..16",
+    "produce",
+    "consume",
+    "\"first\"",
+    "\"second\"",
+    concat!(file!(), ":"),
+    "wait_stream",
+];
+
+fn panic_of(body: impl FnOnce()) -> String {
+    let panic = catch_unwind(AssertUnwindSafe(body)).expect_err("it should panic");
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).expect("the panic has a message").to_owned()
+}
+
+#[test]
+fn assert_clean_fails_with_every_finding_and_takes_them() -> Result<()> {
+    let runtime = Runtime::mock();
+    race(&runtime)?;
+    let message = panic_of(|| runtime.assert_clean());
+    assert_says(&message, BOTH_RACES);
+    assert_says(&message, &["2 findings"]);
+    runtime.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn assert_clean_fails_when_the_checker_is_off() -> Result<()> {
+    let runtime = Runtime::mock();
+    runtime.set_checking(false);
+    race(&runtime)?;
+    assert!(runtime.findings().is_empty());
+    assert_says(&panic_of(|| runtime.assert_clean()), &["the checker is off", "set_checking"]);
+    runtime.set_checking(true);
+    runtime.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_runtime_dropped_with_unread_findings_says_so() {
+    child::serve(|role| {
+        let runtime = Runtime::mock();
+        race(&runtime)?;
+        ensure!(role == "unread" || runtime.findings().len() == 2);
+        Ok(())
+    });
+    let (unread, read) = (child::run("unread", &[]), child::run("read", &[]));
+    assert!(unread.succeeded && read.succeeded, "{unread:#?} {read:#?}");
+    assert_says(&unread.stderr, &["nobody read 2 findings"]);
+    assert_says(&unread.stderr, BOTH_RACES);
+    assert_eq!(read.stderr, "");
+}
+
+fn the_variable_turns_the_checker_on(open: fn() -> Result<Runtime>) {
+    child::serve(|_| race(&open()?));
+    for (value, is_on) in [(Some("1"), true), (Some("0"), false), (None, false)] {
+        let variables = Vec::from_iter(value.map(|value| ("STREAM_CORE_CHECK", value)));
+        let child = child::run("racer", &variables);
+        assert!(child.succeeded, "{child:#?}");
+        if is_on {
+            assert_says(&child.stderr, BOTH_RACES);
+            assert_eq!(child.stderr.matches(" race on ").count(), 2, "{}", child.stderr);
+        } else {
+            assert_eq!(child.stderr, "", "with {value:?}");
+        }
+    }
+}
+
+#[test]
+fn the_variable_turns_the_checker_on_over_a_third_backend() {
+    the_variable_turns_the_checker_on(|| Ok(minimal::runtime(None)));
+}
+
+#[test]
+#[ignore = "needs a GPU: cargo xtask test-gpu"]
+fn the_variable_turns_the_checker_on_over_cuda() {
+    the_variable_turns_the_checker_on(|| Ok(Runtime::cuda()?));
+}
+
+/// Lets three streams fill one value, hides that from the checker, and returns the last one's number.
+fn winner(runtime: &Runtime) -> Result<u32> {
+    runtime.set_checking(false);
+    let stream = runtime.device(0)?.stream()?;
+    let x = stream.alloc::<u32>(1)?;
+    stream.fork(3, |lanes| (0..3).try_for_each(|i| lanes.get(i)?.fill(&x, i as u32)))?;
+    Ok(stream.download(&x)?[0])
+}
+
+#[test]
+fn explore_prints_the_failing_seed_and_the_variable_repeats_it() {
+    let winners: Vec<u32> = (0..100)
+        .map(|seed| winner(&mock::runtime(&Config::new().seed(seed)).unwrap().0).unwrap())
+        .collect();
+    child::serve(|_| {
+        mock::explore(100, |runtime| {
+            let winner = winner(runtime)?;
+            println!("a schedule ran");
+            ensure!(winner == winners[0], "lane {winner} won");
+            Ok(())
+        });
+        Ok(())
+    });
+    let seed = winners.iter().position(|&winner| winner != winners[0]).unwrap();
+    let words = [&*format!("STREAM_CORE_SEED={seed}\n"), &format!("lane {} won", winners[seed])];
+    let with_seed = |seed: &str| child::run("explorer", &[("STREAM_CORE_SEED", seed)]);
+
+    let (first, again) = (child::run("explorer", &[]), with_seed(&seed.to_string()));
+    for (child, schedules) in [(first, seed + 1), (again, 1)] {
+        assert!(!child.succeeded, "{child:#?}");
+        assert_says(&child.stderr, &words);
+        assert_eq!(child.stdout.matches("a schedule ran").count(), schedules);
+    }
+    assert!(with_seed("0").succeeded);
+    assert_says(&with_seed("soon").stderr, &["STREAM_CORE_SEED must be a whole number"]);
+}
+
+#[test]
+fn explore_fails_on_an_error_a_panic_or_an_unread_finding() {
+    let error = panic_of(|| mock::explore(3, |_| bail!("out of cheese")));
+    assert_says(&error, &["seed 0", "it returned out of cheese"]);
+    let panic = panic_of(|| mock::explore(3, |_| -> Result<()> { panic!("out of cheese") }));
+    assert_says(&panic, &["seed 0", "it panicked: out of cheese"]);
+    assert_says(&panic_of(|| mock::explore(3, race)), BOTH_RACES);
+    assert_says(&panic_of(|| mock::explore(0, race)), &["no schedules"]);
+}
+
+#[test]
+fn explore_gives_each_schedule_a_new_mock_of_the_configuration() {
+    let runs = Cell::new(0);
+    mock::explore_with(&Config::new().devices(3), 25, |runtime| {
+        runs.set(runs.get() + 1);
+        assert_eq!(runtime.device(2)?.pool_stats().live_streams, 0);
+        runtime.device(2)?.stream().map(drop)
+    });
+    assert_eq!(runs.get(), 25);
+}

@@ -1,0 +1,162 @@
+//! Random stream programs.
+
+mod order;
+mod run;
+mod shrink;
+mod strategy;
+
+use std::fmt;
+use std::ops::Range;
+
+pub use strategy::{any_program, clean_program};
+
+use crate::{Device, Result};
+
+/// The size of a program's one buffer. It is small, so that accesses often meet.
+const BYTES: usize = 48;
+
+/// A program of fills and copies on a few streams, with records, waits, forks and host waits between
+/// them. [`any_program`] and [`clean_program`] make them.
+///
+/// It prints as a listing, in both `Debug` and `Display`. Later versions may add kinds of step.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// use proptest::prelude::*;
+/// use stream_core::{Runtime, testing::clean_program};
+///
+/// proptest!(ProptestConfig::with_cases(16), |(program in clean_program(20))| {
+///     let device = Runtime::mock().device(0)?;
+///     prop_assert_eq!(program.run(&device)?, program.expected());
+/// });
+/// # }
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Program {
+    /// The streams that it takes from the device. Lanes are numbered after them, as they are forked.
+    streams: Vec<Source>,
+    /// Each wait follows a record of its event, and forks nest.
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source {
+    Pool {
+        blocking: bool,
+        priority: i32,
+    },
+    /// At most one stream is the legacy default one.
+    Default,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Step {
+    Fill { stream: usize, bytes: Range<usize>, value: u8 },
+    Copy { stream: usize, from: Range<usize>, to: Range<usize> },
+    Record { stream: usize, event: usize },
+    Wait { stream: usize, event: usize },
+    WaitStream { stream: usize, other: usize },
+    Fork { parent: usize, lanes: Range<usize> },
+    Join { parent: usize, lanes: Range<usize> },
+    SynchronizeStream { stream: usize },
+    SynchronizeEvent { event: usize },
+}
+
+fn initial_bytes() -> Vec<u8> {
+    (0..BYTES as u8).collect()
+}
+
+impl Program {
+    /// Whether every two accesses that conflict are ordered, so that it has only one result. This
+    /// is worked out from the steps alone, without the checker.
+    pub fn is_clean(&self) -> bool {
+        let mut order = order::Order::new(&self.streams);
+        self.steps.iter().all(|step| {
+            let races = order.rival(step).is_some();
+            order.apply(step);
+            !races
+        })
+    }
+
+    /// The bytes that it leaves if its steps run one after another. A clean program always leaves
+    /// these.
+    pub fn expected(&self) -> Vec<u8> {
+        let mut memory = initial_bytes();
+        for step in &self.steps {
+            match step {
+                Step::Fill { bytes, value, .. } => memory[bytes.clone()].fill(*value),
+                Step::Copy { from, to, .. } => memory.copy_within(from.clone(), to.start),
+                _ => {}
+            }
+        }
+        memory
+    }
+
+    /// Runs it on `device`, waits for it, and returns the bytes that it leaves.
+    ///
+    /// # Errors
+    ///
+    /// If a call fails, or as unsupported if it uses a default or blocking stream that the device
+    /// lacks.
+    pub fn run(&self, device: &Device) -> Result<Vec<u8>> {
+        run::eagerly(self, device)
+    }
+
+    /// [`run`](Self::run), as one graph that is launched once.
+    ///
+    /// A capture allows no host wait and no default stream. The order that those give becomes edges
+    /// of the graph, which so has the same races as the program.
+    ///
+    /// # Errors
+    ///
+    /// If a call fails, or as unsupported if the backend has no capture.
+    pub fn run_captured(&self, device: &Device) -> Result<Vec<u8>> {
+        run::captured(self, device)
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "program on {BYTES} bytes:")?;
+        for (index, source) in self.streams.iter().enumerate() {
+            write!(f, "\n  s{index} = ")?;
+            match source {
+                Source::Default => write!(f, "default stream")?,
+                Source::Pool { blocking, priority } => {
+                    write!(f, "{}stream", if *blocking { "blocking " } else { "" })?;
+                    if *priority != 0 {
+                        write!(f, ", priority {priority:+}")?;
+                    }
+                }
+            }
+        }
+        self.steps.iter().try_for_each(|step| write!(f, "\n  {step}"))
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = |lanes: &Range<usize>| {
+            lanes.clone().map(|lane| format!("s{lane}")).collect::<Vec<_>>().join(", ")
+        };
+        match self {
+            Self::Fill { stream, bytes, value } => {
+                write!(f, "s{stream} fills {bytes:?} with {value}")
+            }
+            Self::Copy { stream, from, to } => write!(f, "s{stream} copies {from:?} to {to:?}"),
+            Self::Record { stream, event } => write!(f, "s{stream} records e{event}"),
+            Self::Wait { stream, event } => write!(f, "s{stream} waits for e{event}"),
+            Self::WaitStream { stream, other } => write!(f, "s{stream} waits for s{other}"),
+            Self::Fork { parent, lanes } => write!(f, "s{parent} forks {}", names(lanes)),
+            Self::Join { parent, lanes } => write!(f, "s{parent} joins {}", names(lanes)),
+            Self::SynchronizeStream { stream } => write!(f, "the host waits for s{stream}"),
+            Self::SynchronizeEvent { event } => write!(f, "the host waits for e{event}"),
+        }
+    }
+}

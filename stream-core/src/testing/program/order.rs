@@ -1,0 +1,132 @@
+//! Which of a program's accesses come before which.
+//!
+//! It keeps plain sets of accesses and shares nothing with the checker, so each can test the other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::{Source, Step};
+
+/// The indices of the accesses that are sure to be done by some point.
+type Past = BTreeSet<usize>;
+
+struct Access {
+    stream: usize,
+    bytes: Range<usize>,
+    write: bool,
+}
+
+struct Queue {
+    past: Past,
+    source: Source,
+}
+
+impl Queue {
+    fn is_blocking(&self) -> bool {
+        !matches!(self.source, Source::Pool { blocking: false, .. })
+    }
+}
+
+pub(super) struct Order {
+    streams: Vec<Queue>,
+    events: BTreeMap<usize, Past>,
+    host: Past,
+    accesses: Vec<Access>,
+}
+
+fn accesses(step: &Step) -> Vec<Access> {
+    let access =
+        |stream, bytes: &Range<usize>, write| Access { stream, bytes: bytes.clone(), write };
+    match step {
+        Step::Fill { stream, bytes, .. } => vec![access(*stream, bytes, true)],
+        Step::Copy { stream, from, to } => {
+            vec![access(*stream, from, false), access(*stream, to, true)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+impl Order {
+    pub(super) fn new(streams: &[Source]) -> Self {
+        let streams = streams.iter().map(|&source| Queue { past: Past::new(), source }).collect();
+        Self { streams, events: BTreeMap::new(), host: Past::new(), accesses: Vec::new() }
+    }
+
+    /// What the stream's next operation comes after.
+    fn past(&self, stream: usize) -> Past {
+        let queue = &self.streams[stream];
+        let is_implied = |other: &&Queue| match queue.source {
+            Source::Default => other.is_blocking(),
+            Source::Pool { blocking, .. } => blocking && other.source == Source::Default,
+        };
+        let implied = self.streams.iter().filter(is_implied).flat_map(|other| &other.past);
+        queue.past.iter().chain(&self.host).chain(implied).copied().collect()
+    }
+
+    /// Queues an operation that also comes after `more`, and returns what is done when it is.
+    fn queue(&mut self, stream: usize, more: impl IntoIterator<Item = usize>) -> Past {
+        let mut past = self.past(stream);
+        past.extend(more);
+        self.streams[stream].past.clone_from(&past);
+        past
+    }
+
+    fn wait_stream(&mut self, stream: usize, other: usize) {
+        let recorded = self.queue(other, []);
+        self.queue(stream, recorded);
+    }
+
+    /// The stream of an earlier access that `step` would race with.
+    pub(super) fn rival(&self, step: &Step) -> Option<usize> {
+        accesses(step).iter().find_map(|new| {
+            let past = self.past(new.stream);
+            let conflicts = |old: &Access| {
+                let overlap = old.bytes.start < new.bytes.end && new.bytes.start < old.bytes.end;
+                overlap && (old.write || new.write)
+            };
+            let mut earlier = self.accesses.iter().enumerate();
+            earlier.rfind(|(i, old)| !past.contains(i) && conflicts(old)).map(|(_, old)| old.stream)
+        })
+    }
+
+    pub(super) fn apply(&mut self, step: &Step) {
+        match *step {
+            Step::Fill { stream, .. } | Step::Copy { stream, .. } => {
+                let first = self.accesses.len();
+                self.accesses.extend(accesses(step));
+                self.queue(stream, first..self.accesses.len());
+            }
+            Step::Record { stream, event } => {
+                let recorded = self.queue(stream, []);
+                self.events.insert(event, recorded);
+            }
+            Step::Wait { stream, event } => _ = self.queue(stream, self.events[&event].clone()),
+            Step::WaitStream { stream, other } => self.wait_stream(stream, other),
+            Step::Fork { parent, ref lanes } => {
+                let source = self.streams[parent].source.of_lanes();
+                for lane in lanes.clone() {
+                    self.streams.push(Queue { past: Past::new(), source });
+                    self.wait_stream(lane, parent);
+                }
+            }
+            Step::Join { parent, ref lanes } => {
+                lanes.clone().for_each(|lane| self.wait_stream(parent, lane));
+            }
+            Step::SynchronizeStream { stream } => match self.streams[stream].source {
+                Source::Default => self.host = self.past(stream),
+                Source::Pool { .. } => self.host.extend(&self.streams[stream].past),
+            },
+            Step::SynchronizeEvent { event } => self.host.extend(&self.events[&event]),
+        }
+    }
+}
+
+impl Source {
+    /// What the lanes of a fork from such a stream are like.
+    pub(super) fn of_lanes(self) -> Self {
+        match self {
+            Self::Default => Self::Pool { blocking: false, priority: 0 },
+            Self::Pool { .. } => self,
+        }
+    }
+}
