@@ -62,6 +62,8 @@ fn exit_with_live_objects(open: fn() -> Result<Rig>) {
             let capture = rig.device.stream()?.begin_capture()?;
             LOCAL.with_borrow_mut(|local| local.push(Box::new(capture)));
         }
+        // Unloading the kernels now would wait for the pending work.
+        LOCAL.with_borrow_mut(|local| local.push(Box::new(rig)));
         Ok(())
     });
     for role in ["early", "late", "early, statics", "late, statics", "early, statics, capture"] {
