@@ -15,4 +15,12 @@ mod manual {
     mod interop {}
     #[doc = include_str!("../../docs/timeline.md")]
     mod timeline {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
+    #[doc = include_str!("../../docs/writing-a-backend.md")]
+    mod writing_a_backend {}
+    #[doc = include_str!("../../docs/coming-from-cpp.md")]
+    mod coming_from_cpp {}
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
 }

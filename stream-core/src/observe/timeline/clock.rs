@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use crate::backend::Devices as _;
 use crate::backend::{EventFlags, Events as _};
 use crate::device::{DeviceState, Role};
 use crate::engine::Engine;
@@ -67,23 +68,15 @@ fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
-fn virtual_time(engine: &Engine) -> Option<Duration> {
-    match &engine.backend {
-        #[cfg(feature = "mock")]
-        crate::backend::Dispatch::Mock(backend) => Some(backend.0.mock().now()),
-        _ => None,
-    }
-}
-
 impl Clocks {
     pub(super) fn new(engine: &Engine) -> Self {
-        let virtual_start = virtual_time(engine).unwrap_or_default();
+        let virtual_start = engine.backend.virtual_time().unwrap_or_default();
         Self { began: Instant::now(), virtual_start, state: Mutex::default() }
     }
 
     pub(super) fn host_time(&self, engine: &Engine) -> Nanos {
         let since_start = |now: Duration| now.saturating_sub(self.virtual_start);
-        nanos(virtual_time(engine).map_or_else(|| self.began.elapsed(), since_start))
+        nanos(engine.backend.virtual_time().map_or_else(|| self.began.elapsed(), since_start))
     }
 
     /// The caller knows that the stream's handle is valid on this thread.
