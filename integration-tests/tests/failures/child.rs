@@ -3,7 +3,6 @@
 //! The child is this binary, running the same test. So a test begins with [`serve`], which in the
 //! child does the child's part and exits, and in the parent does nothing.
 
-use std::io::Write as _;
 use std::process::Command;
 
 const ROLE: &str = "STREAM_CORE_TEST_ROLE";
@@ -14,7 +13,7 @@ const DONE: &str = "the child did its part";
 pub(crate) fn serve(part: impl FnOnce(&str) -> anyhow::Result<()>) {
     let Ok(role) = std::env::var(ROLE) else { return };
     part(&role).unwrap();
-    writeln!(std::io::stdout(), "\n{DONE}").unwrap();
+    println!("\n{DONE}");
     std::process::exit(0);
 }
 

@@ -110,8 +110,8 @@ impl Capturer<'_> {
         match self.by {
             By::Us(mode) => stream.launch(&stream.capture_with(mode, body)?.0)?,
             By::Cache => GraphCache::new().run(stream, body)?,
-            // SAFETY: `self` holds the stream.
             By::Neighbour(mode) => {
+                // SAFETY: `self` holds the stream.
                 unsafe { self.rig.neighbour.capture_and_run(stream.raw(), mode, || body(stream)) }?
             }
         }

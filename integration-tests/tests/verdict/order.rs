@@ -117,7 +117,10 @@ fn near_misses_order_nothing(runtime: &Runtime) -> Result<()> {
         ("a wait the wrong way", |a, b| Ok(a.wait_stream(b)?)),
         ("a record with no wait", |a, _| Ok(a.record().map(drop)?)),
         ("a wait for the reader", |_, b| Ok(b.synchronize()?)),
-        ("a future that is not awaited", |a, _| Ok(drop(a.completion()))),
+        ("a future that is not awaited", |a, _| {
+            drop(a.completion());
+            Ok(())
+        }),
         ("an event recorded again elsewhere", |a, b| {
             let mut event = a.record()?;
             event.record(&a.device().stream()?)?;
