@@ -30,13 +30,20 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
         let lane_of = |stream: &Stream| stream.fork(2, |lanes| lanes.get(1).map(Stream::id));
         let mut reused = false;
         for _ in 0..TRIES {
-            let (old, x) = (rig.stream(kind)?, foreign(4));
+            // The neighbour destroys its stream without a word, so the library gets no owner.
+            let lender = (kind == Kind::Borrowed).then(|| rig.neighbour.stream(0)).transpose()?;
+            let old = match &lender {
+                // SAFETY: the borrow is dropped before the stream is.
+                Some(lender) => unsafe { rig.runtime.borrow_stream(lender.raw, ()) }?,
+                None => rig.stream(kind)?,
+            };
+            let x = foreign(4);
             let (raw, id, lane) = (old.raw(), old.id(), lane_of(&old)?);
             old.local(|| Ok("old"))?;
             old.callback(|| resume_unwind(Box::new("the old stream's")))?;
             old.record()?.synchronize()?;
             old.work("old").writes(&x).submit()?;
-            drop(old);
+            drop((old, lender));
 
             // The pool now has the old stream's lane too.
             let taken = [rig.stream(kind)?, rig.stream(kind)?];
