@@ -15,7 +15,7 @@ use crate::event::Fence;
 use crate::shared::Ref;
 use crate::stream::Slot;
 use crate::sync::{Arc, AtomicUsize, Mutex, Ordering};
-use crate::thread;
+use crate::{Error, thread};
 
 /// How many disruptive things may wait before any call releases them.
 const DISRUPTIVE_BACKLOG: usize = 64;
@@ -202,7 +202,7 @@ impl Engine {
             match after.iter().filter_map(|slot| slot.fence().transpose()).collect() {
                 Ok(fences) => queue.lines.lock().push(Waiting { fences, thing }),
                 Err(error) => {
-                    tracing::debug!(%error, "a release is put off");
+                    put_off(&error);
                     queue.inbox.lock().push((after, thing));
                 }
             }
@@ -267,7 +267,8 @@ impl Engine {
         if self.retired.disruptive.lock().is_empty() {
             return false;
         }
-        let Ok(_quiet) = self.hush("release", None) else { return false };
+        let hush = self.hush("release", None).inspect_err(put_off);
+        let Ok(_hush) = hush else { return false };
         let actions = std::mem::take(&mut *self.retired.disruptive.lock());
         actions.into_iter().map(|action| self.run_destructor(|| action(self))).count() > 0
     }
@@ -278,4 +279,8 @@ impl Engine {
             tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
         }
     }
+}
+
+fn put_off(error: &Error) {
+    tracing::debug!(%error, "a release is put off");
 }

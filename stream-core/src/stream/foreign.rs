@@ -153,7 +153,8 @@ impl Runtime {
     }
 
     /// Uses another library's stream, and keeps `owner` (or `()`) until the last clone of the result
-    /// is dropped, and the values that were kept with the stream or its work are too.
+    /// is dropped, and the values that were kept with the stream or its work are too. A stream's
+    /// [`local`](Stream::local) values stay until [`Device::trim`], or until 64 others are borrowed.
     ///
     /// The driver is asked for its device and context. Borrowing it again gives the same id and the same
     /// lanes, in a primary context also after that drop; a new stream that got its handle does not.
