@@ -84,12 +84,12 @@ impl Driver {
         let Ok(api) = &self.capture_state else { return Ok(CaptureStatus::None) };
         let (mut status, mut id) = (0, 0);
         // SAFETY: the stream is live, and the call only writes its outputs.
-        self.check(unsafe {
-            self.on_stream(stream, || {
+        unsafe {
+            self.on_hot_stream(stream, || {
                 let id = Some(&mut id);
                 api.cuStreamGetCaptureInfo(stream.handle, &mut status, id, None, None, None)
             })
-        }?)?;
+        }?;
         Ok(match status {
             sys::STREAM_CAPTURE_STATUS_NONE => CaptureStatus::None,
             sys::STREAM_CAPTURE_STATUS_ACTIVE => CaptureStatus::Active { id },

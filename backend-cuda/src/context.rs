@@ -229,6 +229,38 @@ impl Driver {
         }
     }
 
+    /// A checked [`on_stream`](Self::on_stream) for the calls whose cost is counted in nanoseconds:
+    /// all but success on a created stream is out of line.
+    #[inline(always)]
+    pub(crate) unsafe fn on_hot_stream(
+        &self,
+        stream: Stream,
+        mut call: impl FnMut() -> Status,
+    ) -> Result<()> {
+        #[cold]
+        #[inline(never)]
+        unsafe fn otherwise(
+            driver: &Driver,
+            stream: Stream,
+            first: Option<Status>,
+            call: impl FnMut() -> Status,
+        ) -> Result<()> {
+            // SAFETY: the stream is live, so its context is.
+            driver.check(unsafe {
+                match first {
+                    None => driver.on_stream(stream, call)?,
+                    Some(first) if first.code == code::INVALID_CONTEXT => driver.repeat_in(stream.context, first, call),
+                    Some(first) => first,
+                }
+            })
+        }
+        match (!stream.is_default()).then(&mut call) {
+            Some(status) if status.code == code::SUCCESS => Ok(()),
+            // SAFETY: the stream is live.
+            first => unsafe { otherwise(self, stream, first, call) },
+        }
+    }
+
     /// [`on_object`](Self::on_object) for a call that any context would serve.
     #[inline]
     pub(crate) fn on_thread(&self, mut call: impl FnMut() -> Status) -> Status {

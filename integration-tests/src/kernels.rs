@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
+use cudarc::driver::result::launch_kernel;
+use cudarc::driver::{CudaFunction, LaunchConfig};
 use cudarc::nvrtc::Ptx;
 use stream_core::cudarc_0_19::{self, Launcher};
 use stream_core::{BoxError, Buffer, Device, DeviceContext, GpuOnly, Result, Stream};
@@ -13,6 +14,10 @@ pub const PTX: &str = include_str!("kernels.ptx");
 /// What [`Kernels::mix`] makes of one value.
 pub fn mixed(value: u32, add: u32) -> u32 {
     value.wrapping_mul(3).wrapping_add(add)
+}
+
+fn argument<T>(value: &T) -> *mut std::ffi::c_void {
+std::ptr::from_ref(value).cast_mut().cast()
 }
 
 #[derive(Clone, Debug)]
@@ -102,18 +107,12 @@ impl Kernels {
         add: u32,
         time: Duration,
     ) -> Result<(), BoxError> {
-        let config = LaunchConfig {
-            grid_dim: (blocks, 1, 1),
-            block_dim: (threads, 1, 1),
-            shared_mem_bytes: 0,
-        };
-        let nanos = u64::try_from(time.as_nanos())?;
-        // SAFETY: only a kernel is queued. Callers keep `self` for as long as their graphs.
-        let cuda = unsafe { Launcher::new(gpu) }?;
-        let mut launch = cuda.stream().launch_builder(&self.0.get()?.mix);
-        launch.arg(&output).arg(&input).arg(&len).arg(&add).arg(&nanos);
-        // SAFETY: those are its parameters, and each address has `len` declared values.
-        unsafe { launch.launch(config) }?;
+        let (kernel, nanos) = (self.0.get()?.mix.cu_function(), u64::try_from(time.as_nanos())?);
+        let mut arguments = [argument(&output), argument(&input), argument(&len), argument(&add), argument(&nanos)];
+        // cudarc's builder allocates its list of arguments, which shows in steps of such short kernels.
+        // SAFETY: those are its parameters, and each address has `len` declared values. Callers keep
+        // `self` for as long as their graphs.
+        unsafe { launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), 0, gpu.raw_stream() as _, &mut arguments) }?;
         Ok(())
     }
 }

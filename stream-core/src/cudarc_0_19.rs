@@ -101,7 +101,7 @@ fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
 }
 
 #[inline]
-fn wrapper(slot: &Slot) -> Result<Arc<CudaStream>> {
+fn wrapper(slot: &Slot) -> Result<&Arc<CudaStream>> {
     let wrapper = match slot.wrapper.get() {
         Some(wrapper) => wrapper,
         None => {
@@ -109,12 +109,12 @@ fn wrapper(slot: &Slot) -> Result<Arc<CudaStream>> {
             // SAFETY: the handle is of that context. An owned stream is neither destroyed nor
             // recycled while a clone of the wrapper lives, and for the others the caller vouches.
             let wrapper = unsafe { context.wrap_borrowed_stream(slot.raw.handle as _) };
-            slot.wrapper.get_or_init(|| wrapper)
+            slot.wrapper.get_or_init(|| Box::new(wrapper))
         }
     };
     let other =
-        |_| Error::invalid("cudarc stream", "another version of cudarc has wrapped the stream");
-    wrapper.clone().downcast().map_err(other)
+        || Error::invalid("cudarc stream", "another version of cudarc has wrapped the stream");
+    (&**wrapper as &dyn std::any::Any).downcast_ref().ok_or_else(other)
 }
 
 /// `stream` as a cudarc stream, for code that knows nothing of this library.
@@ -129,7 +129,7 @@ fn wrapper(slot: &Slot) -> Result<Arc<CudaStream>> {
 pub unsafe fn wrap(stream: &Stream) -> Result<Arc<CudaStream>> {
     stream.slot.admit("cudarc stream")?;
     stream.raw();
-    wrapper(&stream.slot)
+    wrapper(&stream.slot).cloned()
 }
 
 /// A cudarc stream as one of `runtime`'s, which keeps it alive. See [`Runtime::borrow_stream`].
@@ -159,7 +159,7 @@ pub fn borrow(runtime: &Runtime, stream: &Arc<CudaStream>) -> Result<Stream> {
 /// cudarc's view of a device closure's stream and declared memory.
 pub struct Launcher<'a> {
     gpu: &'a DeviceContext<'a>,
-    stream: Arc<CudaStream>,
+    stream: &'a Arc<CudaStream>,
 }
 
 impl<'a> Launcher<'a> {
@@ -182,7 +182,7 @@ impl<'a> Launcher<'a> {
     /// The stream, to launch kernels on or to build a library's handle from.
     #[inline]
     pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.stream
+        self.stream
     }
 
     /// Declared memory, or a part of it, as an argument that a kernel or a library reads.
@@ -205,7 +205,7 @@ impl<'a> Launcher<'a> {
 
     #[inline]
     fn argument<T>(&self, address: u64, len: usize) -> Input<'_, T> {
-        Input { address, len, stream: &self.stream, _values: PhantomData }
+        Input { address, len, stream: self.stream, _values: PhantomData }
     }
 }
 

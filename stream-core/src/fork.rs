@@ -1,5 +1,6 @@
 //! Fork and join.
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::panic::Location;
 use std::sync::OnceLock;
@@ -9,6 +10,7 @@ use crate::engine::{Engine, log_failure};
 use crate::event::EventHandle;
 use crate::graph::Member;
 use crate::retire::Thing;
+use crate::stream::latch::{DEFAULT, EXPOSED, Pass};
 use crate::sync::{AtomicBool, Ordering};
 use crate::{Device, Error, ErrorKind, Event, Priority, Result, Stream, StreamKind};
 
@@ -79,11 +81,11 @@ struct Lane {
 }
 
 /// The lanes of an open fork. See [`Stream::fork`].
-pub struct Lanes {
+pub struct Lanes<'a> {
     /// `None` for a fork of one lane, and after the join.
     set: Option<Box<LaneSet>>,
     count: usize,
-    parent: Stream,
+    parent: Cow<'a, Stream>,
     /// The lanes' device, where it was chosen.
     device: Option<Device>,
     location: &'static Location<'static>,
@@ -118,7 +120,7 @@ impl Stream {
     pub fn fork<T, E: From<Error>>(
         &self,
         lanes: usize,
-        body: impl FnOnce(&Lanes) -> Result<T, E>,
+        body: impl FnOnce(&Lanes<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         self.fork_with(lanes, ForkOptions::new(), body)
     }
@@ -130,9 +132,10 @@ impl Stream {
         &self,
         lanes: usize,
         options: impl Into<ForkOptions>,
-        body: impl FnOnce(&Lanes) -> Result<T, E>,
+        body: impl FnOnce(&Lanes<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let mut lanes = Lanes::open(self, lanes, options.into(), Location::caller())?;
+        let mut lanes =
+            Lanes::open(Cow::Borrowed(self), lanes, options.into(), Location::caller())?;
         let value = body(&lanes)?;
         lanes.join()?;
         Ok(value)
@@ -147,7 +150,7 @@ impl Stream {
     /// [`fork_with`](Self::fork_with) with no closure.
     #[track_caller]
     pub fn begin_fork_with(&self, lanes: usize, options: impl Into<ForkOptions>) -> Result<Fork> {
-        Lanes::open(self, lanes, options.into(), Location::caller()).map(Fork)
+        Lanes::open(Cow::Owned(self.clone()), lanes, options.into(), Location::caller()).map(Fork)
     }
 }
 
@@ -165,7 +168,7 @@ impl Class {
             Some(priority) => priority.resolve(OP, &device.info.priorities)?,
             None => slot.priority,
         };
-        let is_default = slot.latch.flags() & crate::stream::latch::DEFAULT != 0;
+        let is_default = slot.latch.flags() & DEFAULT != 0;
         let inherited = slot.blocking && !is_default && device.is(&slot.device);
         Ok(Self {
             device: device.serial,
@@ -215,9 +218,10 @@ impl LaneSet {
     }
 }
 
-impl Lanes {
+impl<'a> Lanes<'a> {
+    #[inline]
     fn open(
-        parent: &Stream,
+        parent: Cow<'a, Stream>,
         count: usize,
         options: ForkOptions,
         location: &'static Location<'static>,
@@ -228,16 +232,15 @@ impl Lanes {
             return Err(Error::invalid(OP, "a fork needs at least one lane; lane 0 is the parent"));
         }
         slot.engine().limits.fork_width.check(OP, count)?;
-        let class = Class::of(parent, &options)?;
-        let mut lanes =
-            Self { set: None, count, parent: parent.clone(), device: options.device, location };
+        let class = Class::of(&parent, &options)?;
+        let mut set = None;
         if count > 1 {
             let member = slot.member(OP, true)?;
-            let set = lanes.set.insert(LaneSet::take(parent, class, location)?);
+            let set = set.insert(LaneSet::take(&parent, class, location)?);
             set.prepare(count - 1, member.as_ref());
             set.event.record_as(OP, slot, member, true, location)?;
         }
-        Ok(lanes)
+        Ok(Self { set, count, parent, device: options.device, location })
     }
 
     /// How many lanes there are, the parent included.
@@ -269,7 +272,12 @@ impl Lanes {
         };
         // Two threads may both get here, and a second wait does no harm.
         if !lane.started.load(Ordering::Acquire) {
-            stream.wait_at(OP, &set.event, Location::caller())?;
+            if set.event.is_plain() && stream.slot.is_plain(0) {
+                // Nobody has the lane yet, so no capture can begin on it meanwhile.
+                stream.slot.wait_for(&set.event.handle)?;
+            } else {
+                stream.wait_at(OP, &set.event, Location::caller())?;
+            }
             lane.started.store(true, Ordering::Release);
         }
         Ok(stream)
@@ -284,7 +292,7 @@ impl Lanes {
     }
 
     #[cold]
-    fn fill<'a>(&self, set: &'a LaneSet, index: usize) -> Result<&'a Stream> {
+    fn fill<'s>(&self, set: &'s LaneSet, index: usize) -> Result<&'s Stream> {
         self.parent.slot.engine().admit(OP)?;
         let device = self.device.clone().unwrap_or_else(|| self.parent.device());
         let slot = device.state().take_stream(OP, set.class.priority, set.class.blocking)?;
@@ -301,23 +309,46 @@ impl Lanes {
     fn join(&mut self) -> Result<()> {
         let Some(mut set) = self.set.take() else { return Ok(()) };
         let mut result = Ok(());
+        let pass = self.parent.slot.latch.pass();
+        // A join that draws the parent into a capture cannot be made under a pass.
+        let mut pass = self.parent.slot.is_plain(EXPOSED).then_some(pass);
         let LaneSet { event, lanes, .. } = &mut *set;
         for lane in &mut lanes[..self.count - 1] {
             if std::mem::take(lane.started.get_mut())
                 && let Some(stream) = lane.stream.get()
-                && let Err(error) = self.join_lane(stream, event)
+                && let Err(error) = self.join_lane(stream, event, &mut pass)
             {
+                pass = None;
                 self.insist(stream, event);
                 result = result.and(Err(error));
             }
         }
+        drop(pass);
         event.reset();
         self.parent.slot.tenant.lock().lanes.push(set);
         result
     }
 
+    /// `pass` is on the parent, if that needs nothing but the driver's calls.
     #[inline]
-    fn join_lane(&self, lane: &Stream, event: &mut Event) -> Result<()> {
+    fn join_lane(
+        &self,
+        lane: &Stream,
+        event: &mut Event,
+        pass: &mut Option<Pass<'_>>,
+    ) -> Result<()> {
+        let parent = &self.parent.slot;
+        if pass.is_some() && lane.slot.is_plain(0) {
+            lane.slot.record_plainly(OP, &event.handle)?;
+            return parent.wait_for(&event.handle);
+        }
+        *pass = None;
+        if let Some((ours, theirs)) = parent.own_member().zip(lane.slot.own_member())
+            && parent.is_unwatched()
+        {
+            lane.slot.record(&event.handle)?;
+            return parent.wait_for(&event.handle).map(|()| ours.absorb(&theirs));
+        }
         lane.slot.admit(OP)?;
         event.record_at(OP, &lane.slot, false, self.location)?;
         self.parent.wait_at(OP, event, self.location)
@@ -326,7 +357,7 @@ impl Lanes {
     /// After a failed join: tries again, and failing that waits for the lane on the host.
     #[cold]
     fn insist(&self, lane: &Stream, event: &mut Event) {
-        if self.join_lane(lane, event).is_err() {
+        if self.join_lane(lane, event, &mut None).is_err() {
             let wait = || lane.slot.synchronize().map(|()| true);
             let scope = [crate::observe::Scope::Stream(lane.id())];
             let entry = lane.slot.enter_uncaptured(OP, "a join by the host");
@@ -339,7 +370,7 @@ impl Lanes {
     }
 }
 
-impl Drop for Lanes {
+impl Drop for Lanes<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.set.is_none() {
@@ -349,8 +380,9 @@ impl Drop for Lanes {
         if engine.is_callable() {
             log_failure(self.join());
         } else {
-            let (parent, device) = (self.parent.clone(), self.device.take());
-            let mut later = Self { set: self.set.take(), parent, device, ..*self };
+            let (parent, device) = (Cow::Owned(Stream::clone(&self.parent)), self.device.take());
+            let Self { count, location, .. } = *self;
+            let mut later = Lanes { set: self.set.take(), count, parent, device, location };
             let chore = move |_: &Engine| {
                 log_failure(later.join());
                 true
@@ -364,7 +396,7 @@ impl Drop for Lanes {
 ///
 /// Dropped inside a host callback, where no call can be made, it is joined only by a later call.
 #[must_use = "dropping a fork joins it"]
-pub struct Fork(Lanes);
+pub struct Fork(Lanes<'static>);
 
 impl Fork {
     /// Makes the parent wait for every lane that started. Unlike a drop, it reports a failure.
@@ -375,11 +407,11 @@ impl Fork {
 }
 
 impl Deref for Fork {
-    type Target = Lanes;
+    type Target = Lanes<'static>;
 
-    fn deref(&self) -> &Lanes {
+    fn deref(&self) -> &Self::Target {
         &self.0
     }
 }
 
-opaque_debug!(Lanes, Fork);
+opaque_debug!(Lanes<'_>, Fork);

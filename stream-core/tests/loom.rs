@@ -40,7 +40,7 @@ use hold::{Hold, Holdable};
 use latch::{CAPTURED, EXPOSED, Latch};
 use loom::model;
 use loom::thread::{JoinHandle, spawn};
-use pool::{Fit, HandlePool, Pool};
+use pool::{Fit, Pool};
 use sync::{Arc, AtomicUsize, Ordering};
 
 /// Plain memory, which only the code under test protects.
@@ -106,30 +106,6 @@ fn a_pool_skips_unusable_objects_and_a_drain_gets_each_of_the_rest_once() {
         all.sort_unstable();
         assert_eq!((all, pool.len()), (vec![1, 2, 3], 0));
     });
-}
-
-#[test]
-fn a_handle_has_one_user_at_a_time_and_is_never_lost() {
-    // Thread 2 shares its front with thread 0, and thread 1 does not.
-    for other in [1, 2] {
-        model(move || {
-            let shared = Rc::new((HandlePool::new(2), <[Cell; 3]>::default()));
-            shared.0.put(0, 1);
-            let lease = |(pool, cells): &(HandlePool, [Cell; 3]), thread, new| {
-                let handle = pool.take(thread).unwrap_or(new);
-                cells[handle - 1].bump();
-                pool.put(thread, handle);
-                handle
-            };
-            let theirs = beside(&shared, move |shared| lease(shared, other, 2));
-            let mut expected = vec![1, lease(&shared, 0, 3), theirs.join().unwrap()];
-            expected.sort_unstable();
-            expected.dedup();
-            let mut idle = shared.0.drain();
-            idle.sort_unstable();
-            assert_eq!(idle, expected);
-        });
-    }
 }
 
 /// A stream in miniature: its holders read `tenant`, and between holders it is changed.

@@ -13,7 +13,7 @@ macro_rules! bound_to_a_thread {
     ($($type:ty),+ $(,)?) => {$(assert_not_impl_any!($type: Send, Sync);)+};
 }
 
-shareable! { Runtime, Device, Stream, Event, TimedEvent, Lanes, Fork, Graph, GraphCache<String> }
+shareable! { Runtime, Device, Stream, Event, TimedEvent, Lanes<'static>, Fork, Graph, GraphCache<String> }
 shareable! { Buffer<f32>, PinnedBuffer<f32>, PinnedRef<'_, f32>, PinnedMut<'_, f32>, Region }
 shareable! { Completion, Download<f32>, GpuOnly<u8>, Error, ErrorKind, Finding, FindingKind }
 shareable! { StreamOptions, EventOptions, ForkOptions, CaptureOptions, Priority, Limits }

@@ -1,5 +1,6 @@
 //! Devices and their partitions.
 
+mod spare;
 mod state;
 
 use std::fmt;
@@ -60,7 +61,7 @@ pub struct PoolStats {
     pub idle_streams: usize,
     /// Events made by the pool or adopted, and not yet destroyed.
     pub live_events: usize,
-    /// Those of them that nobody holds.
+    /// Those of them that nobody holds. Each other thread that records on a GPU holds one more.
     pub idle_events: usize,
     /// Bytes of pinned memory kept for reuse.
     pub idle_pinned_bytes: usize,
@@ -208,6 +209,7 @@ impl Device {
 
     /// What the pools hold.
     pub fn pool_stats(&self) -> PoolStats {
+        spare::give_back();
         let (state, events) = (self.state(), self.state().event_owner());
         PoolStats {
             live_streams: state.live_streams.load(Ordering::Relaxed),
@@ -222,7 +224,8 @@ impl Device {
     /// Destroys idle streams and events, and gives idle memory back to the system. Whatever is
     /// held stays: shared streams, lanes, and threads' cached streams and events.
     ///
-    /// Freeing pinned memory makes the driver wait for the whole device.
+    /// It waits for the work of partitions that were dropped, and freeing pinned memory makes the
+    /// driver wait for the whole device.
     pub fn trim(&self) -> Result<()> {
         let (state, engine) = (self.state(), self.engine());
         engine.admit("trim")?;
@@ -234,6 +237,7 @@ impl Device {
         engine.slots().iter().for_each(|slot| slot.forget_finished_fence());
         state.primary().pinned.clear();
         engine.reap_disruptive();
+        spare::give_back();
         state.event_owner().destroy_idle_events();
         state.primary().settle_housekeeping()?;
         // SAFETY: the context lives as long as `state`.

@@ -2,17 +2,18 @@
 
 use std::sync::OnceLock;
 
+use super::spare;
 use crate::backend::{
     DeviceInfo, Devices as _, EventFlags, Events as _, RawEvent, RawStream, Streams as _,
 };
 use crate::engine::{Engine, log_failure};
 use crate::memory::PinnedCache;
-use crate::pool::{Fit, HandlePool, Pool};
+use crate::pool::{Fit, Pool};
 use crate::retire::Thing;
 use crate::shared::Ref;
 use crate::stream::{Origin, Slot};
 use crate::sync::{Arc, AtomicBool, AtomicUsize, Mutex, Ordering, fence};
-use crate::{Result, StreamId, thread};
+use crate::{ErrorKind, Result, StreamId, thread};
 
 /// How many threads can use a pool with a front each.
 const FRONTS: usize = 16;
@@ -45,7 +46,7 @@ pub(crate) struct DeviceState {
     /// One pool for each priority level, non-blocking and blocking.
     streams: Box<[OnceLock<Pool<Arc<Slot>>>]>,
     /// One pool for each combination of flags.
-    events: [HandlePool; 4],
+    events: [Pool<RawEvent>; 4],
     /// The stream for allocations and frees that belong to no user's stream. It never waits.
     housekeeping: Mutex<Option<RawStream>>,
     closed: AtomicBool,
@@ -71,7 +72,7 @@ impl DeviceState {
             pinned: PinnedCache::default(),
             live_streams: AtomicUsize::new(0),
             live_events: AtomicUsize::new(0),
-            events: std::array::from_fn(|_| HandlePool::new(FRONTS)),
+            events: std::array::from_fn(|_| Pool::new(FRONTS)),
             housekeeping: Mutex::default(),
             closed: AtomicBool::new(false),
         };
@@ -107,17 +108,19 @@ impl DeviceState {
         self.streams.iter().filter_map(OnceLock::get).map(Pool::len).sum()
     }
 
-    #[inline]
-    fn event_pool(&self, flags: EventFlags) -> &HandlePool {
+    fn event_pool(&self, flags: EventFlags) -> &Pool<RawEvent> {
         &self.events[2 * usize::from(flags.timed) + usize::from(flags.sleeping)]
     }
 
     #[inline]
     pub(crate) fn take_event(&self, flags: EventFlags) -> Result<RawEvent> {
-        match self.event_pool(flags).take(thread::token()) {
-            Some(handle) => Ok(RawEvent(handle)),
-            None => self.create_event(flags),
-        }
+        let spare = (flags == EventFlags::default()).then(|| spare::take(self)).flatten();
+        spare.map_or_else(|| self.unpool_event(flags), Ok)
+    }
+
+    fn unpool_event(&self, flags: EventFlags) -> Result<RawEvent> {
+        let idle = self.event_pool(flags).take(thread::token(), |_, _| Fit::Good);
+        idle.map_or_else(|| self.create_event(flags), Ok)
     }
 
     #[cold]
@@ -128,9 +131,8 @@ impl DeviceState {
         Ok(event)
     }
 
-    #[inline]
-    pub(crate) fn put_event(&self, flags: EventFlags, event: RawEvent) {
-        self.event_pool(flags).put(thread::token(), event.0);
+    pub(crate) fn pool_event(&self, flags: EventFlags, event: RawEvent) {
+        self.event_pool(flags).put(thread::token(), event);
     }
 
     /// Destroys an event that the caller owns, at once if this thread may.
@@ -146,13 +148,11 @@ impl DeviceState {
     }
 
     pub(crate) fn destroy_idle_events(&self) {
-        for handle in self.events.iter().flat_map(HandlePool::drain) {
-            self.destroy_event(RawEvent(handle));
-        }
+        self.events.iter().flat_map(Pool::drain).for_each(|event| self.destroy_event(event));
     }
 
     pub(crate) fn idle_events(&self) -> usize {
-        self.events.iter().map(HandlePool::len).sum()
+        self.events.iter().map(Pool::len).sum()
     }
 
     /// The housekeeping stream, which lives as long as `self`.
@@ -193,6 +193,12 @@ impl DeviceState {
 }
 
 impl Ref<DeviceState> {
+    /// Returns whether this thread has kept the plain event for its next record.
+    #[inline]
+    pub(crate) fn keep_spare(&self, event: RawEvent) -> bool {
+        matches!(*self, Self::Immortal(device) if spare::put(device, event))
+    }
+
     /// The whole device, which owns the memory.
     #[inline]
     pub(crate) fn primary(&self) -> &Self {
@@ -276,7 +282,10 @@ impl Drop for DeviceState {
             }
             if let Role::Partition { .. } = &role {
                 // SAFETY: the partition is live. Its streams are destroyed, but may have work left.
-                log_failure(unsafe { engine.backend.synchronize_device(context) });
+                let wait = || unsafe { engine.backend.synchronize_device(context) };
+                if log_failure(wait()).is_none() && wait().is_err_and(|error| error.kind() != ErrorKind::DeviceFault) {
+                    return;
+                }
                 // SAFETY: each of its streams kept this state alive until it was destroyed.
                 log_failure(unsafe { engine.backend.destroy_partition(context) });
             }

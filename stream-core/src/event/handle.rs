@@ -6,13 +6,12 @@ use crate::device::DeviceState;
 use crate::shared::Ref;
 
 /// What becomes of the event when its handle drops.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fate {
     Recycle(EventFlags),
     Destroy,
-    /// It is another library's, and this keeps it alive.
-    Return {
-        _owner: Box<dyn Send + Sync>,
-    },
+    /// It is another library's.
+    Return,
 }
 
 pub(crate) struct EventHandle {
@@ -23,7 +22,7 @@ pub(crate) struct EventHandle {
 
 impl EventHandle {
     /// An event from the pool that `device`'s streams can record.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(device: &Ref<DeviceState>, flags: EventFlags) -> Result<Self> {
         let device = device.event_owner();
         Ok(Self {
@@ -55,11 +54,17 @@ impl EventHandle {
 impl Drop for EventHandle {
     #[inline]
     fn drop(&mut self) {
-        match self.fate {
-            _ if self.device.engine.process.has_forked() => {}
-            Fate::Recycle(flags) => self.device.put_event(flags, self.raw),
-            Fate::Destroy => self.device.destroy_event(self.raw),
-            Fate::Return { .. } => {}
+        #[inline(never)]
+        fn dispose(handle: &EventHandle) {
+            match handle.fate {
+                _ if handle.device.engine.process.has_forked() => {}
+                Fate::Recycle(flags) => handle.device.pool_event(flags, handle.raw),
+                Fate::Destroy => handle.device.destroy_event(handle.raw),
+                Fate::Return => {}
+            }
+        }
+        if !(self.fate == Fate::Recycle(EventFlags::default()) && self.device.keep_spare(self.raw)) {
+            dispose(self);
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Event {
     mark: Mark,
     /// Another library has the handle, and may record it.
     exposed: AtomicBool,
+    /// What keeps a borrowed event alive. It is thin, as events are moved on the hottest path.
+    owner: Option<Box<Box<dyn Send + Sync>>>,
 }
 
 /// How [`Device::event_with`] makes an event.
@@ -95,7 +97,9 @@ impl Device {
         raw: usize,
         owner: impl Send + Sync + 'static,
     ) -> Result<Event> {
-        self.foreign_event("borrow_event", raw, Fate::Return { _owner: Box::new(owner) })
+        let mut event = self.foreign_event("borrow_event", raw, Fate::Return)?;
+event.owner = Some(Box::new(Box::new(owner)));
+Ok(event)
     }
 
     /// Takes over another library's event, and destroys it when the result is dropped.
@@ -129,7 +133,7 @@ impl Event {
     pub(crate) fn new(handle: EventHandle, location: &'static Location<'static>) -> Self {
         let id = EventId(thread::serial());
         handle.device.engine.hub.emit(None, location, || Action::EventCreated { event: id });
-        Self { handle, id, mark: Mark::Unrecorded, exposed: AtomicBool::new(false) }
+        Self { handle, id, mark: Mark::Unrecorded, exposed: AtomicBool::new(false), owner: None }
     }
 
     #[inline]
@@ -206,7 +210,7 @@ impl Drop for Event {
     #[inline]
     fn drop(&mut self) {
         let engine = &self.handle.device.engine;
-        if !engine.process.has_forked() {
+        if engine.hub.is_active() && !engine.process.has_forked() {
             engine.hub.emit(None, Location::caller(), || Action::EventDropped { event: self.id });
         }
     }

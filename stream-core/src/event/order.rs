@@ -8,11 +8,11 @@ use std::panic::Location;
 use super::{Event, EventHandle};
 use crate::backend::EventFlags;
 use crate::graph::{Clock, Member, Recording};
-use crate::observe::{Action, GraphId};
-use crate::stream::latch::{CAPTURED, EXPOSED, Pass};
+use crate::observe::{Action, EventId, GraphId};
+use crate::stream::latch::{CAPTURED, EXPOSED};
 use crate::stream::{Hold, Slot};
-use crate::sync::{Arc, Ordering};
-use crate::{Error, ErrorKind, Result, Stream, StreamKind};
+use crate::sync::{Arc, AtomicBool, Ordering};
+use crate::{Error, ErrorKind, Result, Stream, StreamKind, thread};
 
 /// What an event's latest record was.
 pub(super) enum Mark {
@@ -26,13 +26,21 @@ pub(super) enum Mark {
 
 impl Stream {
     /// An event, from the pool, that stands for this stream's work so far.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn record(&self) -> Result<Event> {
-        self.record_for("record", false, Location::caller())
+        if !self.slot.is_plain(0) {
+            return self.record_for("record", false, Location::caller());
+        }
+        let handle = EventHandle::take(&self.slot.device, EventFlags::default())?;
+        self.slot.record_plainly("record", &handle)?;
+        Ok(Event {
+            handle,
+            id: EventId(thread::serial()),
+            mark: Mark::Plain,
+            exposed: AtomicBool::new(false), owner: None })
     }
 
-    #[inline]
     pub(crate) fn record_for(
         &self,
         op: &'static str,
@@ -53,7 +61,8 @@ impl Stream {
     /// # Errors
     ///
     /// If the event was never recorded, or the wait would cross the edge of a capture. The capture
-    /// survives.
+    /// survives. A record does not ask the driver whether another library is capturing the stream, so
+    /// for such a stream only [`wait_stream`](Self::wait_stream) can refuse a shared or default waiter.
     #[inline]
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
@@ -65,6 +74,16 @@ impl Stream {
     #[track_caller]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         let location = Location::caller();
+        let (slot, theirs) = (&self.slot, &other.slot);
+        if theirs.is_plain(0) && slot.engine().is(theirs.engine()) {
+            let event = EventHandle::take(&theirs.device, EventFlags::default())?;
+            let pass = slot.latch.pass();
+            if slot.is_plain(EXPOSED) {
+                theirs.record_plainly("wait_stream", &event)?;
+                return slot.wait_for(&event);
+            }
+            drop(pass);
+        }
         // A stream that must never be drawn into another library's capture is worth a question.
         let ask = matches!(self.id().kind(), StreamKind::Default | StreamKind::Shared);
         self.wait_at("wait_stream", &other.record_for("wait_stream", ask, location)?, location)
@@ -77,8 +96,29 @@ impl Stream {
         other.wait_stream(self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait_at(
+        &self,
+        op: &'static str,
+        event: &Event,
+        location: &'static Location<'static>,
+    ) -> Result<()> {
+        let slot = &self.slot;
+        let known = match event.mark {
+            Mark::Plain => true,
+            Mark::Unsure => slot.latch.flags() == EXPOSED,
+            Mark::Unrecorded | Mark::Captured(_) => false,
+        };
+        if known && !event.exposed.load(Ordering::Relaxed) && slot.engine().is(event.engine()) {
+            let _pass = slot.latch.pass();
+            if slot.is_plain(EXPOSED) {
+                return slot.wait_for(&event.handle);
+            }
+        }
+        self.wait_slowly(op, event, location)
+    }
+
+    fn wait_slowly(
         &self,
         op: &'static str,
         event: &Event,
@@ -87,29 +127,19 @@ impl Stream {
         let (slot, engine) = (&self.slot, self.slot.engine());
         slot.admit(op)?;
         engine.check_same(op, event.engine(), "event")?;
-        let pass = slot.latch.pass();
-        let simple = pass.flags & !EXPOSED == 0
-            && matches!(event.mark, Mark::Plain)
-            && !event.exposed.load(Ordering::Relaxed)
-            && !engine.hub.is_active();
-        if simple {
-            return slot.wait_for(&event.handle);
-        }
-        let capture = self.wait_with_care(op, event, pass)?;
+        let capture = self.wait_with_care(op, event)?;
         engine.hub.emit(capture, location, || Action::Wait { stream: slot.id(), event: event.id });
         Ok(())
     }
 
     /// Returns the capture that the stream is in afterwards.
-    fn wait_with_care(
-        &self,
-        op: &'static str,
-        event: &Event,
-        pass: Pass<'_>,
-    ) -> Result<Option<GraphId>> {
+    fn wait_with_care(&self, op: &'static str, event: &Event) -> Result<Option<GraphId>> {
         let slot = &self.slot;
         let observed = slot.engine().hub.is_active();
-        let member = slot.member(op, observed || matches!(event.mark, Mark::Captured(_)))?;
+        let captured = matches!(event.mark, Mark::Captured(_));
+        // Joining a capture is itself a change, which a pass would block.
+        let _pass = (!captured).then(|| slot.latch.pass());
+        let member = slot.member(op, observed || captured)?;
         let refuse = |message: &'static str, help: &'static str| {
             Err(Error::new(ErrorKind::Capture, op, message).with_help(help))
         };
@@ -118,10 +148,7 @@ impl Stream {
             (Mark::Captured(at), _) if at.0.is_open() => {
                 let (recording, clock) = &**at;
                 let member = match member {
-                    None => {
-                        drop(pass);
-                        slot.join_capture(op, recording, &event.handle)?
-                    }
+                    None => slot.join_capture(op, recording, &event.handle)?,
                     Some(member) if Arc::ptr_eq(&member.recording, recording) => {
                         slot.wait_for(&event.handle)?;
                         member
@@ -163,6 +190,15 @@ impl Stream {
     }
 }
 
+impl Slot {
+    /// Records on a stream that was just seen [plain](Self::is_plain).
+    #[inline]
+    pub(crate) fn record_plainly(&self, op: &'static str, event: &EventHandle) -> Result<()> {
+        self.record(event)?;
+        if self.latch.flags() & CAPTURED == 0 { Ok(()) } else { Err(overtaken(op)) }
+    }
+}
+
 impl Event {
     /// Records it on a stream that was admitted. With `ask`, the driver is asked whether an exposed
     /// stream is capturing.
@@ -198,7 +234,9 @@ impl Event {
         let flags = slot.latch.flags();
         let capture = member.as_ref().map(|member| member.recording.id);
         self.mark = match member.zip(clock) {
-            Some((member, clock)) => Mark::Captured(Box::new((member.recording, clock))),
+            Some((member, clock)) => {
+                Mark::Captured(Box::new((Arc::clone(&member.recording), clock)))
+            }
             None if flags & CAPTURED != 0 => {
                 self.mark = Mark::Unrecorded;
                 return Err(overtaken(op));
@@ -237,6 +275,12 @@ impl Event {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether its latest record was surely in no capture.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.mark, Mark::Plain)
     }
 
     /// Lets go of the capture that it was recorded in, and counts as never recorded.

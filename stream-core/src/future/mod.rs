@@ -237,7 +237,8 @@ impl Stream {
         Completion::new(engine, targets, failure, location)
     }
 
-    /// [`download`](Self::download) as a future. The copy is queued now.
+    /// [`download`](Self::download) as a future. The copy is queued now, into pinned memory of the
+    /// whole size, which is then kept for reuse until [`Device::trim`](crate::Device::trim).
     #[track_caller]
     pub fn download_async<T: Pod>(&self, buffer: &Buffer<T>) -> Download<T> {
         let location = Location::caller();

@@ -172,6 +172,8 @@ impl<K: Hash + Eq> GraphCache<K> {
             self.stats.direct_runs += 1;
             return step(stream);
         }
+        // Once here, rather than for each piece of work.
+        let _bound = stream.slot.device.bind()?;
         let key = (key, Place::of(stream));
         let shop = self.workshop(stream)?;
         let workshop = &mut self.workshops[shop];

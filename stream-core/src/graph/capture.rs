@@ -6,7 +6,7 @@ use std::panic::Location;
 use smallvec::SmallVec;
 
 use super::contents::{Contents, Template};
-use super::membership::PATIENCE;
+use super::membership::{self, PATIENCE};
 use super::recording::{Log, Owner, Recording};
 use super::temporaries::Temporaries;
 use super::{BROKEN_CAPTURE_HELP, Graph};
@@ -162,6 +162,7 @@ impl Capture {
         };
         begin().inspect_err(|_| engine.captures.close(&recording))?;
         thread::with(|state| state.captures.set(state.captures.get() + 1));
+        membership::make_current(&recording);
         let graph = recording.id;
         engine
             .hub
@@ -203,7 +204,7 @@ impl Capture {
             .iter()
             .try_for_each(|allocation| allocation.block.wait_until_ready())?;
         contents.lend_pinned(OP)?;
-        contents.unbuilt_locals.get_mut().clear();
+        contents.note_locals_built();
         // The graph is the caller's from here on, and may outlive every handle of its device.
         contents.partitions.push(template.device.clone());
         let handed_over = || Action::GraphHandedOver { graph: contents.id };
@@ -261,9 +262,10 @@ fn end(
     // SAFETY: the stream is held.
     let ended = unsafe { engine.backend.end_capture(origin.raw) };
     slots.iter().filter(|slot| slot.is_in(recording)).for_each(|slot| slot.leave_capture());
-    let log = recording.log.lock().take();
+    let log = recording.take_log();
     drop(changes);
     engine.captures.close(recording);
+    membership::forget_current(recording);
     thread::with(|state| state.captures.set(state.captures.get() - 1));
 
     let mut log = log.expect("only ending one of our captures takes its log");

@@ -3,8 +3,15 @@
 use smallvec::SmallVec;
 
 /// For each stream of a capture, how many of its steps come before some point.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Clock(SmallVec<[u32; 12]>);
+
+impl Clone for Clock {
+    fn clone(&self) -> Self {
+        // One `memcpy`, where a derived clone would go value by value.
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Clock {
     pub(super) fn get(&self, member: usize) -> u32 {
@@ -12,17 +19,31 @@ impl Clock {
     }
 
     pub(super) fn set(&mut self, member: usize, steps: u32) {
-        if self.0.len() <= member {
-            self.0.resize(member + 1, 0);
+        while self.0.len() <= member {
+            self.0.push(0);
         }
         self.0[member] = steps;
     }
 
+    /// Counts one more of the member's steps, and returns how many it then has.
+    #[inline]
+    pub(super) fn tick(&mut self, member: usize) -> u32 {
+        let Some(steps) = self.0.get_mut(member) else {
+            self.set(member, 1);
+            return 1;
+        };
+        *steps += 1;
+        *steps
+    }
+
     pub(super) fn merge(&mut self, other: &Self) {
-        if self.0.len() < other.0.len() {
-            self.0.resize(other.0.len(), 0);
+        self.0
+            .iter_mut()
+            .zip(other.0.iter())
+            .for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+        if let Some(more) = other.0.get(self.0.len()..) {
+            self.0.extend_from_slice(more);
         }
-        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
     }
 
     /// Whether everything before `other` is before this too.

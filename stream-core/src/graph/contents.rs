@@ -45,7 +45,7 @@ impl Contents {
         Self {
             id,
             engine: engine.clone(),
-            allocations: Vec::new(),
+            allocations: Vec::with_capacity(16),
             blocks: Vec::new(),
             pinned: Vec::new(),
             pinned_on_loan: 0,
@@ -54,7 +54,7 @@ impl Contents {
             partitions: Vec::new(),
             uses_locals: false,
             unbuilt_locals: Mutex::default(),
-            outline: Outline::default(),
+            outline: Outline::new(),
             uses: Uses::default(),
         }
     }
@@ -66,6 +66,12 @@ impl Contents {
             self.pinned_on_loan += 1;
         }
         Ok(())
+    }
+
+    /// It is being launched, or is in the hands of someone who will.
+    pub(super) fn note_locals_built(&self) {
+        let locals = std::mem::take(&mut *self.unbuilt_locals.lock());
+        locals.iter().for_each(|local| local.set_built_by(None));
     }
 
     /// Whether a later capture has made one of its temporaries into a lasting buffer.
@@ -105,7 +111,7 @@ impl Contents {
             // SAFETY: both are live, and all that the capture used is now tracked and claimed.
             unsafe { backend.launch(exec.raw, stream) }?;
             if self.uses_locals {
-                self.unbuilt_locals.lock().clear();
+                self.note_locals_built();
             }
             Ok(())
         })
@@ -114,7 +120,6 @@ impl Contents {
 
 impl Drop for Contents {
     fn drop(&mut self) {
-        self.unbuilt_locals.get_mut().iter().for_each(|local| local.void());
         let kept = std::mem::take(self.kept.get_mut());
         if !kept.is_empty() {
             self.engine.retire(self.uses.take(), Thing::Value(Box::new(kept)));

@@ -3,7 +3,10 @@
 //! For our own captures the core knows. Only for a stream that another library can reach does it ask
 //! the driver, and it then keeps a [`Recording`] for that library's capture too, tied to its graph.
 
-use super::recording::{Member, Owner, Recording, ended};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::recording::{Handle, Member, Owner, Recording, ended};
 use super::temporaries::Temporaries;
 use super::{BROKEN_CAPTURE_HELP, Clock};
 use crate::backend::{CaptureStatus, Captures as _};
@@ -11,11 +14,37 @@ use crate::engine::log_failure;
 use crate::event::EventHandle;
 use crate::stream::latch::{CAPTURED, Change, DEFAULT, EXPOSED, FOREIGN};
 use crate::stream::{Hold, Slot};
-use crate::sync::{Arc, Ordering, back_off};
+use crate::sync::{Arc, AtomicU64, AtomicUsize, Mutex, Ordering, back_off};
 use crate::{Error, ErrorKind, Result, StreamKind, thread};
 
 /// How many tries a change makes before it considers that it may never succeed.
 pub(super) const PATIENCE: u32 = 300;
+
+/// A stream's record of the capture that it is in.
+#[derive(Default)]
+pub(crate) struct Membership {
+    /// The atomics change only under this lock.
+    recording: Mutex<Option<Arc<Recording>>>,
+    /// The capture's id, or 0.
+    graph: AtomicU64,
+    index: AtomicUsize,
+}
+
+thread_local! {
+    /// The latest capture that this thread began, if only this thread may add to it. Nobody else
+    /// can then move its streams in or out, so working on them needs no lock and no pass.
+    static CURRENT: RefCell<Option<Rc<Arc<Recording>>>> = const { RefCell::new(None) };
+}
+
+pub(super) fn make_current(recording: &Arc<Recording>) {
+    if recording.owner.only_thread().is_some() {
+        _ = CURRENT.try_with(|current| current.replace(Some(Rc::new(recording.clone()))));
+    }
+}
+
+pub(super) fn forget_current(recording: &Arc<Recording>) {
+    _ = CURRENT.try_with(|current| current.borrow_mut().take_if(|own| Arc::ptr_eq(own, recording)));
+}
 
 /// What the driver holds for as long as a graph that others launch can run.
 pub(super) struct Tie(pub(super) Arc<Recording>);
@@ -23,7 +52,7 @@ pub(super) struct Tie(pub(super) Arc<Recording>);
 impl Drop for Tie {
     fn drop(&mut self) {
         self.0.open.store(false, Ordering::Release);
-        let log = self.0.log.lock().take();
+        let log = self.0.take_log();
         _ = thread::as_callback(|| drop(log));
     }
 }
@@ -36,12 +65,15 @@ impl Hold<Slot> {
         if flags & (CAPTURED | FOREIGN | DEFAULT) == 0 && !(ask && flags & EXPOSED != 0) {
             return Ok(None);
         }
-        self.find_member(op, ask, flags)
+        if flags == EXPOSED {
+            let answer = self.driver_status()?;
+            return if answer.0 == CaptureStatus::None { Ok(None) } else { self.follow_driver(op, answer, None) };
+        }
+        self.own_member().map_or_else(|| self.find_member(op, ask, flags), |own| Ok(Some(own)))
     }
 
     fn find_member(&self, op: &'static str, ask: bool, flags: u64) -> Result<Option<Member>> {
-        let known =
-            if flags & (CAPTURED | FOREIGN) == 0 { None } else { self.member.lock().clone() };
+        let known = (flags & (CAPTURED | FOREIGN) != 0).then(|| self.known_member()).flatten();
         if let Some(member) = known.as_ref().filter(|member| !member.recording.is_foreign()) {
             member.recording.check_thread(op)?;
             return Ok(known);
@@ -50,7 +82,7 @@ impl Hold<Slot> {
         if known.is_none() && !ask && !self.is_legacy() {
             return Ok(None);
         }
-        let (status, id) = self.driver_status().map_err(|error| match error.kind() {
+        let answer = self.driver_status().map_err(|error| match error.kind() {
             ErrorKind::Capture if self.is_legacy() => Error::new(
                 ErrorKind::Capture,
                 op,
@@ -59,6 +91,11 @@ impl Hold<Slot> {
             .with_help("capture on a non-blocking stream"),
             _ => error,
         })?;
+        self.follow_driver(op, answer, known)
+    }
+
+    /// Brings the stream's `known` place in another library's capture into line with the driver's.
+    fn follow_driver(&self, op: &'static str, (status, id): (CaptureStatus, u64), known: Option<Member>) -> Result<Option<Member>> {
         match (status, known) {
             (CaptureStatus::Invalidated, _) => {
                 let message = format!("the capture that {} is in was broken", self.describe());
@@ -96,10 +133,21 @@ impl Hold<Slot> {
 
     /// Enters the stream in the capture's log.
     pub(super) fn attach(&self, op: &'static str, recording: &Arc<Recording>) -> Result<Member> {
-        let mut place = self.member.lock();
-        if let Some(member) = place.as_ref().filter(|m| Arc::ptr_eq(&m.recording, recording)) {
-            return Ok(member.clone());
+        let mut place = self.member.recording.lock();
+        if !self.is_in(recording) {
+            let index = self.enter_log(recording).ok_or_else(|| ended(op))?;
+            self.member.index.store(index, Ordering::Relaxed);
+            self.member.graph.store(recording.id.0, Ordering::Release);
+            let previous = place.replace(recording.clone());
+            drop(place);
+            drop(previous);
+        } else {
+            drop(place);
         }
+        self.own_member().or_else(|| self.known_member()).ok_or_else(|| ended(op))
+    }
+
+    fn enter_log(&self, recording: &Recording) -> Option<usize> {
         let index = recording.edit(|log| {
             recording.is_open().then(|| {
                 if !recording.is_foreign() {
@@ -118,14 +166,7 @@ impl Hold<Slot> {
                 log.clocks.len() - 1
             })
         });
-        let member = Member {
-            recording: recording.clone(),
-            index: index.flatten().ok_or_else(|| ended(op))?,
-        };
-        let previous = place.replace(member.clone());
-        drop(place);
-        drop(previous);
-        Ok(member)
+        index.flatten()
     }
 
     /// Waits, from outside any capture, for an event of `recording`.
@@ -207,11 +248,35 @@ impl Slot {
     }
 
     pub(crate) fn is_in(&self, recording: &Arc<Recording>) -> bool {
-        self.member.lock().as_ref().is_some_and(|member| Arc::ptr_eq(&member.recording, recording))
+        self.member.graph.load(Ordering::Acquire) == recording.id.0
     }
 
-    pub(super) fn leave_capture(&self) {
-        let mut place = self.member.lock();
+    /// Its place in this thread's current capture, if it is in that.
+    #[inline]
+    pub(crate) fn own_member(&self) -> Option<Member> {
+        let graph = self.member.graph.load(Ordering::Acquire);
+        if graph == 0 {
+            return None;
+        }
+        let own =
+            CURRENT.try_with(|own| own.borrow().as_ref().filter(|own| own.id.0 == graph).cloned());
+        Some(Member {
+            recording: Handle::Own(own.ok()??),
+            index: self.member.index.load(Ordering::Relaxed),
+        })
+    }
+
+    fn known_member(&self) -> Option<Member> {
+        let place = self.member.recording.lock();
+        Some(Member {
+            recording: Handle::Shared(place.clone()?),
+            index: self.member.index.load(Ordering::Relaxed),
+        })
+    }
+
+    pub(crate) fn leave_capture(&self) {
+        let mut place = self.member.recording.lock();
+        self.member.graph.store(0, Ordering::Release);
         let member = place.take();
         self.latch.clear(CAPTURED | FOREIGN);
         drop(place);

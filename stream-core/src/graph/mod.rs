@@ -3,6 +3,7 @@
 mod cache;
 mod capture;
 mod clock;
+mod confined;
 mod contents;
 mod membership;
 mod outline;
@@ -19,6 +20,7 @@ use capture::Captured;
 pub use capture::{Capture, CaptureOptions};
 pub(crate) use clock::Clock;
 use contents::{Contents, Exec, Template};
+pub(crate) use membership::Membership;
 pub(crate) use recording::{Member, Recording};
 pub(crate) use table::OpenCaptures;
 pub(crate) use temporaries::Birth;

@@ -1,33 +1,44 @@
 //! A graph's shape as the library saw it captured, and its export to DOT.
 
 use std::fmt::Write as _;
-use std::ops::Range;
 
 use super::Clock;
 use crate::StreamId;
 
-#[derive(Default)]
 pub(super) struct Outline {
     pub(super) streams: Vec<StreamId>,
-    events: Vec<(usize, Happening)>,
+    events: Vec<(u32, Happening)>,
+    waits: Vec<Clock>,
     names: String,
 }
 
 enum Happening {
-    Step { name: Range<usize> },
-    Wait(Clock),
+    /// With where its name ends in `names`.
+    Step(u32),
+    /// For the next of `waits`.
+    Wait,
 }
 
 impl Outline {
+    /// With room for a step of a few lanes, as a cache makes one of these at every step.
+    pub(super) fn new() -> Self {
+        Self {
+            streams: Vec::with_capacity(8),
+            events: Vec::with_capacity(40),
+            waits: Vec::with_capacity(8),
+            names: String::with_capacity(512),
+        }
+    }
+
     pub(super) fn step(&mut self, member: usize, name: &str) {
-        let start = self.names.len();
         self.names.push_str(name);
-        self.events.push((member, Happening::Step { name: start..self.names.len() }));
+        self.events.push((member as u32, Happening::Step(self.names.len() as u32)));
     }
 
     pub(super) fn wait(&mut self, member: usize, clock: &Clock) {
         if !clock.is_zero() {
-            self.events.push((member, Happening::Wait(clock.clone())));
+            self.events.push((member as u32, Happening::Wait));
+            self.waits.push(clock.clone());
         }
     }
 
@@ -37,12 +48,15 @@ impl Outline {
         // For each stream, each step's name and the clock just after it.
         let mut steps: Vec<Vec<(&str, Clock)>> = vec![Vec::new(); members];
         let mut edges = String::new();
+        let (mut waits, mut name) = (self.waits.iter(), 0..0);
         for (member, happening) in &self.events {
-            let clock = &mut now[*member];
+            let member = *member as usize;
+            let clock = &mut now[member];
             match happening {
-                Happening::Wait(other) => clock.merge(other),
-                Happening::Step { name } => {
-                    let this = clock.get(*member) + 1;
+                Happening::Wait => waits.next().into_iter().for_each(|other| clock.merge(other)),
+                Happening::Step(end) => {
+                    name = name.end..*end as usize;
+                    let this = clock.get(member) + 1;
                     let before = (0..members).map(|m| (m, clock.get(m))).filter(|&(_, n)| n > 0);
                     // An edge is drawn only where no other predecessor implies it.
                     for (from, n) in before.clone() {
@@ -53,8 +67,8 @@ impl Outline {
                             _ = writeln!(edges, "  n{from}_{n} -> n{member}_{this};");
                         }
                     }
-                    clock.set(*member, this);
-                    steps[*member].push((&self.names[name.clone()], clock.clone()));
+                    clock.set(member, this);
+                    steps[member].push((&self.names[name.clone()], clock.clone()));
                 }
             }
         }

@@ -1,26 +1,36 @@
 //! One capture while it is open: which streams are in it, and what their work uses.
 
-use std::ops::Range;
-
-use smallvec::SmallVec;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
 
 use super::Clock;
+use super::confined::Confined;
 use super::contents::Contents;
 use super::temporaries::Temporaries;
 use crate::backend::CaptureMode;
 use crate::callback::Callback;
 use crate::device::DeviceState;
-use crate::memory::{Backing, Use};
+use crate::memory::{Allocation, Backing, Use};
 use crate::observe::GraphId;
 use crate::shared::Ref;
 use crate::stream::{Hold, Local, Slot};
-use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Ordering};
 use crate::{Error, ErrorKind, Result, StreamId, thread};
 
 #[derive(Clone, Copy)]
 pub(super) enum Owner {
     Ours { thread: u64, mode: CaptureMode, any_thread: bool },
     Foreign,
+}
+
+impl Owner {
+    /// The token of the one thread that may add to the capture, if it is so.
+    pub(super) fn only_thread(self) -> Option<u64> {
+        match self {
+            Self::Ours { thread, any_thread: false, .. } => Some(thread),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Recording {
@@ -32,7 +42,7 @@ pub(crate) struct Recording {
     pub(super) driver_id: AtomicU64,
     pub(super) open: AtomicBool,
     /// `None` once the capture is over or, for another library's, once its graph is gone.
-    pub(super) log: Mutex<Option<Log>>,
+    log: Confined<Option<Log>>,
 }
 
 pub(super) struct Log {
@@ -62,13 +72,16 @@ impl Recording {
             owner,
             driver_id: AtomicU64::new(driver_id),
             open: AtomicBool::new(true),
-            log: Mutex::new(Some(Log {
-                slots: Vec::new(),
-                clocks: Vec::new(),
-                pinned: Vec::new(),
-                temporaries,
-                contents,
-            })),
+            log: Confined::new(
+                owner.only_thread(),
+                Some(Log {
+                    slots: Vec::with_capacity(8),
+                    clocks: Vec::with_capacity(8),
+                    pinned: Vec::new(),
+                    temporaries,
+                    contents,
+                }),
+            ),
         })
     }
 
@@ -104,7 +117,11 @@ impl Recording {
     /// Runs `edit` on the log. Nothing that reaches user code may be dropped inside it.
     #[inline]
     pub(super) fn edit<R>(&self, edit: impl FnOnce(&mut Log) -> R) -> Option<R> {
-        self.log.lock().as_mut().map(edit)
+        self.log.with(|log| log.as_mut().map(edit)).flatten()
+    }
+
+    pub(super) fn take_log(&self) -> Option<Log> {
+        self.log.with(Option::take).flatten()
     }
 }
 
@@ -114,13 +131,35 @@ pub(super) fn ended(op: &'static str) -> Error {
 }
 
 /// A stream's place in a capture.
-#[derive(Clone)]
 pub(crate) struct Member {
-    pub(crate) recording: Arc<Recording>,
+    pub(crate) recording: Handle,
     pub(super) index: usize,
 }
 
+/// The capturing thread counts its own references, with no atomic operation.
+pub(crate) enum Handle {
+    Own(Rc<Arc<Recording>>),
+    Shared(Arc<Recording>),
+}
+
+impl Deref for Handle {
+    type Target = Arc<Recording>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Recording> {
+        match self {
+            Self::Own(recording) => recording,
+            Self::Shared(recording) => recording,
+        }
+    }
+}
+
 impl Member {
+    /// The driver has made the stream wait for all of `other`, of the same capture, so far.
+    pub(crate) fn absorb(&self, other: &Self) {
+        self.wait(&other.clock());
+    }
+
     pub(crate) fn clock(&self) -> Clock {
         self.recording.edit(|log| log.clocks[self.index].clone()).unwrap_or_default()
     }
@@ -140,17 +179,19 @@ impl Member {
         std::mem::forget(value);
     }
 
-    /// How many steps the stream has added.
+    /// How many steps all of the capture's streams have added.
     pub(crate) fn steps(&self) -> u32 {
-        self.clock().get(self.index)
+        let own_steps = |(index, clock): (usize, &Clock)| clock.get(index);
+        self.recording.edit(|log| log.clocks.iter().enumerate().map(own_steps).sum()).unwrap_or(0)
     }
 
-    /// With `is_unbuilt`, the value is ready only once this graph has run.
-    pub(crate) fn use_local(&self, local: &Arc<Local>, is_unbuilt: bool) {
+    /// With `sets_up`, this graph's work is what builds the value.
+    pub(crate) fn use_local(&self, local: &Arc<Local>, sets_up: bool) {
         self.recording.edit(|Log { contents, .. }| {
             contents.uses_locals = true;
             contents.kept.get_mut().push(Box::new(local.clone()));
-            if is_unbuilt && !self.recording.is_foreign() {
+            if sets_up && !self.recording.is_foreign() {
+local.set_built_by(Some(self.recording.id));
                 contents.unbuilt_locals.get_mut().push(local.clone());
             }
         });
@@ -160,12 +201,26 @@ impl Member {
         self.recording.edit(|log| log.contents.callbacks.push(callback.clone()));
     }
 
+    /// Whether [`prepare`](Self::prepare) has nothing to do for it. `false` may be wrong.
+    #[inline]
+    pub(crate) fn already_keeps(&self, allocation: &Allocation) -> bool {
+        allocation.kept_by.load(Ordering::Relaxed) == self.recording.id.0 && !self.recording.is_foreign()
+    }
+
     /// Makes the graph keep what the next step uses.
     pub(crate) fn prepare(&self, op: &'static str, slot: &Hold<Slot>, uses: &[Use]) -> Result<()> {
-        let recording = &*self.recording;
-        let mut guard = recording.log.lock();
-        let log = guard.as_mut().ok_or_else(|| ended(op))?;
-        let mut from_outside = SmallVec::<[_; 4]>::new();
+        let recording = &**self.recording;
+        recording.edit(|log| self.enter_uses(op, log, slot, uses)).ok_or_else(|| ended(op))??;
+        for used in uses.iter().filter(|_| recording.is_foreign()) {
+            if let Backing::Device(allocation) = &used.region.backing {
+                allocation.block.wait_until_ready()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn enter_uses(&self, op: &'static str, log: &mut Log, slot: &Slot, uses: &[Use]) -> Result<()> {
+        let recording = &**self.recording;
         for used in uses {
             match &used.region.backing {
                 Backing::Device(allocation) => match &allocation.birth {
@@ -177,9 +232,6 @@ impl Member {
                         if allocation.kept_by.load(Ordering::Relaxed) != recording.id.0 {
                             allocation.kept_by.store(recording.id.0, Ordering::Relaxed);
                             log.contents.allocations.push(allocation.clone());
-                        }
-                        if recording.is_foreign() {
-                            from_outside.push(allocation);
                         }
                     }
                 },
@@ -201,8 +253,7 @@ impl Member {
                 Backing::Foreign { uncapturable: None } => {}
             }
         }
-        drop(guard);
-        from_outside.iter().try_for_each(|allocation| allocation.block.wait_until_ready())
+        Ok(())
     }
 
     /// The next step, which is entered in the log when the result is dropped.
@@ -222,9 +273,11 @@ impl Drop for Step<'_> {
     fn drop(&mut self) {
         let Member { recording, index } = self.member;
         recording.edit(|log| {
-            let steps = log.clocks[*index].get(*index) + 1;
-            log.clocks[*index].set(*index, steps);
+            let steps = log.clocks[*index].tick(*index);
             log.contents.outline.step(*index, self.name);
+            if log.contents.blocks.is_empty() {
+                return;
+            }
             for used in self.uses {
                 if let Backing::Device(allocation) = &used.region.backing
                     && let Some(birth) =

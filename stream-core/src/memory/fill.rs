@@ -35,7 +35,7 @@ impl Stream {
         if bytes > 0 && value.len() / unit > MAX_COLUMNS {
             return self.fill_by_doubling(&uses, value, location);
         }
-        let submission = Submission::begin(&self.slot, OP, location)?;
+        let mut submission = Submission::begin(&self.slot, OP, location)?;
         // A graph's shape must not depend on the value, or a cached step could not be updated.
         let repeats =
             submission.entry.member.is_none() && value.chunks(unit).all(|c| c == &value[..unit]);

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::Location;
 
 use super::front::{self, EventSlot};
-use super::{Hold, Slot};
+use super::{Hold, Link, Slot};
 use crate::{Device, Error, ErrorKind, Event, Result, Stream, StreamKind};
 
 impl Stream {
@@ -31,6 +31,9 @@ impl Stream {
         let member = self.slot.member(OP, true)?;
         let cached = front::existing(&self.slot.device, |front| {
             let streams = front.sides.get_mut(index)?;
+            if let [only] = &streams[..] && only.latch.flags() == 0 {
+                return Some(only.clone());
+            }
             let joined =
                 member.as_ref().and_then(|m| streams.iter().position(|s| s.is_in(&m.recording)));
             match joined
@@ -42,7 +45,7 @@ impl Stream {
             Some(streams[0].clone())
         });
         match cached.flatten() {
-            Some(slot) => Ok(self.device().wrap(slot)),
+            Some(slot) => Ok(Stream { slot, loan: None, link: Link::Strong(self.anchor()) }),
             None => self.device().add_side(index, Location::caller()),
         }
     }

@@ -78,11 +78,12 @@ impl Slot {
     }
 
     /// What keeps a borrowed stream alive, for values that may need it when they are dropped.
-    pub(crate) fn owner(&self) -> Option<Arc<dyn Send + Sync>> {
-        (self.origin == Origin::Borrowed)
-            .then(|| self.loan())
-            .flatten()
-            .map(|loan| loan.owner.clone())
+    pub(crate) fn owners(&self) -> Vec<Arc<dyn Send + Sync>> {
+        if self.origin != Origin::Borrowed {
+            return Vec::new();
+        }
+        let loans: Vec<_> = self.tenant.lock().loans.iter().filter_map(std::sync::Weak::upgrade).collect();
+        loans.iter().map(|loan| loan.owner.clone()).collect()
     }
 
     /// A borrow of it, which keeps its handle valid.
@@ -170,8 +171,8 @@ impl Runtime {
     /// # Safety
     ///
     /// `raw` is a live stream's handle, and stays so until the last clone of the result is dropped.
-    /// If its context is not a primary one, that stays alive until `owner` is dropped, which is
-    /// then put off until the library has destroyed the streams and events that it made there.
+    /// If its context is not a primary one, that stays alive until `owner` is dropped, which for the
+    /// first borrow in it is put off until the library has destroyed the streams and events that it made there.
     #[track_caller]
     pub unsafe fn borrow_stream(
         &self,

@@ -5,36 +5,39 @@ use std::any::Any;
 use super::{Hold, Slot};
 use crate::engine::Engine;
 use crate::graph::Member;
+use crate::observe::GraphId;
 use crate::retire::Thing;
 use crate::shared::Ref;
-use crate::sync::{Arc, AtomicBool, Ordering};
+use crate::sync::{Arc, AtomicU64, Ordering};
 use crate::{BoxError, Error, Result, Stream};
 
 /// Its holders, a stream and the graphs that used it, let go only once the device is done.
 pub(crate) struct Local {
     value: Arc<dyn Any + Send + Sync>,
     /// What keeps a borrowed stream alive until the value is dropped.
-    owner: Option<Arc<dyn Send + Sync>>,
+    owners: Vec<Arc<dyn Send + Sync>>,
     /// Set for another library's handle, whose destructor may synchronise the device.
     disruptive: Option<Ref<Engine>>,
-    void: AtomicBool,
+    /// The id of the graph whose first launch sets it up, until that launch; otherwise 0.
+    built_by: AtomicU64,
 }
 
 impl Local {
-    /// The work that was to set it up was captured and will never run, so it must be built anew.
-    pub(crate) fn void(&self) {
-        self.void.store(true, Ordering::Relaxed);
+    pub(crate) fn set_built_by(&self, graph: Option<GraphId>) {
+        self.built_by.store(graph.map_or(0, |graph| graph.0), Ordering::Relaxed);
     }
 
-    fn is_void(&self) -> bool {
-        self.void.load(Ordering::Relaxed)
+    /// Whether it is set up for work in the capture `graph`, or in none.
+    fn serves(&self, graph: Option<GraphId>) -> bool {
+        let built_by = self.built_by.load(Ordering::Relaxed);
+        built_by == 0 || graph == Some(GraphId(built_by))
     }
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
         if let Some(engine) = &self.disruptive {
-            let kept = (std::mem::replace(&mut self.value, Arc::new(())), self.owner.take());
+            let kept = (std::mem::replace(&mut self.value, Arc::new(())), std::mem::take(&mut self.owners));
             engine.retire([], Thing::Disruptive(Box::new(move |_| drop(kept))));
         }
     }
@@ -48,16 +51,17 @@ impl Hold<Slot> {
         disruptive: bool,
         init: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<Arc<T>> {
-        let known = find::<T>(&self.tenant.lock().locals);
-        let (local, is_unbuilt) = match known {
+        let graph = member.map(|member| member.recording.id);
+let known = find::<T>(&self.tenant.lock().locals, graph);
+        let (local, sets_up) = match known {
             Some(local) => (local, false),
             None => {
                 let before = member.map(Member::steps);
-                (self.build_local(disruptive, init)?, before != member.map(Member::steps))
+                (self.build_local(graph, disruptive, init)?, before != member.map(Member::steps))
             }
         };
         if let Some(member) = member {
-            member.use_local(&local, is_unbuilt);
+            member.use_local(&local, sets_up);
         }
         Ok(local.value.clone().downcast().expect("it was found by its type"))
     }
@@ -65,31 +69,33 @@ impl Hold<Slot> {
     #[cold]
     fn build_local<T: Send + Sync + 'static>(
         &self,
+        graph: Option<GraphId>,
         disruptive: bool,
         init: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<Arc<Local>> {
         let relaxed = self.engine().relax();
         let value = Arc::new(init().map_err(Error::other)?);
         drop(relaxed);
-        let (owner, disruptive) = (self.owner(), disruptive.then(|| self.engine().clone()));
-        let new = Arc::new(Local { value, owner, disruptive, void: AtomicBool::new(false) });
+        let (owners, disruptive) = (self.owners(), disruptive.then(|| self.engine().clone()));
+        let new = Arc::new(Local { value, owners, disruptive, built_by: AtomicU64::new(0) });
         let mut tenant = self.tenant.lock();
-        let void: Vec<_> = tenant.locals.extract_if(.., |local| local.is_void()).collect();
+        let is_unbuilt = |local: &mut Arc<Local>| local.value.is::<T>() && !local.serves(graph);
+let unbuilt: Vec<_> = tenant.locals.extract_if(.., is_unbuilt).collect();
         // Another thread may have built one meanwhile.
-        let local = find::<T>(&tenant.locals).unwrap_or_else(|| {
+        let local = find::<T>(&tenant.locals, graph).unwrap_or_else(|| {
             tenant.locals.push(new.clone());
             new.clone()
         });
         drop(tenant);
-        if !void.is_empty() {
-            self.engine().retire([self.to_arc()], Thing::Value(Box::new(void)));
+        if !unbuilt.is_empty() {
+            self.engine().retire([self.to_arc()], Thing::Value(Box::new(unbuilt)));
         }
         Ok(local)
     }
 }
 
-fn find<T: 'static>(locals: &[Arc<Local>]) -> Option<Arc<Local>> {
-    locals.iter().find(|local| local.value.is::<T>() && !local.is_void()).cloned()
+fn find<T: 'static>(locals: &[Arc<Local>], graph: Option<GraphId>) -> Option<Arc<Local>> {
+    locals.iter().find(|local| local.value.is::<T>() && local.serves(graph)).cloned()
 }
 
 impl Stream {
@@ -97,7 +103,7 @@ impl Stream {
     ///
     /// It is released after the stream's last holder lets go and its work is done, and never passes
     /// to the next holder. It must not hold the stream, or neither is ever released. If `init` queues
-    /// work in a capture that is never launched, the value is built anew. For a handle of another
+    /// work in a capture, then until that graph is launched the value is built anew for any other use. For a handle of another
     /// library, use [`DeviceContext::local`](crate::DeviceContext::local).
     ///
     /// A [`Graph`](crate::Graph) uses the values of the streams that it was captured on, wherever it

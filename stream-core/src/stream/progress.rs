@@ -49,7 +49,12 @@ impl Slot {
 
     /// Makes the last fence cover all work. The caller holds a change.
     pub(crate) fn seal_if_unfenced(&self) -> Result<()> {
-        self.cover(&mut self.fence.lock())
+        // The change keeps out everyone who could be sealing.
+        if self.unfenced.load(Ordering::Acquire) {
+            self.cover(&mut self.fence.lock())
+        } else {
+            Ok(())
+        }
     }
 
     fn cover(&self, last: &mut Option<Arc<Fence>>) -> Result<()> {
@@ -134,21 +139,15 @@ impl Slot {
 #[derive(Default)]
 pub(crate) struct Uses {
     /// Serials of slots that are in `slots`, so that a repeated use takes no lock.
-    seen: [AtomicU64; 8],
+    seen: [AtomicU64; 12],
     slots: Mutex<Slots>,
 }
 
 impl Uses {
-    #[inline]
-    fn seen(&self, slot: &Slot) -> &AtomicU64 {
-        // A thread's streams often have serials at even steps, so mix the bits.
-        &self.seen[(slot.serial.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61) as usize]
-    }
-
     /// `false` may be wrong; `true` is not.
     #[inline]
     pub(crate) fn has(&self, slot: &Slot) -> bool {
-        self.seen(slot).load(Ordering::Acquire) == slot.serial
+        self.seen.iter().any(|seen| seen.load(Ordering::Acquire) == slot.serial)
     }
 
     #[inline]
@@ -168,7 +167,9 @@ impl Uses {
             }
             slots.push(slot.to_arc());
         }
-        self.seen(slot).store(slot.serial, Ordering::Release);
+        let vacant = self.seen.iter().find(|seen| seen.load(Ordering::Relaxed) == 0);
+        let seen = vacant.unwrap_or(&self.seen[slot.serial as usize % self.seen.len()]);
+        seen.store(slot.serial, Ordering::Release);
         drop(slots);
         drop(finished);
     }

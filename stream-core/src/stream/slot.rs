@@ -14,7 +14,7 @@ use crate::device::DeviceState;
 use crate::engine::{Engine, log_failure};
 use crate::event::{EventHandle, Fence};
 use crate::fork::LaneSet;
-use crate::graph::Member;
+use crate::graph::Membership;
 use crate::observe::Action;
 use crate::retire::Thing;
 use crate::shared::Ref;
@@ -45,6 +45,16 @@ pub(crate) struct Tenant {
     pub(crate) loans: Vec<Weak<Loan>>,
 }
 
+pub(crate) trait Wrapper: Any + Send + Sync {
+    fn is_shared(&self) -> bool;
+}
+
+impl<T: Send + Sync + 'static> Wrapper for Arc<T> {
+    fn is_shared(&self) -> bool {
+        Arc::strong_count(self) > 1 || Arc::weak_count(self) > 0
+    }
+}
+
 // Streams that different threads use should not share a cache line.
 #[repr(align(128))]
 pub(crate) struct Slot {
@@ -59,7 +69,7 @@ pub(crate) struct Slot {
     id: AtomicU64,
     holders: AtomicUsize,
     pub(crate) tenant: Mutex<Tenant>,
-    pub(crate) member: Mutex<Option<Member>>,
+    pub(crate) member: Membership,
     /// How many threads are waiting for it, each with a pass.
     pub(crate) host_waits: AtomicUsize,
     /// A hint for the pool: something was queued since it was last seen idle.
@@ -73,7 +83,7 @@ pub(crate) struct Slot {
     pub(super) fences: AtomicU64,
     /// Another library's wrapper of the handle. While a clone of it lives, the slot is neither
     /// recycled nor destroyed.
-    pub(crate) wrapper: OnceLock<Arc<dyn Any + Send + Sync>>,
+    pub(crate) wrapper: OnceLock<Box<dyn Wrapper>>,
 }
 
 impl Slot {
@@ -99,7 +109,7 @@ impl Slot {
             id: AtomicU64::new(0),
             holders: AtomicUsize::new(0),
             tenant: Mutex::default(),
-            member: Mutex::default(),
+            member: Membership::default(),
             host_waits: AtomicUsize::new(0),
             busy: AtomicBool::new(false),
             unfenced: AtomicBool::new(false),
@@ -129,8 +139,8 @@ impl Slot {
         self.id.store(id.to_bits(), Ordering::Relaxed);
         if self.origin == Origin::Created && self.latch.flags() != 0 {
             // The pool saw it in no capture, and its last holder's handle is no longer valid.
-            self.latch.clear(EXPOSED | FOREIGN);
-            *self.member.lock() = None;
+            self.latch.clear(EXPOSED);
+            self.leave_capture();
         }
         self.engine()
             .hub
@@ -184,6 +194,22 @@ impl Slot {
             return Err(self.refusal(op));
         }
         Ok(())
+    }
+
+    /// Whether an operation needs nothing but its driver call: it would be admitted, nobody listens,
+    /// and the stream has no flag but those `allowed`.
+    #[inline]
+    pub(crate) fn is_plain(&self, allowed: u64) -> bool {
+        self.latch.flags() & !allowed == 0 && self.is_unwatched()
+    }
+
+    /// Whether an operation on a stream that is not a default one would be admitted, unobserved.
+    #[inline]
+    pub(crate) fn is_unwatched(&self) -> bool {
+        let engine = &**self.engine();
+        let is_outer =
+            thread::with(|state| state.outer_stream.get()) == self.id.load(Ordering::Relaxed);
+        !is_outer && !engine.hub.is_active() && engine.is_callable()
     }
 
     #[inline]
@@ -249,14 +275,14 @@ impl Slot {
     }
 
     /// The caller knows that the handle is valid, and that the event is of this context.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, event: &EventHandle) -> Result<()> {
         // SAFETY: both are live, and on one device.
         unsafe { self.engine().backend.record_event(event.raw, self.raw) }
     }
 
     /// The caller holds the stream, and knows that the event is of this runtime.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait_for(&self, event: &EventHandle) -> Result<()> {
         self.note_busy(true);
         // SAFETY: both are live.
@@ -275,7 +301,7 @@ impl Slot {
     }
 
     fn is_wrapped_elsewhere(&self) -> bool {
-        self.wrapper.get().is_some_and(|w| Arc::strong_count(w) > 1 || Arc::weak_count(w) > 0)
+        self.wrapper.get().is_some_and(|wrapper| wrapper.is_shared())
     }
 
     /// Destroys a vacant, owned stream as soon as that disturbs nothing.

@@ -21,16 +21,20 @@ use crate::{Error, ErrorKind, Result};
 /// An operation under way. While it lasts, the stream neither enters nor leaves a capture of ours.
 pub(crate) struct Entry<'a> {
     pub(crate) member: Option<Member>,
-    _pass: Pass<'a>,
+    /// A capture that only this thread can end needs none.
+    _pass: Option<Pass<'a>>,
 }
 
 impl Hold<Slot> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self, op: &'static str) -> Result<Entry<'_>> {
         self.admit(op)?;
+        if let Some(member) = self.own_member() {
+            return Ok(Entry { member: Some(member), _pass: None });
+        }
         let pass = self.latch.pass();
         let member = if pass.flags == 0 { None } else { self.member(op, true)? };
-        Ok(Entry { member, _pass: pass })
+        Ok(Entry { member, _pass: Some(pass) })
     }
 
     /// [`enter`](Self::enter), for `what` has no place in a graph.
@@ -49,14 +53,20 @@ impl Hold<Slot> {
     }
 }
 
+#[derive(Default)]
+struct Held {
+    claims: Vec<Claim>,
+    kept: Vec<Box<dyn Send>>,
+}
+
 pub(crate) struct Submission<'a> {
     pub(crate) slot: &'a Hold<Slot>,
     pub(crate) op: &'static str,
     pub(crate) location: &'static Location<'static>,
     /// Whether memory of other devices may take part, as in a copy.
     pub(crate) any_device: bool,
-    claims: Vec<Claim>,
-    kept: Vec<Box<dyn Send>>,
+    /// Boxed, as most work has none, and a submission is made for each.
+    held: Option<Box<Held>>,
     /// The driver may have been given something that is not yet accounted for.
     unsettled: bool,
     pub(crate) entry: Entry<'a>,
@@ -70,11 +80,10 @@ impl<'a> Submission<'a> {
         op: &'static str,
         location: &'static Location<'static>,
     ) -> Self {
-        let (claims, kept) = (Vec::new(), Vec::new());
-        Self { slot, op, location, any_device: false, claims, kept, unsettled: false, entry }
+        Self { slot, op, location, any_device: false, held: None, unsettled: false, entry }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(
         slot: &'a Hold<Slot>,
         op: &'static str,
@@ -92,45 +101,52 @@ impl<'a> Submission<'a> {
     pub(crate) fn keep(&mut self, value: Box<dyn Send>) {
         match &self.entry.member {
             Some(member) => member.keep(value),
-            None => self.kept.push(value),
+            None => self.held.get_or_insert_default().kept.push(value),
         }
     }
 
     /// Bars the host from pinned memory until the work is done.
     pub(crate) fn claim(&mut self, pinned: &Arc<Pinned>, write: bool) -> Result<()> {
-        self.claims.push(pinned.claim(self.op, self.slot, write)?);
+        self.held.get_or_insert_default().claims.push(pinned.claim(self.op, self.slot, write)?);
         Ok(())
     }
 
     /// Queues one piece of work, which `issue` gives to the driver.
     #[inline]
     pub(crate) fn work(
-        mut self,
+        &mut self,
         name: &str,
         uses: &[Use],
         issue: impl FnOnce(&Self, &Dispatch, RawStream) -> Result<()>,
     ) -> Result<()> {
-        for used in uses {
-            used.region.check_reachable(self.op, &self.slot.device, self.any_device)?;
-        }
-        match &self.entry.member {
-            Some(member) => member.prepare(self.op, self.slot, uses)?,
-            None => self.track(uses)?,
-        }
+        self.admit_uses(uses)?;
         // The graph's account must cover whatever a closure launched before it failed or panicked.
         let step = self.entry.member.as_ref().map(|member| member.step(name, uses));
         self.unsettled = step.is_none();
-        let slot = self.slot;
-        let hub = &slot.engine().hub;
-        hub.emit(self.capture(), self.location, || Action::Submitting { stream: slot.id() });
-        let issued = issue(&self, &slot.engine().backend, slot.raw);
+        let engine = &**self.slot.engine();
+        let observed = engine.hub.is_active();
+        if observed {
+            self.announce();
+        }
+        let issued = issue(self, &engine.backend, self.slot.raw);
         drop(step);
-        if issued.is_ok() && hub.is_active() {
-            let accesses: SmallVec<[Access; 4]> = uses.iter().filter_map(Use::access).collect();
-            let action = || Action::Work { stream: slot.id(), name, accesses: &accesses };
-            hub.emit(self.capture(), self.location, action);
+        if observed && issued.is_ok() {
+            self.report(name, uses);
         }
         issued.and(self.settle())
+    }
+
+    #[cold]
+    fn announce(&self) {
+        let action = || Action::Submitting { stream: self.slot.id() };
+        self.slot.engine().hub.emit(self.capture(), self.location, action);
+    }
+
+    #[cold]
+    fn report(&self, name: &str, uses: &[Use]) {
+        let accesses: SmallVec<[Access; 4]> = uses.iter().filter_map(Use::access).collect();
+        let action = || Action::Work { stream: self.slot.id(), name, accesses: &accesses };
+        self.slot.engine().hub.emit(self.capture(), self.location, action);
     }
 
     /// Queues a launch of `graph`, whose memory the caller has tracked and claimed.
@@ -141,7 +157,7 @@ impl<'a> Submission<'a> {
     ) -> Result<()> {
         let (slot, engine) = (self.slot, self.slot.engine());
         self.unsettled = true;
-        engine.hub.emit(None, self.location, || Action::Submitting { stream: slot.id() });
+        if engine.hub.is_active() { self.announce(); }
         let issued = issue(&engine.backend, slot.raw);
         if issued.is_ok() {
             engine.hub.emit(None, self.location, || Action::Launch { stream: slot.id(), graph });
@@ -149,8 +165,27 @@ impl<'a> Submission<'a> {
         issued.and(self.settle())
     }
 
+    /// Mostly the stream, or its capture, has used all of the memory before, and nothing is to do.
     #[inline]
-    fn track(&mut self, uses: &[Use]) -> Result<()> {
+    fn admit_uses(&mut self, uses: &[Use]) -> Result<()> {
+        let (slot, home) = (&**self.slot, &**self.slot.device.primary());
+        let is_known = |used: &Use| match (&used.region.backing, &self.entry.member) {
+            (Backing::Device(allocation), _) if !allocation.block.device.is(home) => false,
+            (Backing::Device(allocation), Some(member)) => member.already_keeps(allocation),
+            (Backing::Device(allocation), None) => allocation.birth.is_none() && allocation.block.uses.has(slot),
+            _ => false,
+        };
+        if uses.iter().all(is_known) { Ok(()) } else { self.admit_new_uses(uses) }
+    }
+
+    #[inline(never)]
+    fn admit_new_uses(&mut self, uses: &[Use]) -> Result<()> {
+        for used in uses {
+            used.region.check_reachable(self.op, &self.slot.device, self.any_device)?;
+        }
+        if let Some(member) = &self.entry.member {
+            return member.prepare(self.op, self.slot, uses);
+        }
         for used in uses {
             match &used.region.backing {
                 Backing::Device(allocation) => allocation.track(self.op, self.slot)?,
@@ -167,7 +202,7 @@ impl<'a> Submission<'a> {
             return Ok(());
         }
         self.slot.note_work();
-        if self.slot.is_owned() && self.claims.is_empty() && self.kept.is_empty() {
+        if self.slot.is_owned() && self.held.is_none() {
             return Ok(());
         }
         self.settle_with_care()
@@ -175,12 +210,13 @@ impl<'a> Submission<'a> {
 
     fn settle_with_care(&mut self) -> Result<()> {
         let (slot, engine) = (self.slot, self.slot.engine());
+        let Held { mut claims, mut kept } = self.held.take().map(|held| *held).unwrap_or_default();
         let mut result = Ok(());
-        if !slot.is_owned() || !self.claims.is_empty() {
+        if !slot.is_owned() || !claims.is_empty() {
             match slot.seal() {
-                Ok(fence) if !self.claims.is_empty() => {
+                Ok(fence) if !claims.is_empty() => {
                     let milestone = Milestone::record(engine, slot.id(), self.location);
-                    self.claims.drain(..).for_each(|claim| claim.pending(&fence, &milestone));
+                    claims.drain(..).for_each(|claim| claim.pending(&fence, &milestone));
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -188,14 +224,13 @@ impl<'a> Submission<'a> {
                     // With no fence, only a wait shows that the device is done.
                     if slot.synchronize().is_err_and(|error| error.kind() != ErrorKind::DeviceFault)
                     {
-                        std::mem::forget(std::mem::take(&mut self.kept));
-                        self.claims.drain(..).for_each(Claim::abandon);
+                        std::mem::forget(std::mem::take(&mut kept));
+                        claims.drain(..).for_each(Claim::abandon);
                     }
                 }
             }
         }
-        if !self.kept.is_empty() {
-            let kept = std::mem::take(&mut self.kept);
+        if !kept.is_empty() {
             engine.retire([slot.to_arc()], Thing::Value(Box::new(kept)));
         }
         result

@@ -3,12 +3,12 @@
 mod device;
 mod twin;
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use device::{DeviceContext, GpuOnly};
-use smallvec::SmallVec;
 pub use twin::TwinContext;
 
 use crate::backend::{SimulatedWork, Streams as _};
@@ -24,20 +24,51 @@ type NoClosure = fn(&DeviceContext<'_>) -> Result<(), BoxError>;
 /// mock does in its place. See [`Stream::work`].
 #[must_use = "nothing is queued until `submit` is called"]
 pub struct Work<'a, F = NoClosure> {
-    description: Description<'a>,
-    device: Option<F>,
-}
-
-struct Description<'a> {
     stream: &'a Stream,
     name: &'a str,
     location: &'static Location<'static>,
-    uses: SmallVec<[Use; 6]>,
+    parts: Parts,
+    device: Option<F>,
+}
+
+#[derive(Default)]
+struct Description {
+    uses: Vec<Use>,
     kept: Vec<Box<dyn Send>>,
     duration: Duration,
     has_twin: bool,
     /// Stored only where it will run.
     twin: Option<Box<twin::Twin>>,
+}
+
+thread_local! {
+    /// The last work's description, emptied, so that the next allocates nothing.
+    static SPARE: Cell<Option<Box<Description>>> = const { Cell::new(None) };
+}
+
+/// A description behind one word, as the builder moves it at every step.
+struct Parts(Option<Box<Description>>);
+
+impl Parts {
+    #[inline]
+    fn new() -> Self {
+        Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()))
+    }
+
+    #[inline]
+    fn get(&mut self) -> &mut Description {
+        self.0.as_mut().expect("it has its description until it is dropped")
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        let Description { uses, kept, duration, has_twin, twin } = self.get();
+        uses.clear();
+        kept.clear();
+        (*duration, *has_twin, *twin) = (Duration::ZERO, false, None);
+        _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+    }
 }
 
 impl Stream {
@@ -70,17 +101,7 @@ impl Stream {
     #[inline]
     #[track_caller]
     pub fn work<'a>(&'a self, name: &'a str) -> Work<'a> {
-        let description = Description {
-            stream: self,
-            name,
-            location: Location::caller(),
-            uses: SmallVec::new(),
-            kept: Vec::new(),
-            duration: Duration::ZERO,
-            has_twin: false,
-            twin: None,
-        };
-        Work { description, device: None }
+        Work { stream: self, name, location: Location::caller(), parts: Parts::new(), device: None }
     }
 }
 
@@ -88,14 +109,14 @@ impl<'a, F> Work<'a, F> {
     /// Declares memory that the work reads. To update memory in place, declare both.
     #[inline]
     pub fn reads(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.description.uses.push(Use { region: memory.region(), write: false });
+        self.parts.get().uses.push(Use { region: memory.region(), write: false });
         self
     }
 
     /// Declares memory that the work writes. The checker counts all of it as written.
     #[inline]
     pub fn writes(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.description.uses.push(Use { region: memory.region(), write: true });
+        self.parts.get().uses.push(Use { region: memory.region(), write: true });
         self
     }
 
@@ -104,14 +125,14 @@ impl<'a, F> Work<'a, F> {
     /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before the
     /// test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
-        self.description.kept.push(Box::new(value));
+        self.parts.get().kept.push(Box::new(value));
         self
     }
 
     /// How much virtual time the work takes on the mock. A GPU ignores it.
     #[inline]
     pub fn simulated_time(mut self, duration: Duration) -> Self {
-        self.description.duration = duration;
+        self.parts.get().duration = duration;
         self
     }
 
@@ -123,16 +144,17 @@ impl<'a, F> Work<'a, F> {
     where
         G: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>,
     {
-        Work { description: self.description, device: Some(launch) }
+        let Self { stream, name, location, parts, .. } = self;
+        Work { stream, name, location, parts, device: Some(launch) }
     }
 
     /// What the work computes, for the mock to run when its scheduler gets there, and at each launch
     /// of a graph. A panic in it is a device fault.
     #[inline]
     pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
-        self.description.has_twin = true;
-        if self.description.stream.slot.engine().simulated {
-            self.description.twin = Some(Box::new(twin));
+        self.parts.get().has_twin = true;
+        if self.stream.slot.engine().simulated {
+            self.parts.get().twin = Some(Box::new(twin));
         }
         self
     }
@@ -147,27 +169,27 @@ impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
     /// declared memory is another device's, or pinned memory that the host is using.
     #[inline]
     pub fn submit(self) -> Result<()> {
-        let Description { stream, name, location, uses, kept, duration, has_twin, twin } =
-            self.description;
+        let Self { stream, name, location, mut parts, device } = self;
+        let Description { uses, kept, duration, has_twin, twin } = parts.get();
         let engine = stream.slot.engine();
         if !kept.is_empty() {
             engine.reap();
         }
-        if has_twin && self.device.is_none() && !engine.simulated {
+        if *has_twin && device.is_none() && !engine.simulated {
             return Err(twin_alone(name));
         }
         let mut submission = Submission::begin(&stream.slot, OP, location)?;
         if !kept.is_empty() {
-            submission.keep(Box::new((kept, stream.slot.owner())));
+            submission.keep(Box::new((std::mem::take(kept), stream.slot.owners())));
         }
-        submission.work(name, &uses, |submission, backend, raw| match self.device {
+        submission.work(name, uses, |submission, backend, raw| match device {
             _ if engine.simulated => {
-                let body: Option<Arc<_>> = twin.map(|twin| twin::body(twin, &uses));
+                let body: Option<Arc<_>> = twin.take().map(|twin| twin::body(twin, uses));
                 // SAFETY: the stream is held, and the twin reaches only memory that the submission
                 // keeps alive and, if it is pinned, bars the host from.
-                unsafe { backend.simulate(raw, SimulatedWork { name, duration, body }) }
+                unsafe { backend.simulate(raw, SimulatedWork { name, duration: *duration, body }) }
             }
-            Some(launch) => device::run(submission, name, &uses, launch),
+            Some(launch) => device::run(submission, name, uses, launch),
             None => Ok(()),
         })
     }
@@ -185,6 +207,6 @@ fn twin_alone(name: &str) -> Error {
 
 impl<F> std::fmt::Debug for Work<'_, F> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Work").field("name", &self.description.name).finish_non_exhaustive()
+        f.debug_struct("Work").field("name", &self.name).finish_non_exhaustive()
     }
 }
