@@ -249,7 +249,9 @@ impl Driver {
             driver.check(unsafe {
                 match first {
                     None => driver.on_stream(stream, call)?,
-                    Some(first) if first.code == code::INVALID_CONTEXT => driver.repeat_in(stream.context, first, call),
+                    Some(first) if first.code == code::INVALID_CONTEXT => {
+                        driver.repeat_in(stream.context, first, call)
+                    }
                     Some(first) => first,
                 }
             })

@@ -52,7 +52,9 @@ impl Driver {
     #[inline]
     pub unsafe fn record_event(&self, event: Event, stream: Stream) -> Result<()> {
         // SAFETY: both are live.
-        unsafe { self.on_hot_stream(stream, move || self.api.cuEventRecord(event.0, stream.handle)) }
+        unsafe {
+            self.on_hot_stream(stream, move || self.api.cuEventRecord(event.0, stream.handle))
+        }
     }
 
     /// Makes the stream's later work wait for what the event stands for now.
@@ -63,7 +65,11 @@ impl Driver {
     #[inline]
     pub unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {
         // SAFETY: both are live.
-        unsafe { self.on_hot_stream(stream, move || self.api.cuStreamWaitEvent(stream.handle, event.0, 0)) }
+        unsafe {
+            self.on_hot_stream(stream, move || {
+                self.api.cuStreamWaitEvent(stream.handle, event.0, 0)
+            })
+        }
     }
 
     /// Whether the work that the event stands for is done.

@@ -17,7 +17,7 @@ pub fn mixed(value: u32, add: u32) -> u32 {
 }
 
 fn argument<T>(value: &T) -> *mut std::ffi::c_void {
-std::ptr::from_ref(value).cast_mut().cast()
+    std::ptr::from_ref(value).cast_mut().cast()
 }
 
 #[derive(Clone, Debug)]
@@ -108,11 +108,21 @@ impl Kernels {
         time: Duration,
     ) -> Result<(), BoxError> {
         let (kernel, nanos) = (self.0.get()?.mix.cu_function(), u64::try_from(time.as_nanos())?);
-        let mut arguments = [argument(&output), argument(&input), argument(&len), argument(&add), argument(&nanos)];
+        let mut arguments =
+            [argument(&output), argument(&input), argument(&len), argument(&add), argument(&nanos)];
         // cudarc's builder allocates its list of arguments, which shows in steps of such short kernels.
         // SAFETY: those are its parameters, and each address has `len` declared values. Callers keep
         // `self` for as long as their graphs.
-        unsafe { launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), 0, gpu.raw_stream() as _, &mut arguments) }?;
+        unsafe {
+            launch_kernel(
+                kernel,
+                (blocks, 1, 1),
+                (threads, 1, 1),
+                0,
+                gpu.raw_stream() as _,
+                &mut arguments,
+            )
+        }?;
         Ok(())
     }
 }

@@ -128,3 +128,17 @@ fn after_a_fault_a_callback_is_dropped_unrun() {
         Ok(())
     });
 }
+
+#[test]
+fn a_mock_whose_last_handle_is_dropped_in_a_callback_is_cleaned_up() -> Result<()> {
+    let (runtime, mock) = stream_core::mock::runtime(&Config::new())?;
+    let (_, stream) = open(&runtime)?;
+    let last = stream.clone();
+    stream.callback(move || drop(last))?;
+    drop((stream, runtime));
+    assert_eq!(mock.live().streams, 1);
+    mock.run_until_idle();
+    eventually("everything was destroyed", || Ok(mock.live() == Default::default()))?;
+    assert_eq!(mock.dead_handle_uses(), 0);
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! Other libraries' streams and events, and ours in their hands.
 
+use std::sync::mpsc;
+
 use crate::other_library::{Other, beside_other, borrow};
 use crate::prelude::*;
 
@@ -292,4 +294,92 @@ fn borrowing_many_streams_in_turn_keeps_few_lanes() {
         assert_eq!(mock.live().streams, 0);
         Ok(())
     });
+}
+
+/// An owner that runs a function when it is dropped.
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// Borrows a stream of a new context. `linger` leaves something of the library's in that context, and
+/// returns what ends it. Nothing of the kind may be left when the owner is dropped.
+fn assert_context_outlives<F: FnOnce()>(linger: impl FnOnce(Stream, &Buffer<u32>) -> Result<F>) {
+    with_mock(&Config::new(), |runtime, mock| {
+        let Other::Mock(driver, _) = Other::on_mock(mock, 0)? else { unreachable!() };
+        let (context, (device, ours)) = (driver.create_context(0)?, open(runtime)?);
+        let (theirs, memory) = (Other::Mock(driver.clone(), context).stream()?, ours.alloc(1)?);
+        device.synchronize()?;
+        device.trim()?;
+        let (before, (report, seen), mock) = (mock.live(), mpsc::channel(), mock.clone());
+        let owner = OnDrop(move || _ = report.send(mock.live()));
+        // SAFETY: the stream and its context are destroyed after the owner.
+        let end = linger(unsafe { runtime.borrow_stream(theirs.raw, owner) }?, &memory)?;
+        device.trim()?;
+        end();
+        device.trim()?;
+        let left = seen.try_recv()?;
+        assert_eq!((left.streams, left.events), (before.streams, before.events));
+        drop(theirs);
+        Ok(driver.destroy_context(context)?)
+    });
+}
+
+#[test]
+fn a_contexts_owner_outlives_the_events_that_a_buffer_keeps_there() {
+    assert_context_outlives(|stream, memory| {
+        // Adopted, so that its release makes nothing in the primary context.
+        let (device, address) = (stream.device().runtime().device(0)?, memory.addresses().start);
+        // SAFETY: the owner holds the memory.
+        let x = unsafe { device.adopt_buffer(address, 1, memory.clone()) }?;
+        stream.fill(&x, 1u32)?;
+        stream.synchronize()?;
+        Ok(move || drop(x))
+    });
+}
+
+#[test]
+fn a_contexts_owner_outlives_another_threads_side_streams_there() {
+    assert_context_outlives(|stream, _| {
+        let ((made, is_made), (stay, exit)) = (mpsc::channel(), mpsc::channel::<()>());
+        let thread = std::thread::spawn(move || {
+            let side = stream.side(1).map(drop);
+            drop(stream);
+            _ = made.send(side);
+            _ = exit.recv();
+        });
+        is_made.recv()??;
+        Ok(move || {
+            drop(stay);
+            thread.join().expect("the thread panicked");
+        })
+    });
+}
+
+#[test]
+fn a_borrowed_streams_owner_outlives_its_kept_and_local_values() {
+    for is_local in [false, true] {
+        with_mock(&Config::new(), |runtime, mock| {
+            let (theirs, (log, dropped)) = (Other::on_mock(mock, 0)?.stream()?, mpsc::channel());
+            let named = |name: &'static str| {
+                let log = log.clone();
+                OnDrop(move || _ = log.send(name))
+            };
+            // SAFETY: the owner holds the stream.
+            let stream = unsafe { runtime.borrow_stream(theirs.raw, (named("owner"), theirs)) }?;
+            if is_local {
+                stream.local(|| Ok(named("value")))?;
+            } else {
+                stream.work("holder").keep(named("value")).simulated_time(us(100)).submit()?;
+            }
+            drop(stream);
+            runtime.device(0)?.synchronize()?;
+            runtime.device(0)?.trim()?;
+            assert_eq!(Vec::from_iter(dropped.try_iter()), ["value", "owner"], "local: {is_local}");
+            Ok(())
+        });
+    }
 }

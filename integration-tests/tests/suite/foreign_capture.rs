@@ -243,3 +243,47 @@ fn a_raw_graph_bars_the_host_from_its_pinned_memory(
     assert_eq!(*host.read()?, [8]);
     Ok(())
 }
+
+/// With the checker off, `draw_in` must fail to make a shared or default stream wait for a stream
+/// that the other library is capturing, and the capture must survive.
+fn assert_kept_out(draw_in: fn(&Stream, &Stream) -> stream_core::Result<()>) {
+    with_mock(&Config::new(), |runtime, mock| {
+        runtime.set_checking(false);
+        let (device, other) = (runtime.device(0)?, Other::on_mock(mock, 0)?);
+        for common in [device.shared_stream(Priority::NORMAL)?, device.default_stream()?] {
+            let theirs = other.stream()?;
+            let stream = borrow(runtime, theirs.raw)?;
+            let x = stream.alloc_zeroed::<u32>(1)?;
+            let (graph, ()) = other.capture(theirs.raw, || {
+                fails(draw_in(&common, &stream), ErrorKind::Capture);
+                assert_eq!(common.capture_status()?, CaptureStatus::None);
+                Ok(stream.fill(&x, 3)?)
+            })?;
+            other.run(&graph, theirs.raw)?;
+            assert_eq!(stream.download(&x)?, [3]);
+        }
+        runtime.set_checking(true);
+        Ok(())
+    });
+}
+
+#[test]
+fn shared_and_default_streams_may_not_wait_for_a_stream_in_it() {
+    assert_kept_out(|common, captured| common.wait_stream(captured));
+    assert_kept_out(|common, captured| captured.signal(common));
+}
+
+#[test]
+fn what_a_raw_graph_writes_counts_as_written() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let ((_, stream), other) = (open(runtime)?, Other::on_mock(mock, 0)?);
+        let x = stream.alloc::<u32>(2)?;
+        let capture = stream.begin_capture()?;
+        stream.fill(&x.slice(..1), 4)?;
+        other.run(&other.own_graph(capture.end_raw()?), stream.raw())?;
+        assert_eq!((stream.download(&x.slice(..1))?, findings(runtime)), (vec![4], vec![]));
+        stream.download(&x.slice(1..))?;
+        assert_eq!(findings(runtime).len(), 1, "the rest is still unwritten");
+        Ok(())
+    });
+}

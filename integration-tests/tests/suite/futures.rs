@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Mutex, mpsc};
 use std::task::{Context, Wake, Waker};
 use std::thread::ThreadId;
 
@@ -273,4 +273,61 @@ fn a_future_outlives_every_handle_of_its_runtime() -> Result<()> {
     drop((x, stream));
     assert_eq!(block_on(values)?, [4]);
     Ok(())
+}
+
+/// A waker that holds up the polling thread until the channel's sender is dropped.
+struct Stall(Counter, Mutex<mpsc::Receiver<()>>);
+
+impl Wake for Stall {
+    fn wake(self: Arc<Self>) {
+        self.0.adder()();
+        _ = self.1.lock().unwrap().recv();
+    }
+}
+
+#[test]
+fn a_future_from_before_a_trim_does_not_wait_for_one_from_after_it() {
+    with_mock(&Config::new(), |runtime, _| {
+        let (device, stream) = open(runtime)?;
+        // The polling thread is held up, so that it meets both futures at once.
+        let (stalled, (resume, resumed)) = (Counter::default(), mpsc::channel());
+        let stall = Waker::from(Arc::new(Stall(stalled.clone(), Mutex::new(resumed))));
+        let (gate, mut decoy) = (Gate::close(&stream)?, stream.completion());
+        assert!(Pin::new(&mut decoy).poll(&mut Context::from_waker(&stall)).is_pending());
+        gate.open();
+        eventually("the polling thread was held up", || Ok(stalled.get() == 1))?;
+
+        (0..1000).for_each(|_| drop(stream.completion()));
+        let [early_wakes, late_wakes] = <[Arc<Wakes>; 2]>::default();
+        let (gate, mut early) = (Gate::close(&stream)?, stream.completion());
+        early_wakes.watch(&mut early);
+        gate.open();
+        stream.synchronize()?;
+        device.trim()?;
+        let (gate, mut late) = (Gate::close(&stream)?, stream.completion());
+        late_wakes.watch(&mut late);
+        drop(resume);
+        eventually("the earlier task was woken", || Ok(early_wakes.count() == 1))?;
+        assert_eq!(late_wakes.count(), 0);
+        gate.open();
+        Ok([decoy, early, late].into_iter().try_for_each(block_on)?)
+    });
+}
+
+#[test]
+fn the_polling_thread_keeps_neither_a_dropped_futures_event_nor_its_owner() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let ((device, stream), (owner, watch)) = (open(runtime)?, watched());
+        let (_gate, lent) = (Gate::close(&stream)?, stream.record()?);
+        // SAFETY: the owner holds the event.
+        let event = Arc::new(unsafe { device.borrow_event(lent.raw(), (lent, owner)) }?);
+        let mut future = event.clone().completion();
+        Arc::<Wakes>::default().watch(&mut future);
+        eventually("polling began", || Ok(mock.calls().of(Call::QueryEvent) > 10))?;
+        drop(future);
+        assert_eq!(Arc::strong_count(&event), 1);
+        drop(event);
+        assert!(!watch.is_alive());
+        Ok(())
+    });
 }

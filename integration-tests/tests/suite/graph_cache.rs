@@ -298,3 +298,24 @@ fn one_cache_serves_several_devices() {
         Ok(())
     });
 }
+
+#[test]
+fn the_environment_can_bypass_graphs() {
+    crate::child::serve(|role| {
+        with_mock(&Config::new(), |runtime, mock| {
+            let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed());
+            run_batch(&mut cache, &stream, 2)?;
+            let expected = if role == "direct" { ([0, 0, 0, 1], 0) } else { ([1, 0, 0, 0], 1) };
+            assert_eq!((counts(&cache), mock.calls().of(Call::BeginCapture)), expected);
+            let mut insistent = GraphCache::keyed().bypass(false);
+            run_batch(&mut insistent, &stream, 2)?;
+            assert_eq!(counts(&insistent), [1, 0, 0, 0]);
+            Ok(())
+        });
+        Ok(())
+    });
+    for (value, role) in [("1", "direct"), ("0", "graph")] {
+        let child = crate::child::run(role, &[("STREAM_CORE_NO_GRAPHS", value)]);
+        assert!(child.succeeded, "with {value}: {}\n{}", child.stdout, child.stderr);
+    }
+}

@@ -244,3 +244,49 @@ fn an_urgent_step_does_not_wait_for_other_steps_temporaries() {
         Ok(())
     });
 }
+
+#[test]
+fn a_failed_launch_keeps_the_order_of_temporaries() {
+    for seed in 0..20 {
+        with_mock(&Config::new().seed(seed), |runtime, _| {
+            let (device, first) = open(runtime)?;
+            let (failing, last) = (device.stream()?, device.stream()?);
+            let (kernels, mut cache) = (Kernels::load(&device)?, GraphCache::keyed());
+            let (out, host) = (first.alloc_zeroed::<u32>(3)?, device.pinned::<u32>(1)?);
+            device.synchronize()?;
+            let step = |stream: &Stream, i: usize| {
+                through_temporary(&kernels, stream, i as u32 + 1, &out.slice(i..=i))
+            };
+            let address = cache.run_keyed(0, &first, |stream| step(stream, 0))?;
+            let guard = host.write()?;
+            let barred = |s: &Stream| step(s, 1).and_then(|_| s.copy(&out.slice(1..2), &host));
+            fails(cache.run_keyed(1, &failing, barred), ErrorKind::Busy);
+            drop(guard);
+            assert_eq!(cache.run_keyed(2, &last, |stream| step(stream, 2))?, address);
+            device.synchronize()?;
+            assert_eq!(first.download(&out)?, [1, 0, 3], "under seed {seed}");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn small_returned_buffers_do_not_each_take_a_large_block() {
+    with_mock(&Config::new().memory(16 << 20), |runtime, _| {
+        let ((_, stream), mut cache, mut kept) = (open(runtime)?, GraphCache::new(), Vec::new());
+        for step in 0..100 {
+            kept.push(cache.run(&stream, |stream| {
+                // The count varies, so the last step misleads about which allocation will last.
+                for _ in 0..=step % 2 {
+                    stream.fill(&stream.alloc::<u32>(1 << 18)?.slice(..1), 1)?;
+                }
+                stream.upload(&[step])
+            })?);
+            stream.synchronize()?;
+        }
+        for (step, out) in (0u32..).zip(&kept) {
+            assert_eq!(stream.download(out)?, [step]);
+        }
+        Ok(())
+    });
+}

@@ -95,3 +95,105 @@ mod handles {
         Ok(())
     }
 }
+
+#[test]
+fn cached_steps_on_different_streams_take_turns_with_a_workspace() {
+    for (seed, eager) in (0..10).flat_map(|seed| [(seed, false), (seed, true)]) {
+        with_mock(&Config::new().seed(seed), |runtime, _| {
+            let device = runtime.device(0)?;
+            let streams = [device.stream()?, device.stream()?];
+            let out = streams[0].alloc_zeroed::<u32>(6)?;
+            let mut cache = GraphCache::keyed().eager_first(eager);
+            device.synchronize()?;
+            // Eager and captured steps follow one another in all four orders.
+            for (i, key) in [0, 1, 0, 1, 2, 2].into_iter().enumerate() {
+                cache.run_keyed(key, &streams[i % 2], |stream| {
+                    let workspace = stream.local(|| Ok(stream.alloc::<u32>(1)?))?;
+                    stream.fill(&workspace, i as u32 + 1)?;
+                    busy(stream, 100)?;
+                    stream.copy(&*workspace, &out.slice(i..=i))
+                })?;
+            }
+            device.synchronize()?;
+            assert_eq!(streams[0].download(&out)?, [1, 2, 3, 4, 5, 6], "{seed}, eager: {eager}");
+            Ok(())
+        });
+    }
+}
+
+/// Copies a 7 to `out` from a value that is set up by queued work.
+fn copy_from_table(stream: &Stream, out: &Buffer<u32>) -> stream_core::Result<()> {
+    stream.copy(&*stream.local(|| Ok(stream.upload(&[7u32])?))?, out)
+}
+
+#[test]
+fn a_value_set_up_in_a_failed_step_is_built_anew() {
+    with_mock(&Config::new(), |runtime, _| {
+        let ((_, stream), mut cache) = (open(runtime)?, GraphCache::new());
+        let out = stream.alloc_zeroed(1)?;
+        let failing = |s: &Stream| copy_from_table(s, &out).and_then(|()| out.try_slice(5..));
+        fails(cache.run(&stream, failing), ErrorKind::InvalidArgument);
+        cache.run(&stream, |stream| copy_from_table(stream, &out))?;
+        assert_eq!(stream.download(&out)?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_value_set_up_in_a_step_whose_launch_failed_is_built_anew() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let ((_, stream), mut cache) = (open(runtime)?, GraphCache::new());
+        let out = stream.alloc_zeroed(1)?;
+        let _injection = mock.fail_nth(Call::LaunchGraph, 1);
+        assert!(cache.run(&stream, |stream| copy_from_table(stream, &out)).is_err());
+        cache.run(&stream, |stream| copy_from_table(stream, &out))?;
+        assert_eq!(stream.download(&out)?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_value_set_up_in_a_dropped_graph_is_built_anew_unless_that_was_launched() {
+    for launched in [false, true] {
+        with_mock(&Config::new(), |runtime, _| {
+            let (_, stream) = open(runtime)?;
+            let graph = stream.capture(|s| s.local(|| Ok(s.upload(&[7u32])?)).map(drop))?;
+            if launched {
+                stream.launch(&graph)?;
+            }
+            drop(graph);
+            let table = stream.local(|| Ok(stream.upload(&[8u32])?))?;
+            assert_eq!(stream.download(&table)?, [if launched { 7 } else { 8 }]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_value_set_up_in_a_graph_that_has_not_run_is_not_used_unbuilt() {
+    with_mock(&Config::new(), |runtime, _| {
+        let (_, stream) = open(runtime)?;
+        let out = stream.alloc_zeroed(1)?;
+        let _unlaunched = stream.capture(|stream| copy_from_table(stream, &out))?;
+        stream.launch(&stream.capture(|stream| copy_from_table(stream, &out))?)?;
+        assert_eq!(stream.download(&out)?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_value_set_up_on_a_lane_of_a_dropped_graph_is_built_anew() {
+    with_mock(&Config::new(), |runtime, _| {
+        let (_, stream) = open(runtime)?;
+        let table = |stream: &Stream| {
+            stream.local(|| {
+                let table = stream.alloc::<u32>(1)?;
+                stream.fork(2, |lanes| lanes.get(1)?.fill(&table, 7))?;
+                Ok(table)
+            })
+        };
+        drop(stream.capture(|stream| table(stream).map(drop))?);
+        assert_eq!(stream.download(&*table(&stream)?)?, [7]);
+        Ok(())
+    });
+}

@@ -4,6 +4,8 @@
 mod auto_traits;
 mod callbacks;
 mod capture;
+#[path = "../failures/child.rs"]
+mod child;
 mod current;
 mod devices;
 mod dot;

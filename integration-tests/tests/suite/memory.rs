@@ -370,3 +370,48 @@ fn fresh_memory_is_poisoned_and_reading_it_is_reported() {
         Ok(())
     });
 }
+
+#[test]
+fn an_allocation_waits_for_a_dropped_buffer_that_several_lanes_used() {
+    for (width, seed) in (2..=5).flat_map(|width| (0..5).map(move |seed| (width, seed))) {
+        with_mock(&Config::new().seed(seed).memory(1 << 20), |runtime, _| {
+            let (_, stream) = open(runtime)?;
+            let most = stream.alloc::<u8>(700 << 10)?;
+            stream.fork(width, |lanes| {
+                (0..width).try_for_each(|i| {
+                    let work = lanes.get(i)?.work("writer").writes(&most.slice(i..=i));
+                    work.simulated_time(us(100 * (width - i) as u64)).submit()
+                })
+            })?;
+            drop(most);
+            let again = stream.alloc::<u8>(700 << 10);
+            assert!(again.is_ok(), "{width} lanes, seed {seed}: {again:?}");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_loop_that_adopts_buffers_releases_their_owners_however_it_waits() {
+    for by_event in [true, false] {
+        with_mock(&Config::new(), |runtime, _| {
+            let ((device, stream), owners) = (open(runtime)?, Arc::new(()));
+            let memory = stream.alloc_zeroed::<u32>(4)?;
+            for round in 0..100 {
+                let address = memory.addresses().start;
+                // SAFETY: the owner holds the memory.
+                let x =
+                    unsafe { device.adopt_buffer(address, 4, (memory.clone(), owners.clone())) }?;
+                stream.fill(&x, 1u32)?;
+                if by_event {
+                    stream.record()?.synchronize()?;
+                } else {
+                    while !stream.query()? {}
+                }
+                let alive = Arc::strong_count(&owners) - 1;
+                assert!(alive <= 3, "{alive} owners in round {round}, by event: {by_event}");
+            }
+            Ok(())
+        });
+    }
+}

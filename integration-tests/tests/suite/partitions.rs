@@ -215,3 +215,34 @@ fn work_on_one_part_never_waits_for_the_others_load() {
         Ok(())
     });
 }
+
+#[test]
+fn a_graph_keeps_the_partitions_of_its_lanes() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (device, stream) = open(runtime)?;
+        let partitions = || device.synchronize().map(|()| mock.live().partitions);
+        let out = stream.alloc_zeroed::<u32>(1)?;
+        let graph = device.stream()?.capture(|origin| {
+            let options = ForkOptions::new().device(&device.split(8)?.0);
+            origin.fork_with(2, options, |lanes| lanes.get(1)?.fill(&out, 1))
+        })?;
+        assert_eq!(partitions()?, 1);
+        stream.launch(&graph)?;
+        assert_eq!(stream.download(&out)?, [1]);
+        drop(graph);
+        assert_eq!(partitions()?, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_partition_is_destroyed_only_after_its_work() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let device = runtime.device(0)?;
+        busy(&device.split(8)?.0.stream()?, 500)?;
+        assert!(!mock.is_idle());
+        device.trim()?;
+        assert_eq!((mock.live().partitions, mock.now()), (0, us(500)));
+        Ok(())
+    });
+}

@@ -12,6 +12,7 @@ on_both!(
     a_dropped_buffer_outlives_its_copy,
     a_graph_sees_each_refill,
     a_size_that_overflows_is_refused,
+    the_capturing_thread_may_not_touch_what_its_capture_copies,
 );
 
 fn values_round_trip_through_views(runtime: &Runtime) -> Result<()> {
@@ -137,6 +138,27 @@ fn a_size_that_overflows_is_refused(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
+fn the_capturing_thread_may_not_touch_what_its_capture_copies(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (x, host) = (stream.alloc::<u32>(1)?, device.pinned::<u32>(3)?);
+    let [source, target, spare] = [0, 1, 2].map(|i| host.slice(i..=i));
+    source.write()?[0] = 5;
+    GraphCache::new().run(&stream, |stream| {
+        stream.copy(&source, &x)?;
+        stream.copy(&x, &target)?;
+        refused(source.write(), ErrorKind::Capture, "open capture");
+        fails(source.try_write(), ErrorKind::Capture);
+        fails(target.write(), ErrorKind::Capture);
+        fails(target.read(), ErrorKind::Capture);
+        fails(host.try_read(), ErrorKind::Capture);
+        assert_eq!(*source.read()?, [5]);
+        spare.write()?[0] = 9;
+        anyhow::Ok(())
+    })?;
+    assert_eq!(*host.read()?, [5, 5, 9]);
+    Ok(())
+}
+
 #[test]
 fn pinned_memory_is_reused_and_given_up_when_short() {
     with_mock(&Config::new().pinned_memory(1 << 20), |runtime, mock| {
@@ -147,6 +169,23 @@ fn pinned_memory_is_reused_and_given_up_when_short() {
         for bytes in [512 << 10, isize::MAX as usize] {
             fails(device.pinned::<u8>(bytes), ErrorKind::OutOfMemory);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_upload_unpins_nothing_however_much_is_idle() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (device, stream) = open(runtime)?;
+        let loaded = device.stream()?;
+        drop(device.pinned::<u8>(257 << 20)?);
+        stream.synchronize()?;
+        assert!(device.pool_stats().idle_pinned_bytes > 256 << 20);
+        busy(&loaded, 1000)?;
+        let calls = calls_of(mock, || Ok(stream.upload(&[1u32]).map(drop)?))?;
+        assert_eq!((calls.of(Call::FreePinned), mock.now()), (0, Duration::ZERO));
+        device.pinned::<u8>(2 << 20)?;
+        assert!(device.pool_stats().idle_pinned_bytes < 256 << 20, "`pinned` bounds the cache");
         Ok(())
     });
 }

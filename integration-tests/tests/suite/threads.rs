@@ -3,6 +3,9 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use stream_core::testing::SendGate;
 
 use crate::prelude::*;
 
@@ -125,4 +128,46 @@ mod ten_thousand_short_lived {
         assert_eq!((device.pool_stats().live_streams, device.pool_stats().live_events), (0, 0));
         Ok(())
     }
+}
+
+#[test]
+fn another_threads_wait_never_breaks_a_capture() {
+    with_mock(&Config::new(), |runtime, _| {
+        // With no observer, a wait takes its shortest path.
+        runtime.set_checking(false);
+        let ((device, stream), done) = (open(runtime)?, AtomicBool::new(false));
+        let (event, start) = (device.stream()?.record()?, std::sync::Barrier::new(2));
+        let outcomes = on_threads(2, |thread| {
+            start.wait();
+            if thread == 0 {
+                let result = (0..3000).try_for_each(|_| stream.capture(|s| busy(s, 1)).map(drop));
+                done.store(true, Ordering::Relaxed);
+                return Ok(result?);
+            }
+            while !done.load(Ordering::Relaxed) {
+                // It is refused whenever the capture is open.
+                _ = stream.wait(&event);
+            }
+            Ok(())
+        });
+        runtime.set_checking(true);
+        outcomes.and_then(|_| assert_usable(&stream))
+    });
+}
+
+#[test]
+fn a_stream_that_another_thread_waits_for_is_too_busy_to_capture() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (_, stream) = open(runtime)?;
+        std::thread::scope(|scope| {
+            let gate = SendGate::close(&stream)?;
+            let waiter = scope.spawn(|| stream.synchronize());
+            eventually("the wait began", || Ok(mock.calls().of(Call::SynchronizeStream) > 0))?;
+            refused(stream.begin_capture(), ErrorKind::Busy, "another thread is waiting");
+            gate.open();
+            anyhow::Ok(waiter.join().expect("the thread panicked")?)
+        })?;
+        stream.launch(&stream.capture(|stream| busy(stream, 1))?)?;
+        assert_usable(&stream)
+    });
 }

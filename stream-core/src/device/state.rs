@@ -283,7 +283,9 @@ impl Drop for DeviceState {
             if let Role::Partition { .. } = &role {
                 // SAFETY: the partition is live. Its streams are destroyed, but may have work left.
                 let wait = || unsafe { engine.backend.synchronize_device(context) };
-                if log_failure(wait()).is_none() && wait().is_err_and(|error| error.kind() != ErrorKind::DeviceFault) {
+                if log_failure(wait()).is_none()
+                    && wait().is_err_and(|error| error.kind() != ErrorKind::DeviceFault)
+                {
                     return;
                 }
                 // SAFETY: each of its streams kept this state alive until it was destroyed.

@@ -63,7 +63,8 @@ impl Drop for EventHandle {
                 Fate::Return => {}
             }
         }
-        if !(self.fate == Fate::Recycle(EventFlags::default()) && self.device.keep_spare(self.raw)) {
+        if !(self.fate == Fate::Recycle(EventFlags::default()) && self.device.keep_spare(self.raw))
+        {
             dispose(self);
         }
     }

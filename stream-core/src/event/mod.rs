@@ -98,8 +98,8 @@ impl Device {
         owner: impl Send + Sync + 'static,
     ) -> Result<Event> {
         let mut event = self.foreign_event("borrow_event", raw, Fate::Return)?;
-event.owner = Some(Box::new(Box::new(owner)));
-Ok(event)
+        event.owner = Some(Box::new(Box::new(owner)));
+        Ok(event)
     }
 
     /// Takes over another library's event, and destroys it when the result is dropped.

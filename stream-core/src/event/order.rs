@@ -38,7 +38,9 @@ impl Stream {
             handle,
             id: EventId(thread::serial()),
             mark: Mark::Plain,
-            exposed: AtomicBool::new(false), owner: None })
+            exposed: AtomicBool::new(false),
+            owner: None,
+        })
     }
 
     pub(crate) fn record_for(

@@ -67,7 +67,11 @@ impl Hold<Slot> {
         }
         if flags == EXPOSED {
             let answer = self.driver_status()?;
-            return if answer.0 == CaptureStatus::None { Ok(None) } else { self.follow_driver(op, answer, None) };
+            return if answer.0 == CaptureStatus::None {
+                Ok(None)
+            } else {
+                self.follow_driver(op, answer, None)
+            };
         }
         self.own_member().map_or_else(|| self.find_member(op, ask, flags), |own| Ok(Some(own)))
     }
@@ -95,7 +99,12 @@ impl Hold<Slot> {
     }
 
     /// Brings the stream's `known` place in another library's capture into line with the driver's.
-    fn follow_driver(&self, op: &'static str, (status, id): (CaptureStatus, u64), known: Option<Member>) -> Result<Option<Member>> {
+    fn follow_driver(
+        &self,
+        op: &'static str,
+        (status, id): (CaptureStatus, u64),
+        known: Option<Member>,
+    ) -> Result<Option<Member>> {
         match (status, known) {
             (CaptureStatus::Invalidated, _) => {
                 let message = format!("the capture that {} is in was broken", self.describe());

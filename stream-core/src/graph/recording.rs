@@ -191,7 +191,7 @@ impl Member {
             contents.uses_locals = true;
             contents.kept.get_mut().push(Box::new(local.clone()));
             if sets_up && !self.recording.is_foreign() {
-local.set_built_by(Some(self.recording.id));
+                local.set_built_by(Some(self.recording.id));
                 contents.unbuilt_locals.get_mut().push(local.clone());
             }
         });
@@ -204,7 +204,8 @@ local.set_built_by(Some(self.recording.id));
     /// Whether [`prepare`](Self::prepare) has nothing to do for it. `false` may be wrong.
     #[inline]
     pub(crate) fn already_keeps(&self, allocation: &Allocation) -> bool {
-        allocation.kept_by.load(Ordering::Relaxed) == self.recording.id.0 && !self.recording.is_foreign()
+        allocation.kept_by.load(Ordering::Relaxed) == self.recording.id.0
+            && !self.recording.is_foreign()
     }
 
     /// Makes the graph keep what the next step uses.

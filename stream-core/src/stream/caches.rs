@@ -31,7 +31,9 @@ impl Stream {
         let member = self.slot.member(OP, true)?;
         let cached = front::existing(&self.slot.device, |front| {
             let streams = front.sides.get_mut(index)?;
-            if let [only] = &streams[..] && only.latch.flags() == 0 {
+            if let [only] = &streams[..]
+                && only.latch.flags() == 0
+            {
                 return Some(only.clone());
             }
             let joined =

@@ -82,7 +82,8 @@ impl Slot {
         if self.origin != Origin::Borrowed {
             return Vec::new();
         }
-        let loans: Vec<_> = self.tenant.lock().loans.iter().filter_map(std::sync::Weak::upgrade).collect();
+        let loans: Vec<_> =
+            self.tenant.lock().loans.iter().filter_map(std::sync::Weak::upgrade).collect();
         loans.iter().map(|loan| loan.owner.clone()).collect()
     }
 

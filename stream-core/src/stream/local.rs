@@ -37,7 +37,10 @@ impl Local {
 impl Drop for Local {
     fn drop(&mut self) {
         if let Some(engine) = &self.disruptive {
-            let kept = (std::mem::replace(&mut self.value, Arc::new(())), std::mem::take(&mut self.owners));
+            let kept = (
+                std::mem::replace(&mut self.value, Arc::new(())),
+                std::mem::take(&mut self.owners),
+            );
             engine.retire([], Thing::Disruptive(Box::new(move |_| drop(kept))));
         }
     }
@@ -52,7 +55,7 @@ impl Hold<Slot> {
         init: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<Arc<T>> {
         let graph = member.map(|member| member.recording.id);
-let known = find::<T>(&self.tenant.lock().locals, graph);
+        let known = find::<T>(&self.tenant.lock().locals, graph);
         let (local, sets_up) = match known {
             Some(local) => (local, false),
             None => {
@@ -80,7 +83,7 @@ let known = find::<T>(&self.tenant.lock().locals, graph);
         let new = Arc::new(Local { value, owners, disruptive, built_by: AtomicU64::new(0) });
         let mut tenant = self.tenant.lock();
         let is_unbuilt = |local: &mut Arc<Local>| local.value.is::<T>() && !local.serves(graph);
-let unbuilt: Vec<_> = tenant.locals.extract_if(.., is_unbuilt).collect();
+        let unbuilt: Vec<_> = tenant.locals.extract_if(.., is_unbuilt).collect();
         // Another thread may have built one meanwhile.
         let local = find::<T>(&tenant.locals, graph).unwrap_or_else(|| {
             tenant.locals.push(new.clone());

@@ -157,7 +157,9 @@ impl<'a> Submission<'a> {
     ) -> Result<()> {
         let (slot, engine) = (self.slot, self.slot.engine());
         self.unsettled = true;
-        if engine.hub.is_active() { self.announce(); }
+        if engine.hub.is_active() {
+            self.announce();
+        }
         let issued = issue(&engine.backend, slot.raw);
         if issued.is_ok() {
             engine.hub.emit(None, self.location, || Action::Launch { stream: slot.id(), graph });
@@ -172,7 +174,9 @@ impl<'a> Submission<'a> {
         let is_known = |used: &Use| match (&used.region.backing, &self.entry.member) {
             (Backing::Device(allocation), _) if !allocation.block.device.is(home) => false,
             (Backing::Device(allocation), Some(member)) => member.already_keeps(allocation),
-            (Backing::Device(allocation), None) => allocation.birth.is_none() && allocation.block.uses.has(slot),
+            (Backing::Device(allocation), None) => {
+                allocation.birth.is_none() && allocation.block.uses.has(slot)
+            }
             _ => false,
         };
         if uses.iter().all(is_known) { Ok(()) } else { self.admit_new_uses(uses) }
