@@ -302,6 +302,10 @@ impl State {
     ) -> TaskId {
         let mut dependencies = self.next_waits_for(key);
         dependencies.extend_from_slice(after);
+        self.append_held(key, action, dependencies)
+    }
+
+    fn append_held(&mut self, key: StreamKey, action: Action, dependencies: TaskIds) -> TaskId {
         let StreamState { place, priority, .. } = self.streams[key];
         let task = self.add_held(action, place, priority, dependencies);
         let queue = &mut self.streams[key].queue;
@@ -321,11 +325,19 @@ impl State {
     ) -> Option<TaskId> {
         let unfinished = |task: &TaskId| !self.scheduler.is_done(*task);
         let tail = self.streams[key].tail().filter(unfinished);
-        let mut tasks = self.next_waits_for(key).into_iter().chain(after.filter(unfinished));
-        if tasks.all(|task| Some(task) == tail) {
+        // Only work makes a blocking stream follow the legacy one.
+        let mut tasks = if self.streams[key].is_legacy() {
+            self.next_waits_for(key)
+        } else {
+            tail.into_iter().collect()
+        };
+        tasks.extend(after.filter(unfinished));
+        if tasks.iter().all(|&task| Some(task) == tail) {
             return tail;
         }
-        Some(self.enqueue(key, Action::Marker, after.as_slice()))
+        let task = self.append_held(key, Action::Marker, tasks);
+        self.scheduler.release(task);
+        Some(task)
     }
 
     pub(super) fn add_held(

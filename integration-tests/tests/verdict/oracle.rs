@@ -69,11 +69,12 @@ impl World<'_> {
     ) -> usize {
         let Queue { stream, last } = &self.queues[on];
         let (legacy, blocking) = (stream.id().kind() == StreamKind::Default, stream.is_blocking());
+        let is_work = ["work", "fill", "launch", "download"].contains(&name);
         let name = format!("{name} on {stream:?}{}", if blocking { ", blocking" } else { "" });
         let mut after: Vec<usize> = last.iter().copied().chain(also).collect();
         if legacy {
             after.extend(&self.blocking);
-        } else if blocking {
+        } else if blocking && is_work {
             after.extend(self.legacy);
         }
         let node = self.node(&name, after, accesses);

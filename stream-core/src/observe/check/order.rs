@@ -59,7 +59,9 @@ impl Queues {
         let legacy = stream.kind() == StreamKind::Default;
         let blocking = legacy || stream.is_blocking();
 
-        if blocking {
+        // On a blocking stream only work follows the legacy stream. After a mere record there, the
+        // driver lets a wait for that stream end while the legacy stream's work still runs.
+        if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
             queue.clock.join(implied.epochs(), slots);
             self.effort += implied.epochs().len();

@@ -52,7 +52,7 @@ impl Order {
         Self { streams, events: BTreeMap::new(), host: Past::new(), accesses: Vec::new() }
     }
 
-    /// What the stream's next operation comes after.
+    /// What the stream's next work comes after.
     fn past(&self, stream: usize) -> Past {
         let queue = &self.streams[stream];
         let is_implied = |other: &&Queue| match queue.source {
@@ -63,9 +63,13 @@ impl Order {
         queue.past.iter().chain(&self.host).chain(implied).copied().collect()
     }
 
-    /// Queues an operation that also comes after `more`, and returns what is done when it is.
+    /// Queues a record or a wait that also comes after `more`, and returns what is done when it is.
+    /// Unlike work, it does not make a blocking stream follow the default one.
     fn queue(&mut self, stream: usize, more: impl IntoIterator<Item = usize>) -> Past {
-        let mut past = self.past(stream);
+        let mut past = match self.streams[stream].source {
+            Source::Default => self.past(stream),
+            Source::Pool { .. } => &self.streams[stream].past | &self.host,
+        };
         past.extend(more);
         self.streams[stream].past.clone_from(&past);
         past
@@ -94,7 +98,7 @@ impl Order {
             Step::Fill { stream, .. } | Step::Copy { stream, .. } => {
                 let first = self.accesses.len();
                 self.accesses.extend(accesses(step));
-                self.queue(stream, first..self.accesses.len());
+                self.queue(stream, self.past(stream).into_iter().chain(first..self.accesses.len()));
             }
             Step::Record { stream, event } => {
                 let recorded = self.queue(stream, []);

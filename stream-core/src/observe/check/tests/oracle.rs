@@ -61,11 +61,18 @@ impl Dag {
     }
 
     fn queue(&mut self, stream: StreamId, after: impl IntoIterator<Item = usize>) -> usize {
+        let follows_legacy = |other: StreamId| {
+            is_legacy(other) && other.device() == stream.device() && stream.is_blocking()
+        };
+        let legacy = self.on(follows_legacy);
+        self.mark(stream, legacy.into_iter().chain(after))
+    }
+
+    /// A record or a wait.
+    fn mark(&mut self, stream: StreamId, after: impl IntoIterator<Item = usize>) -> usize {
         let earlier = self.on(|other| {
             other == stream
-                || other.device() == stream.device()
-                    && (is_legacy(stream) && other.is_blocking()
-                        || is_legacy(other) && stream.is_blocking())
+                || other.device() == stream.device() && is_legacy(stream) && other.is_blocking()
         });
         let node = self.node(earlier.into_iter().chain(after));
         self.queued.push((node, stream));
@@ -128,12 +135,12 @@ impl Oracle {
         let capture = operation.capture;
         match operation.action {
             Action::Record { stream, event } => {
-                let node = self.dag_of(capture).queue(stream, None);
+                let node = self.dag_of(capture).mark(stream, None);
                 self.events.insert(event, (capture, node));
             }
             Action::Wait { stream, event } => {
                 let record = self.record_of(event, capture);
-                self.dag_of(capture).queue(stream, record);
+                self.dag_of(capture).mark(stream, record);
             }
             Action::Synchronizing { scope } => self.host_waits.push(match scope {
                 Scope::Stream(stream) if is_legacy(stream) => {

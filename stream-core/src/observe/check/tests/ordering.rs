@@ -126,6 +126,21 @@ fn a_host_wait_on_the_legacy_stream_covers_blocking_streams() {
 }
 
 #[test]
+fn a_host_wait_on_a_blocking_stream_covers_legacy_work_only_behind_its_own_work() {
+    let mut rig = Rig::default();
+    let blocking = rig.stream_with(0, true, None);
+    rig.work(legacy(0), &[X.write(0..8)]);
+    rig.record(blocking);
+    rig.sync(Scope::Stream(blocking));
+    rig.host(X.read(0..8));
+    rig.expect_one(HostAccess);
+    rig.work(blocking, &[]);
+    rig.sync(Scope::Stream(blocking));
+    rig.host(X.read(0..8));
+    rig.expect_clean();
+}
+
+#[test]
 fn a_device_wait_covers_its_dropped_streams_and_no_other_device() {
     let (mut rig, [a]) = Rig::with_streams();
     let far = rig.stream_with(1, false, None);
