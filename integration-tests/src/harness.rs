@@ -4,11 +4,14 @@ use anyhow::Result;
 use stream_core::Runtime;
 use stream_core::mock::{self, Config, Live, Mock};
 
-/// Makes each named `fn(&Runtime) -> anyhow::Result<()>` two tests: `mock::NAME`, and `cuda::NAME`,
-/// which is ignored unless `cargo xtask test-gpu` runs it.
+/// Makes tests of each named `fn(&Runtime) -> anyhow::Result<()>`: `mock::NAME`, and `cuda::NAME` and
+/// `cuda::unobserved::NAME`, which are ignored unless `cargo xtask test-gpu` runs them.
+///
+/// With no observer the hot calls take shorter paths, so each also runs with the checker off. A test
+/// that reads findings turns it on for itself; a list that begins with `checked:` has only such.
 #[macro_export]
 macro_rules! on_both {
-    ($($name:ident),+ $(,)?) => {
+    (checked: $($name:ident),+ $(,)?) => {
         mod mock {$(
             #[test]
             fn $name() {
@@ -17,13 +20,29 @@ macro_rules! on_both {
         )+}
         $crate::on_gpu!($($name),+);
     };
+    ($($name:ident),+ $(,)?) => {
+        mod mock {$(
+            #[test]
+            fn $name() {
+                $crate::harness::on_mock(super::$name);
+                $crate::harness::on_mock(|runtime| $crate::harness::unobserved(runtime, super::$name));
+            }
+        )+}
+        $crate::on_gpu!($($name),+; mod unobserved {$(
+            #[test]
+            #[ignore = "needs a GPU: cargo xtask test-gpu"]
+            fn $name() {
+                $crate::harness::on_cuda(|runtime| $crate::harness::unobserved(runtime, super::super::$name));
+            }
+        )+});
+    };
 }
 
 /// Like [`on_both`], with only the `cuda::NAME` tests.
 #[macro_export]
 macro_rules! on_gpu {
-    ($($name:ident),+ $(,)?) => {
-        mod cuda {$(
+    ($($name:ident),+ $(,)? $(; $more:item)?) => {
+        mod cuda {$($more)? $(
             #[test]
             #[ignore = "needs a GPU: cargo xtask test-gpu"]
             fn $name() {
@@ -38,6 +57,14 @@ pub fn on_mock(test: fn(&Runtime) -> Result<()>) {
     for seed in 0..3 {
         with_mock(&Config::new().seed(seed), |runtime, _| test(runtime));
     }
+}
+
+/// Runs `test` with the checker off, unless it turns that on.
+pub fn unobserved(runtime: &Runtime, test: impl FnOnce(&Runtime) -> Result<()>) -> Result<()> {
+    runtime.set_checking(false);
+    let result = test(runtime);
+    runtime.set_checking(true);
+    result
 }
 
 /// Runs `test` on a new mock. It must succeed, leave no finding unread, use no dead handle, and leak

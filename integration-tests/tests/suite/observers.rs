@@ -124,6 +124,7 @@ fn refused_calls_and_the_librarys_own_order_are_not_seen(runtime: &Runtime) -> R
 }
 
 fn findings_reach_observers(runtime: &Runtime) -> Result<()> {
+    runtime.set_checking(true);
     let (_, stream) = open(runtime)?;
     let x = stream.alloc::<u32>(1)?;
     let (seen, ()) = observe(runtime, || Ok(stream.work("early").reads(&x).submit()?))?;

@@ -45,6 +45,7 @@ fn each_backend_runs_only_its_own_closure(runtime: &Runtime) -> Result<()> {
 }
 
 fn work_with_neither_closure_only_declares(runtime: &Runtime) -> Result<()> {
+    runtime.set_checking(true);
     let (device, a) = open(runtime)?;
     let (b, x) = (device.stream()?, a.upload(&[1u32, 2])?);
     b.wait_stream(&a)?;
@@ -105,6 +106,7 @@ fn a_gpu_only_value_is_built_only_on_a_gpu(runtime: &Runtime) -> Result<()> {
 }
 
 fn foreign_memory_and_the_users_types_can_be_declared(runtime: &Runtime) -> Result<()> {
+    runtime.set_checking(true);
     struct Tensor(u64);
     impl AsRegion for Tensor {
         fn region(&self) -> Region {

@@ -10,6 +10,7 @@ use stream_core::{
 };
 
 integration_tests::on_both!(
+    checked:
     every_source_of_order_is_known,
     the_default_stream_orders_blocking_streams,
     launches_of_one_graph_are_ordered_and_those_of_two_are_not,
