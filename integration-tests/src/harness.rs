@@ -4,11 +4,12 @@ use anyhow::Result;
 use stream_core::Runtime;
 use stream_core::mock::{self, Config, Live, Mock};
 
-/// Makes tests of each named `fn(&Runtime) -> anyhow::Result<()>`: `mock::NAME`, and `cuda::NAME` and
-/// `cuda::unobserved::NAME`, which are ignored unless `cargo xtask test-gpu` runs them.
+/// Makes tests of each named `fn(&Runtime) -> anyhow::Result<()>`: `mock::NAME`, and `cuda::NAME`
+/// and `cuda::unobserved::NAME`, which are ignored unless `cargo xtask test-gpu` runs them.
 ///
-/// With no observer the hot calls take shorter paths, so each also runs with the checker off. A test
-/// that reads findings turns it on for itself; a list that begins with `checked:` has only such.
+/// With no observer the hot calls take shorter paths, so each also runs with the checker off. A
+/// test that reads findings turns it on for itself; a list that begins with `checked:` has only
+/// such.
 #[macro_export]
 macro_rules! on_both {
     (checked: $($name:ident),+ $(,)?) => {
@@ -67,8 +68,8 @@ pub fn unobserved(runtime: &Runtime, test: impl FnOnce(&Runtime) -> Result<()>) 
     result
 }
 
-/// Runs `test` on a new mock. It must succeed, leave no finding unread, use no dead handle, and leak
-/// nothing once the runtime is dropped.
+/// Runs `test` on a new mock. It must succeed, leave no finding unread, use no dead handle, and
+/// leak nothing once the runtime is dropped.
 pub fn with_mock(config: &Config, test: impl FnOnce(&Runtime, &Mock) -> Result<()>) {
     let (runtime, mock) = mock::runtime(config).expect("the configuration is valid");
     if let Err(error) = test(&runtime, &mock) {

@@ -110,9 +110,10 @@ impl Kernels {
         let (kernel, nanos) = (self.0.get()?.mix.cu_function(), u64::try_from(time.as_nanos())?);
         let mut arguments =
             [argument(&output), argument(&input), argument(&len), argument(&add), argument(&nanos)];
-        // cudarc's builder allocates its list of arguments, which shows in steps of such short kernels.
-        // SAFETY: those are its parameters, and each address has `len` declared values. Callers keep
-        // `self` for as long as their graphs.
+        // cudarc's builder allocates its list of arguments, which shows in steps of such short
+        // kernels.
+        // SAFETY: those are its parameters, and each address has `len` declared values. Callers
+        // keep `self` for as long as their graphs.
         unsafe {
             launch_kernel(
                 kernel,

@@ -120,8 +120,8 @@ impl Stream {
     /// [`completion`](Self::completion) instead.
     ///
     /// Calls into this library from the callback return an error, though dropping its objects is
-    /// fine. A panic is caught, and reported by the host's next wait for this stream or, for a lane, its parent. After a device
-    /// fault the callback is dropped unrun.
+    /// fine. A panic is caught, and reported by the host's next wait for this stream or, for a
+    /// lane, its parent. After a device fault the callback is dropped unrun.
     ///
     /// # Errors
     ///
@@ -132,7 +132,8 @@ impl Stream {
         self.queue_callback(Body::Once(Box::new(callback)), Location::caller())
     }
 
-    /// [`callback`](Self::callback) for code that may be captured: in a graph it runs at each launch.
+    /// [`callback`](Self::callback) for code that may be captured: in a graph it runs at each
+    /// launch.
     #[track_caller]
     pub fn repeating_callback(&self, callback: impl Fn() + Send + Sync + 'static) -> Result<()> {
         self.queue_callback(Body::Repeating(Arc::new(callback)), Location::caller())

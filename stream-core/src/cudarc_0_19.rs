@@ -46,8 +46,8 @@ use crate::{
     thread,
 };
 
-/// cudarc's context for `device`, for loading modules. It is the same each time. A partition has its
-/// device's, whose kernels run on the partition's streams.
+/// cudarc's context for `device`, for loading modules. It is the same each time. A partition has
+/// its device's, whose kernels run on the partition's streams.
 ///
 /// Do not call `new_stream` on it, or cudarc starts the event tracking that breaks captures.
 ///
@@ -119,8 +119,9 @@ fn wrapper(slot: &Slot) -> Result<&Arc<CudaStream>> {
 
 /// `stream` as a cudarc stream, for code that knows nothing of this library.
 ///
-/// The result may outlive `stream`: the driver's stream is then neither destroyed nor given to a new
-/// holder until the last clone of the result, and every slice and handle made from it, is dropped.
+/// The result may outlive `stream`: the driver's stream is then neither destroyed nor given to a
+/// new holder until the last clone of the result, and every slice and handle made from it, is
+/// dropped.
 ///
 /// # Safety
 ///
@@ -170,8 +171,8 @@ impl<'a> Launcher<'a> {
     /// cudarc's safe calls assume that work runs when it is queued, but captured work runs later,
     /// perhaps many times. So, unless [`DeviceContext::is_captured`] is false: queue no copy to or
     /// from ordinary host memory, and keep every slice, module and handle that the work uses alive
-    /// for as long as the graph, as [`Work::keep`](crate::Work::keep) does. If the stream is borrowed,
-    /// no clone of [`stream`](Self::stream) queues work after its handle dies.
+    /// for as long as the graph, as [`Work::keep`](crate::Work::keep) does. If the stream is
+    /// borrowed, no clone of [`stream`](Self::stream) queues work after its handle dies.
     #[inline]
     pub unsafe fn new(gpu: &'a DeviceContext<'a>) -> Result<Self> {
         let stream = wrapper(gpu.submission.slot)?;
@@ -209,7 +210,8 @@ impl<'a> Launcher<'a> {
     }
 }
 
-/// cudarc keeps a failure that it could not return, for its context's next call. That may be anyone's.
+/// cudarc keeps a failure that it could not return, for its context's next call. That may be
+/// anyone's.
 #[inline]
 fn clear_deferred_error(context: &CudaContext) {
     if let Err(error) = context.check_err() {

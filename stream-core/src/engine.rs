@@ -2,8 +2,9 @@
 //!
 //! Ownership has two layers. Users' `Runtime`, `Device` and `Stream` handles keep an
 //! [`Anchor`](crate::runtime::Anchor), which owns whatever the library holds on their behalf.
-//! Everything below refers only downwards, to a `DeviceState` and to this, so a mock's world dies with
-//! its last handle. A handle inside a value that the library keeps counts until that is released.
+//! Everything below refers only downwards, to a `DeviceState` and to this, so a mock's world dies
+//! with its last handle. A handle inside a value that the library keeps counts until that is
+//! released.
 
 use std::sync::Weak;
 

@@ -25,16 +25,16 @@
 //!
 //! # Design
 //!
-//! - **One API, any backend.** No type is generic over the backend, so code is written once. Start at
-//!   [`Runtime`], take a [`Device`], and from that a [`Stream`].
+//! - **One API, any backend.** No type is generic over the backend, so code is written once. Start
+//!   at [`Runtime`], take a [`Device`], and from that a [`Stream`].
 //! - **Kernels stay with your launcher.** The library orders work and loads no modules. [`Work`]
 //!   says what memory a launch touches, and gives it the raw stream.
 //! - **Order is yours, lifetime is ours.** No wait is added to hide a race; the [checker](observe)
 //!   finds it instead. But nothing is freed or reused while the device may need it, so any object
 //!   can be dropped at any time, also in a capture or a callback.
-//! - **The core validates, once.** A misuse that it can see is refused before it reaches the driver,
-//!   with an [`Error`] that says what to do, and streams and captures survive it. Nothing that the
-//!   library does on its own breaks a capture, on any thread.
+//! - **The core validates, once.** A misuse that it can see is refused before it reaches the
+//!   driver, with an [`Error`] that says what to do, and streams and captures survive it. Nothing
+//!   that the library does on its own breaks a capture, on any thread.
 //! - **The thread's CUDA context is left as it was found.**
 //!
 //! # Features

@@ -162,7 +162,8 @@ impl Engine {
                 drop(lines);
                 log_failure(fences.into_iter().try_for_each(|fence| fence.wait()));
                 released |= self.release_ready() | self.release_disruptive() | self.release_ready();
-                // Other threads go on retiring things in an open runtime, so there one round is all.
+                // Other threads go on retiring things in an open runtime, so there one round is
+                // all.
                 if !self.is_closed() || self.retired.len() == 0 {
                     return;
                 }

@@ -71,7 +71,8 @@ fn project(stream: &Stream, matrix: &Buffer<f32>, x: &Buffer<f32>) -> Result<Buf
     let (y, workspace) = (stream.alloc(WIDTH)?, stream.alloc::<u8>(WORKSPACE_BYTES)?);
     let work = stream.work("project").reads(matrix).reads(x).writes(&y).writes(&workspace);
     work.device(|gpu| {
-        // SAFETY: only kernels are queued, and `local` keeps the handle as long as a graph needs it.
+        // SAFETY: only kernels are queued, and `local` keeps the handle as long as a graph needs
+        // it.
         let cuda = unsafe { Launcher::new(gpu) }?;
         let blas = gpu.local(|| Ok(CudaBlas::new(cuda.stream().clone())?))?;
         let n = WIDTH as i32;

@@ -8,8 +8,8 @@ use std::process::Command;
 const ROLE: &str = "STREAM_CORE_TEST_ROLE";
 const DONE: &str = "the child did its part";
 
-/// In a child, calls `part` with the role that [`run`] gave, and exits as returning from `main` does:
-/// this thread's thread-locals are destroyed, and then the exit handlers run.
+/// In a child, calls `part` with the role that [`run`] gave, and exits as returning from `main`
+/// does: this thread's thread-locals are destroyed, and then the exit handlers run.
 pub(crate) fn serve(part: impl FnOnce(&str) -> anyhow::Result<()>) {
     let Ok(role) = std::env::var(ROLE) else { return };
     part(&role).unwrap();

@@ -117,7 +117,8 @@ impl Neighbour {
 }
 
 impl Drop for Owned {
-    // The sweep makes these calls fail. The mock destroys the object all the same, and counts leaks.
+    // The sweep makes these calls fail. The mock destroys the object all the same, and counts
+    // leaks.
     fn drop(&mut self) {
         let handle = self.raw;
         match (&self.neighbour, self.is_stream) {

@@ -305,8 +305,8 @@ impl<F: FnMut()> Drop for OnDrop<F> {
     }
 }
 
-/// Borrows a stream of a new context. `linger` leaves something of the library's in that context, and
-/// returns what ends it. Nothing of the kind may be left when the owner is dropped.
+/// Borrows a stream of a new context. `linger` leaves something of the library's in that context,
+/// and returns what ends it. Nothing of the kind may be left when the owner is dropped.
 fn assert_context_outlives<F: FnOnce()>(linger: impl FnOnce(Stream, &Buffer<u32>) -> Result<F>) {
     with_mock(&Config::new(), |runtime, mock| {
         let Other::Mock(driver, _) = Other::on_mock(mock, 0)? else { unreachable!() };

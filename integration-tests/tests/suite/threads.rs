@@ -116,7 +116,8 @@ mod ten_thousand_short_lived {
                 Ok(stream.set_current()?)
             })?;
         }
-        // A thread needs four streams and three events. One on its way back to the pool can be missed.
+        // A thread needs four streams and three events. One on its way back to the pool can be
+        // missed.
         let stats = device.pool_stats();
         assert!(stats.live_streams <= AT_ONCE * 4 && stats.live_events <= AT_ONCE * 4, "{stats:?}");
         assert_eq!(

@@ -1,7 +1,7 @@
 //! A third backend, with only the methods that the traits require.
 //!
-//! Its memory is the host's. It is as lazy as the contract allows: work runs only when the host waits
-//! for it, or polls.
+//! Its memory is the host's. It is as lazy as the contract allows: work runs only when the host
+//! waits for it, or polls.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::collections::VecDeque;
@@ -148,8 +148,8 @@ impl Minimal {
     }
 }
 
-// SAFETY: with no flaw it keeps the contract. With one, work still runs only within a call, the suite
-// makes one call at a time, and no memory is ever freed.
+// SAFETY: with no flaw it keeps the contract. With one, work still runs only within a call, the
+// suite makes one call at a time, and no memory is ever freed.
 unsafe impl Backend for Minimal {}
 
 impl Captures for Minimal {}

@@ -98,7 +98,8 @@ fn every_source_of_order_is_known(runtime: &Runtime) -> Result<()> {
         ("callback", |a, _| {
             let (sender, receiver) = mpsc::channel();
             a.callback(move || _ = sender.send(()))?;
-            // The mock moves only when it is polled. This stream's queries say nothing of `a`'s work.
+            // The mock moves only when it is polled. This stream's queries say nothing of `a`'s
+            // work.
             let bystander = a.device().stream()?;
             until(|| {
                 bystander.work("idle").submit()?;

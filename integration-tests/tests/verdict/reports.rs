@@ -110,7 +110,8 @@ fn the_variable_turns_the_checker_on_over_cuda() {
     the_variable_turns_the_checker_on(|| Ok(Runtime::cuda()?));
 }
 
-/// Lets three streams fill one value, hides that from the checker, and returns the last one's number.
+/// Lets three streams fill one value, hides that from the checker, and returns the last one's
+/// number.
 fn winner(runtime: &Runtime) -> Result<u32> {
     runtime.set_checking(false);
     let stream = runtime.device(0)?.stream()?;

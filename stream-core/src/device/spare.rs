@@ -2,7 +2,8 @@
 //!
 //! A record and a wait have about two atomic operations to spend above the driver's cost, and the
 //! wait needs those. So the event comes and goes through a thread-local cell, not the pool's lock.
-//! Only an immortal device does this: a mock's events must all die with it, whichever thread has them.
+//! Only an immortal device does this: a mock's events must all die with it, whichever thread has
+//! them.
 
 use std::cell::Cell;
 

@@ -63,8 +63,9 @@ impl Stream {
     /// # Errors
     ///
     /// If the event was never recorded, or the wait would cross the edge of a capture. The capture
-    /// survives. A record does not ask the driver whether another library is capturing the stream, so
-    /// for such a stream only [`wait_stream`](Self::wait_stream) can refuse a shared or default waiter.
+    /// survives. A record does not ask the driver whether another library is capturing the stream,
+    /// so for such a stream only [`wait_stream`](Self::wait_stream) can refuse a shared or default
+    /// waiter.
     #[inline]
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {

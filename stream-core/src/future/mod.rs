@@ -198,7 +198,8 @@ impl Drop for Completion {
 }
 
 impl Event {
-    /// A future for the work that it stands for. An `Event` that is not shared can be awaited itself.
+    /// A future for the work that it stands for. An `Event` that is not shared can be awaited
+    /// itself.
     ///
     /// It takes an `Arc` so that the event cannot be recorded again meanwhile.
     #[track_caller]

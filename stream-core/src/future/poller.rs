@@ -1,8 +1,8 @@
 //! The one thread that polls for every pending future of a runtime.
 //!
-//! It puts nothing in a stream, and polls in relaxed mode, so it disturbs no capture. It spins for a
-//! short while after each new wait, when an answer is likeliest, then sleeps for longer and longer,
-//! and blocks when nothing is awaited.
+//! It puts nothing in a stream, and polls in relaxed mode, so it disturbs no capture. It spins for
+//! a short while after each new wait, when an answer is likeliest, then sleeps for longer and
+//! longer, and blocks when nothing is awaited.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Condvar, PoisonError};
@@ -187,7 +187,8 @@ impl Poller {
 struct Lines {
     lines: HashMap<u64, BTreeMap<(u64, u64), Arc<Waiter>>>,
     deadlines: BTreeMap<(Instant, u64), Arc<Waiter>>,
-    /// How many waiters were live when abandoned ones were last cleared out, and how many came since.
+    /// How many waiters were live when abandoned ones were last cleared out, and how many came
+    /// since.
     last_census: usize,
     added: usize,
 }

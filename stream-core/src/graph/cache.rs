@@ -38,8 +38,8 @@ use crate::{Error, Result, Stream};
 ///
 /// Buffers that a step allocates and drops share memory across steps and keys, and so do the
 /// [`local`](Stream::local) values of the cache's streams. So when a step that has either moves to
-/// another stream of the same priority, it first waits for the work so far on the last one. For steps
-/// that should overlap, use a cache for each stream.
+/// another stream of the same priority, it first waits for the work so far on the last one. For
+/// steps that should overlap, use a cache for each stream.
 pub struct GraphCache<K = ()> {
     /// The least recently used first.
     entries: LinkedHashMap<(K, Place), Entry>,
@@ -159,8 +159,8 @@ impl<K: Hash + Eq> GraphCache<K> {
         entries.find_map(|(_, entry)| Some(entry.graph.as_ref()?.1.outline.to_dot()))
     }
 
-    /// [`run`](GraphCache::run), with the graph of `key`. Keys are only for speed: a step of another
-    /// shape under the same key is still run correctly.
+    /// [`run`](GraphCache::run), with the graph of `key`. Keys are only for speed: a step of
+    /// another shape under the same key is still run correctly.
     #[track_caller]
     pub fn run_keyed<T, E: From<Error>>(
         &mut self,
@@ -190,8 +190,8 @@ impl<K: Hash + Eq> GraphCache<K> {
         Ok(value)
     }
 
-    /// Launches the latest step of `key` again with no capture. It uses the same buffers, and refills
-    /// those that the step returned.
+    /// Launches the latest step of `key` again with no capture. It uses the same buffers, and
+    /// refills those that the step returned.
     ///
     /// It returns `false`, having done nothing, if there is no such graph; then call `run_keyed`.
     /// That is so before the key's first capture at this stream's priority, after an eviction, when

@@ -36,8 +36,8 @@ impl CaptureOptions {
 
     /// Which calls the driver forbids meanwhile.
     ///
-    /// This library's own calls break no capture in any mode. Unless the mode is relaxed, it refuses
-    /// waits and downloads on the capturing thread; other threads' go ahead.
+    /// This library's own calls break no capture in any mode. Unless the mode is relaxed, it
+    /// refuses waits and downloads on the capturing thread; other threads' go ahead.
     pub fn mode(mut self, mode: CaptureMode) -> Self {
         self.mode = mode;
         self
@@ -77,8 +77,8 @@ pub(super) struct Captured {
 }
 
 impl Stream {
-    /// Turns the work that `body` queues, on this stream and its forks, into a graph. None of it runs
-    /// until the graph is [launched](Self::launch).
+    /// Turns the work that `body` queues, on this stream and its forks, into a graph. None of it
+    /// runs until the graph is [launched](Self::launch).
     ///
     /// The graph keeps alive all that the work declared. If `body` fails or panics, the capture is
     /// discarded and every stream is usable again.
@@ -95,8 +95,8 @@ impl Stream {
         self.capture_with(CaptureOptions::new(), body).map(|(graph, ())| graph)
     }
 
-    /// [`capture`](Self::capture), with a [`CaptureMode`] or fuller [`CaptureOptions`]. It also returns
-    /// the value of `body`, such as an output buffer, which each launch fills.
+    /// [`capture`](Self::capture), with a [`CaptureMode`] or fuller [`CaptureOptions`]. It also
+    /// returns the value of `body`, such as an output buffer, which each launch fills.
     #[track_caller]
     pub fn capture_with<T, E: From<Error>>(
         &self,
@@ -186,9 +186,9 @@ impl Capture {
     /// Ends the capture, and hands over the driver's graph, a `CUgraph` on CUDA, not instantiated.
     /// The caller must destroy it.
     ///
-    /// What its work declared lives until it, and every executable graph made from it, is destroyed.
-    /// The library sees none of their launches, so the checker does not either, and the host cannot
-    /// use the graph's pinned buffers meanwhile.
+    /// What its work declared lives until it, and every executable graph made from it, is
+    /// destroyed. The library sees none of their launches, so the checker does not either, and the
+    /// host cannot use the graph's pinned buffers meanwhile.
     #[track_caller]
     pub fn end_raw(self) -> Result<usize> {
         let slot = &self.stream.slot;

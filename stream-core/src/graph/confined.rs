@@ -12,8 +12,8 @@ pub(super) struct Confined<T> {
     value: RefCell<T>,
 }
 
-// SAFETY: `with` is the only way to the `RefCell`, and it lets one thread in at a time: the one with
-// the token, which no other thread ever has, or the one with the lock.
+// SAFETY: `with` is the only way to the `RefCell`, and it lets one thread in at a time: the one
+// with the token, which no other thread ever has, or the one with the lock.
 unsafe impl<T: Send> Sync for Confined<T> {}
 
 impl<T> Confined<T> {

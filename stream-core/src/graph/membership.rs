@@ -1,12 +1,12 @@
 //! Which capture a stream is in.
 //!
-//! For our own captures the core knows. Only for a stream that another library can reach does it ask
-//! the driver, and it then keeps a [`Recording`] for that library's capture too, tied to its graph.
+//! For our own captures the core knows. Only for a stream that another library can reach does it
+//! ask the driver, and it then keeps a [`Recording`] for that library's capture too, tied to its
+//! graph.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 
-use super::recording::{Handle, Member, Owner, Recording, ended};
+use super::recording::{Handle, Member, Own, Owner, Recording, ended};
 use super::temporaries::Temporaries;
 use super::{BROKEN_CAPTURE_HELP, Clock};
 use crate::backend::{CaptureStatus, Captures as _};
@@ -33,12 +33,12 @@ pub(crate) struct Membership {
 thread_local! {
     /// The latest capture that this thread began, if only this thread may add to it. Nobody else
     /// can then move its streams in or out, so working on them needs no lock and no pass.
-    static CURRENT: RefCell<Option<Rc<Arc<Recording>>>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Own>> = const { RefCell::new(None) };
 }
 
 pub(super) fn make_current(recording: &Arc<Recording>) {
     if recording.owner.only_thread().is_some() {
-        _ = CURRENT.try_with(|current| current.replace(Some(Rc::new(recording.clone()))));
+        _ = CURRENT.try_with(|current| current.replace(Some(Own::new(recording.clone()))));
     }
 }
 
@@ -292,7 +292,8 @@ impl Slot {
         drop(member);
     }
 
-    /// Whether an owned stream can serve a parent that is at `place`: it is in that capture or none.
+    /// Whether an owned stream can serve a parent that is at `place`: it is in that capture or
+    /// none.
     #[inline]
     pub(crate) fn is_free_for(&self, place: Option<&Member>) -> bool {
         self.latch.flags() == 0 || self.is_free_for_slowly(place)

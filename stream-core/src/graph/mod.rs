@@ -49,8 +49,8 @@ pub struct Graph {
 }
 
 struct Execs {
-    /// There is more than one only for a graph with lanes of several priorities, which needs one for
-    /// each more urgent level that it is launched at.
+    /// There is more than one only for a graph with lanes of several priorities, which needs one
+    /// for each more urgent level that it is launched at.
     all: Vec<Exec>,
     template: Option<Template>,
     /// The index and the stream of the last launch, once there may be more than one.
@@ -89,8 +89,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If the graph was captured on another device or partition, this stream is capturing, or the host
-    /// is using a pinned buffer that the graph copies.
+    /// If the graph was captured on another device or partition, this stream is capturing, or the
+    /// host is using a pinned buffer that the graph copies.
     #[track_caller]
     pub fn launch(&self, graph: &Graph) -> Result<()> {
         const OP: &str = "launch";

@@ -136,9 +136,12 @@ pub(crate) struct Member {
     pub(super) index: usize,
 }
 
-/// The capturing thread counts its own references, with no atomic operation.
+/// The capturing thread's reference, whose clones it counts with no atomic operation.
+#[allow(clippy::redundant_allocation, reason = "the two counts are the point")]
+pub(crate) type Own = Rc<Arc<Recording>>;
+
 pub(crate) enum Handle {
-    Own(Rc<Arc<Recording>>),
+    Own(Own),
     Shared(Arc<Recording>),
 }
 

@@ -43,7 +43,8 @@ impl OpenCaptures {
         self.table.lock().ours.retain(|open| !Arc::ptr_eq(open, recording));
     }
 
-    /// The capture that the driver knows by `id`, or else what `new` makes, with whether it is that.
+    /// The capture that the driver knows by `id`, or else what `new` makes, with whether it is
+    /// that.
     pub(super) fn find_or_add(
         &self,
         id: u64,

@@ -1,12 +1,14 @@
 //! Memory allocated in a capture.
 //!
-//! It comes from outside the capture, so a graph has no allocation nodes: it can be updated in place
-//! and launched again with its buffers alive. A block whose buffer is dropped in the capture serves
-//! later allocations that are ordered after its uses, and then, through an [`Arena`], later captures.
+//! It comes from outside the capture, so a graph has no allocation nodes: it can be updated in
+//! place and launched again with its buffers alive. A block whose buffer is dropped in the capture
+//! serves later allocations that are ordered after its uses, and then, through an [`Arena`], later
+//! captures.
 //!
-//! Nobody can tell at allocation whether a buffer will be dropped or returned. So the last capture's
-//! pattern is the guess, and a buffer expected to last gets memory that no other graph scribbles on.
-//! When one lasts unexpectedly its block is *promoted*, which bars those graphs from running again.
+//! Nobody can tell at allocation whether a buffer will be dropped or returned. So the last
+//! capture's pattern is the guess, and a buffer expected to last gets memory that no other graph
+//! scribbles on. When one lasts unexpectedly its block is *promoted*, which bars those graphs from
+//! running again.
 
 use std::panic::Location;
 use std::sync::Weak;
@@ -46,7 +48,8 @@ impl Arena {
         }
         let Some(previous) = state.tail.replace(slot.to_arc()) else { return Ok(()) };
         drop(state);
-        // The fence carries the order on to the next stream, even if nothing is launched on this one.
+        // The fence carries the order on to the next stream, even if nothing is launched on this
+        // one.
         slot.follow(&previous).and_then(|()| slot.seal().map(drop)).inspect_err(|_| {
             let mut state = self.0.lock();
             state.tail = Some(previous.clone());
@@ -69,8 +72,8 @@ pub(crate) struct Birth {
 }
 
 impl Birth {
-    /// Whether the buffer may be used outside its capture. The end of another library's capture goes
-    /// unseen, so there the use itself is taken as the sign of it.
+    /// Whether the buffer may be used outside its capture. The end of another library's capture
+    /// goes unseen, so there the use itself is taken as the sign of it.
     #[inline]
     pub(crate) fn try_outlive(&self) -> bool {
         if self.foreign {

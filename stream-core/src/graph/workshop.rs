@@ -70,7 +70,8 @@ impl Workshop {
         Capture::begin(&self.stream, CaptureOptions::new(), temporaries, Location::caller())
     }
 
-    /// Calls `step` with this stream standing in for `outer`, which this thread may not use meanwhile.
+    /// Calls `step` with this stream standing in for `outer`, which this thread may not use
+    /// meanwhile.
     pub(super) fn run<T, E: From<Error>>(
         &self,
         outer: &Stream,

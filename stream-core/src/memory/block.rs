@@ -1,7 +1,7 @@
 //! Device memory, from allocation to free.
 //!
-//! A [`Block`] is the driver's memory. An [`Allocation`] is one life of it, which buffers share. The
-//! two differ only for a graph's temporaries, where one block has many lives.
+//! A [`Block`] is the driver's memory. An [`Allocation`] is one life of it, which buffers share.
+//! The two differ only for a graph's temporaries, where one block has many lives.
 
 use std::panic::Location;
 

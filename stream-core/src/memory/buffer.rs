@@ -79,8 +79,8 @@ impl Stream {
 }
 
 impl Device {
-    /// Uses another library's memory as a buffer. `owner` (or `()`) is dropped once the last view is
-    /// gone and the device is done with it. The checker counts it as written.
+    /// Uses another library's memory as a buffer. `owner` (or `()`) is dropped once the last view
+    /// is gone and the device is done with it. The checker counts it as written.
     ///
     /// # Errors
     ///

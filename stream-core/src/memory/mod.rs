@@ -39,7 +39,8 @@ fn bytes_of<T>(op: &'static str, len: usize) -> Result<usize> {
     })
 }
 
-/// Rounds a size up by at most a quarter, so that blocks of nearly equal sizes serve for each other.
+/// Rounds a size up by at most a quarter, so that blocks of nearly equal sizes serve for each
+/// other.
 pub(crate) fn size_class(bytes: usize) -> usize {
     let step = (bytes.next_power_of_two() / 8).max(2 * ALIGN);
     bytes.next_multiple_of(step)

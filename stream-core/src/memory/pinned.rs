@@ -231,8 +231,8 @@ pub struct PinnedBuffer<T> {
 impl Device {
     /// A pinned buffer of `len` zeros, which every device of the runtime can use.
     ///
-    /// Pinning is slow, so dropped buffers are kept for reuse. When over 256 MiB of them are idle and
-    /// none fits, they are freed here, for which the driver waits for the whole device.
+    /// Pinning is slow, so dropped buffers are kept for reuse. When over 256 MiB of them are idle
+    /// and none fits, they are freed here, for which the driver waits for the whole device.
     ///
     /// # Errors
     ///
@@ -335,8 +335,8 @@ impl<T: Pod> PinnedBuffer<T> {
         Ok(PinnedRef { buffer: self, _lock: lock })
     }
 
-    /// A future for the copies that are pending now. After it, `read` and `write` do not wait, unless
-    /// more were queued.
+    /// A future for the copies that are pending now. After it, `read` and `write` do not wait,
+    /// unless more were queued.
     #[track_caller]
     pub fn ready(&self) -> Completion {
         let engine = &self.pinned.engine;
@@ -396,8 +396,8 @@ impl<T: Pod> Deref for PinnedRef<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the bytes are initialised, aligned and kept by the buffer; any bytes are `T`s; and
-        // the lock admits no other writer.
+        // SAFETY: the bytes are initialised, aligned and kept by the buffer; any bytes are `T`s;
+        // and the lock admits no other writer.
         unsafe { &*self.buffer.values() }
     }
 }

@@ -49,9 +49,9 @@ pub(super) mod sealed {
 }
 
 impl Region {
-    /// Another library's memory, on the device or pinned. It is only a name for the checker: nothing
-    /// is kept alive, and a twin cannot reach it. [`Device::adopt_buffer`](crate::Device::adopt_buffer)
-    /// gives both.
+    /// Another library's memory, on the device or pinned. It is only a name for the checker:
+    /// nothing is kept alive, and a twin cannot reach it.
+    /// [`Device::adopt_buffer`](crate::Device::adopt_buffer) gives both.
     pub fn foreign(address: u64, bytes: usize) -> Self {
         let addresses = address..address.saturating_add(bytes as u64);
         Self { addresses, backing: Backing::Foreign { uncapturable: None } }
@@ -181,8 +181,8 @@ impl Runtime {
         }
     }
 
-    /// Declares that another library's `memory` is freed, or handed to a new owner, now. A free in a
-    /// stream's order is, to the checker, a write on that stream.
+    /// Declares that another library's `memory` is freed, or handed to a new owner, now. A free in
+    /// a stream's order is, to the checker, a write on that stream.
     #[track_caller]
     pub fn host_frees(&self, memory: &(impl AsRegion + ?Sized)) {
         let bytes = &memory.addresses();

@@ -99,7 +99,8 @@ impl Stream {
             let (source, target) = (staging.address(), uses[0].region.addresses.start);
             let mut submission = Submission::begin(&self.slot, OP, location)?;
             submission.keep(Box::new(staging));
-            // SAFETY: the submission keeps both sides, and the host has no way to the staging block.
+            // SAFETY: the submission keeps both sides, and the host has no way to the staging
+            // block.
             submission.work(OP, &uses, |_, backend, s| unsafe {
                 backend.copy(s, source, target, chunk.len())
             })?;

@@ -85,7 +85,8 @@ pub enum Action<'a> {
     /// This thread's latest `Synchronizing` is over; `done` if the host now knows that the work is.
     #[non_exhaustive]
     Synchronized { scope: Scope, done: bool },
-    /// This thread is about to queue work or a launch. A `Work` or `Launch` follows unless it fails.
+    /// This thread is about to queue work or a launch. A `Work` or `Launch` follows unless it
+    /// fails.
     #[non_exhaustive]
     Submitting { stream: StreamId },
     /// Work was queued: a kernel, a copy, a fill or a callback. Its reads precede its writes.

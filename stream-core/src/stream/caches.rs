@@ -11,10 +11,10 @@ use crate::{Device, Error, ErrorKind, Event, Result, Stream, StreamKind};
 impl Stream {
     /// This thread's side stream `index` on this stream's device. Index 0 is this stream.
     ///
-    /// It is created on first use, is the same from call to call, and goes back to the pool when the
-    /// thread exits. Nothing orders it with this stream until you do; [`fork`](Self::fork) does that
-    /// for you. It works in a capture. If the usual stream is caught in a capture that this one is
-    /// not in, another takes its place.
+    /// It is created on first use, is the same from call to call, and goes back to the pool when
+    /// the thread exits. Nothing orders it with this stream until you do; [`fork`](Self::fork) does
+    /// that for you. It works in a capture. If the usual stream is caught in a capture that this
+    /// one is not in, another takes its place.
     ///
     /// # Errors
     ///
@@ -103,8 +103,8 @@ impl Device {
         })
     }
 
-    /// This thread's event `index` on this device, which keeps its latest record from one look-up to
-    /// the next. It is created on first use.
+    /// This thread's event `index` on this device, which keeps its latest record from one look-up
+    /// to the next. It is created on first use.
     ///
     /// # Errors
     ///

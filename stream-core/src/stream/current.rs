@@ -151,8 +151,8 @@ impl Device {
 }
 
 impl Stream {
-    /// Makes it this thread's current stream on its device, and holds it until another is set or the
-    /// thread exits. The current device stays as it is.
+    /// Makes it this thread's current stream on its device, and holds it until another is set or
+    /// the thread exits. The current device stays as it is.
     ///
     /// # Errors
     ///

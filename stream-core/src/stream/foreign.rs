@@ -154,26 +154,29 @@ impl Runtime {
         }))
     }
 
-    /// Uses another library's stream, and keeps `owner` (or `()`) until the last clone of the result
-    /// is dropped, and the values that were kept with the stream or its work are too. A stream's
-    /// [`local`](Stream::local) values stay until [`Device::trim`], or until 64 others are borrowed.
+    /// Uses another library's stream, and keeps `owner` (or `()`) until the last clone of the
+    /// result is dropped, and the values that were kept with the stream or its work are too. A
+    /// stream's [`local`](Stream::local) values stay until [`Device::trim`], or until 64 others are
+    /// borrowed.
     ///
-    /// The driver is asked for its device and context. Borrowing it again gives the same id and the same
-    /// lanes, in a primary context also after that drop; a new stream that got its handle does not.
+    /// The driver is asked for its device and context. Borrowing it again gives the same id and the
+    /// same lanes, in a primary context also after that drop; a new stream that got its handle does
+    /// not.
     ///
     /// A capture
     /// that its owner began is respected: forks, side streams and buffers work inside it, and the
     /// owner's graph keeps what it uses alive.
     ///
     /// Handles 0 and 1 are the legacy default stream and 2 is the per-thread one, in the thread's
-    /// CUDA context or, if it has none, on the [current device](Self::current_device). The handle of
-    /// one of this runtime's own streams gives that stream.
+    /// CUDA context or, if it has none, on the [current device](Self::current_device). The handle
+    /// of one of this runtime's own streams gives that stream.
     ///
     /// # Safety
     ///
     /// `raw` is a live stream's handle, and stays so until the last clone of the result is dropped.
-    /// If its context is not a primary one, that stays alive until `owner` is dropped, which for the
-    /// first borrow in it is put off until the library has destroyed the streams and events that it made there.
+    /// If its context is not a primary one, that stays alive until `owner` is dropped, which for
+    /// the first borrow in it is put off until the library has destroyed the streams and events
+    /// that it made there.
     #[track_caller]
     pub unsafe fn borrow_stream(
         &self,

@@ -105,13 +105,14 @@ impl Stream {
     /// The stream's value of type `T`, such as a workspace, which `init` builds on first use.
     ///
     /// It is released after the stream's last holder lets go and its work is done, and never passes
-    /// to the next holder. It must not hold the stream, or neither is ever released. If `init` queues
-    /// work in a capture, then until that graph is launched the value is built anew for any other use. For a handle of another
-    /// library, use [`DeviceContext::local`](crate::DeviceContext::local).
+    /// to the next holder. It must not hold the stream, or neither is ever released. If `init`
+    /// queues work in a capture, then until that graph is launched the value is built anew for any
+    /// other use. For a handle of another library, use
+    /// [`DeviceContext::local`](crate::DeviceContext::local).
     ///
-    /// A [`Graph`](crate::Graph) uses the values of the streams that it was captured on, wherever it
-    /// is launched, so order it with their other work. [`GraphCache`](crate::GraphCache) does that
-    /// for its steps.
+    /// A [`Graph`](crate::Graph) uses the values of the streams that it was captured on, wherever
+    /// it is launched, so order it with their other work. [`GraphCache`](crate::GraphCache) does
+    /// that for its steps.
     pub fn local<T: Send + Sync + 'static>(
         &self,
         init: impl FnOnce() -> Result<T, BoxError>,

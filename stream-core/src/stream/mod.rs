@@ -107,9 +107,9 @@ impl Stream {
 
     /// The driver's handle, a `CUstream` on CUDA, which is valid while this stream is held.
     ///
-    /// Its receiver may begin a capture, so from now on each operation on the stream asks the driver
-    /// about that. A device closure's [`raw_stream`](crate::DeviceContext::raw_stream) has no such
-    /// cost, and the library knows which memory that work uses.
+    /// Its receiver may begin a capture, so from now on each operation on the stream asks the
+    /// driver about that. A device closure's [`raw_stream`](crate::DeviceContext::raw_stream) has
+    /// no such cost, and the library knows which memory that work uses.
     pub fn raw(&self) -> usize {
         self.slot.latch.set(latch::EXPOSED);
         self.loan.as_ref().map_or(self.slot.raw.handle, |loan| loan.handle)

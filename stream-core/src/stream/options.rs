@@ -57,8 +57,8 @@ impl Device {
     /// dropped.
     ///
     /// It comes from the calling thread's front of the pool, so taking one for a short while is
-    /// cheap. The pool prefers an idle stream. When it has only busy ones it gives the oldest, whose
-    /// backlog then runs first.
+    /// cheap. The pool prefers an idle stream. When it has only busy ones it gives the oldest,
+    /// whose backlog then runs first.
     #[track_caller]
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(StreamOptions::new())

@@ -196,8 +196,8 @@ impl Slot {
         Ok(())
     }
 
-    /// Whether an operation needs nothing but its driver call: it would be admitted, nobody listens,
-    /// and the stream has no flag but those `allowed`.
+    /// Whether an operation needs nothing but its driver call: it would be admitted, nobody
+    /// listens, and the stream has no flag but those `allowed`.
     #[inline]
     pub(crate) fn is_plain(&self, allowed: u64) -> bool {
         self.latch.flags() & !allowed == 0 && self.is_unwatched()

@@ -9,16 +9,17 @@ use crate::{Result, Stream};
 
 /// Holds back a stream's later work until it is opened or dropped.
 ///
-/// It stays on its thread, so the mock reports that thread's wait for the held work as a deadlock at
-/// once. A GPU hangs instead, and there the driver also waits for a closed gate when it first loads
-/// a kernel, frees pinned memory or, now and then, creates a stream: do those first.
+/// It stays on its thread, so the mock reports that thread's wait for the held work as a deadlock
+/// at once. A GPU hangs instead, and there the driver also waits for a closed gate when it first
+/// loads a kernel, frees pinned memory or, now and then, creates a stream: do those first.
 #[must_use = "dropping a gate opens it"]
 pub struct Gate {
     _gate: SendGate,
     _thread: PhantomData<*const ()>,
 }
 
-/// A [`Gate`] that another thread may open. The mock reports a deadlock only when its patience ends.
+/// A [`Gate`] that another thread may open. The mock reports a deadlock only when its patience
+/// ends.
 #[must_use = "dropping a gate opens it"]
 pub struct SendGate {
     raw: RawGate,

@@ -7,7 +7,8 @@ use crate::memory::Use;
 use crate::stream::Submission;
 use crate::{AsRegion, BoxError, Device, Error, ErrorKind, Result, thread};
 
-/// The stream and the memory that a device closure may use. See [`Work::device`](crate::Work::device).
+/// The stream and the memory that a device closure may use. See
+/// [`Work::device`](crate::Work::device).
 pub struct DeviceContext<'a> {
     pub(crate) submission: &'a Submission<'a>,
     name: &'a str,
@@ -65,7 +66,8 @@ impl DeviceContext<'_> {
     ///
     /// `init` may allocate even in a capture. The value lives as long as the stream is held or a
     /// graph that used it exists. Destroying such a handle may synchronise the device, so it is put
-    /// off until nothing is capturing, and mostly until [`Device::synchronize`] or [`Device::trim`].
+    /// off until nothing is capturing, and mostly until [`Device::synchronize`] or
+    /// [`Device::trim`].
     pub fn local<T: Send + Sync + 'static>(
         &self,
         init: impl FnOnce() -> Result<T, BoxError>,

@@ -122,8 +122,8 @@ impl<'a, F> Work<'a, F> {
 
     /// Keeps `value` until the work is done, or for as long as a graph holds the work.
     ///
-    /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before the
-    /// test ends, or that mock is never dropped.
+    /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before
+    /// the test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
         self.parts.get().kept.push(Box::new(value));
         self
@@ -148,8 +148,8 @@ impl<'a, F> Work<'a, F> {
         Work { stream, name, location, parts, device: Some(launch) }
     }
 
-    /// What the work computes, for the mock to run when its scheduler gets there, and at each launch
-    /// of a graph. A panic in it is a device fault.
+    /// What the work computes, for the mock to run when its scheduler gets there, and at each
+    /// launch of a graph. A panic in it is a device fault.
     #[inline]
     pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
         self.parts.get().has_twin = true;

@@ -113,8 +113,8 @@ impl Raw {
 
     /// # Safety
     ///
-    /// `stream` is a live stream's handle, and each address has [`VALUES`] values for as long as the
-    /// kernel may run.
+    /// `stream` is a live stream's handle, and each address has [`VALUES`] values for as long as
+    /// the kernel may run.
     #[inline]
     pub(crate) unsafe fn launch(&self, stream: usize, mut mix: Mix) -> Result {
         let (mut len, mut nanos) = (VALUES as u32, mix.time.as_nanos() as u64);

@@ -36,7 +36,8 @@ impl<T: Clone + PartialEq> Spans<T> {
             .take_while(|(run, _)| !run.is_empty())
     }
 
-    /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up equal.
+    /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up
+    /// equal.
     pub(super) fn update(
         &mut self,
         bytes: &Range<u64>,

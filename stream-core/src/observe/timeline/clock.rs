@@ -1,8 +1,8 @@
 //! Turning points in streams into times on the host's clock.
 //!
 //! A device tells only the time between two of its events. But it cannot reach an event before the
-//! host records it, and on an idle stream it does so at once. So the least shift that puts none of a
-//! device's stamps before its record aligns that device with the host, and so with the others.
+//! host records it, and on an idle stream it does so at once. So the least shift that puts none of
+//! a device's stamps before its record aligns that device with the host, and so with the others.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};

@@ -15,8 +15,8 @@ use crate::{Device, Result};
 /// The size of a program's one buffer. It is small, so that accesses often meet.
 const BYTES: usize = 48;
 
-/// A program of fills and copies on a few streams, with records, waits, forks and host waits between
-/// them. [`any_program`] and [`clean_program`] make them.
+/// A program of fills and copies on a few streams, with records, waits, forks and host waits
+/// between them. [`any_program`] and [`clean_program`] make them.
 ///
 /// It prints as a listing, in both `Debug` and `Display`. Later versions may add kinds of step.
 ///
@@ -33,7 +33,8 @@ const BYTES: usize = 48;
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Program {
-    /// The streams that it takes from the device. Lanes are numbered after them, as they are forked.
+    /// The streams that it takes from the device. Lanes are numbered after them, as they are
+    /// forked.
     streams: Vec<Source>,
     /// Each wait follows a record of its event, and forks nest.
     steps: Vec<Step>,

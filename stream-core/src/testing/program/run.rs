@@ -90,7 +90,8 @@ impl<'a> Machine<'a> {
         self.streams.values().filter(move |(_, other)| is_implied(*other)).map(|(stream, _)| stream)
     }
 
-    /// The stream, for its next operation. In a capture it first gets the waits that would be implicit.
+    /// The stream, for its next operation. In a capture it first gets the waits that would be
+    /// implicit.
     fn ready(&self, index: usize) -> Result<Stream> {
         let (stream, source) = &self.streams[&index];
         if let Some(host) = self.host {

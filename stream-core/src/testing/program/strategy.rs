@@ -103,7 +103,8 @@ struct Builder {
     program: Program,
     /// Kept only for a clean program.
     order: Option<Order>,
-    /// For each stream, the one that follows all of its work: itself, or once it is joined its parent.
+    /// For each stream, the one that follows all of its work: itself, or once it is joined its
+    /// parent.
     heirs: Vec<usize>,
     forks: Vec<(usize, Range<usize>)>,
     recorded: BTreeSet<usize>,
