@@ -64,22 +64,42 @@ impl Server {
     /// Serves until every sender is gone. A request that fails harms no other.
     async fn serve(mut self, mut requests: mpsc::Receiver<Request>) {
         while let Some(Request { keys, rounds, urgent, reply }) = requests.recv().await {
-            if !urgent {
-                self.batch.rotate_left(1);
+            if urgent {
+                answer(reply, self.queue_urgent(&keys, rounds));
+            } else {
+                answer(reply, self.queue_batch(&keys, rounds));
             }
-            let stream = if urgent { &self.urgent } else { &self.batch[0] };
-            let queued = self.queue(stream, &keys, rounds);
-            // The client may have gone away, and then nobody needs the reply.
-            tokio::spawn(async move { _ = reply.send(async { queued?.await }.await) });
         }
     }
 
-    fn queue(
+    /// Copies between host and device ignore priority, and could queue behind a batch job's. So the
+    /// kernel works on pinned host memory, which for a small request is quick.
+    fn queue_urgent(
         &self,
-        stream: &Stream,
         keys: &[u32],
         rounds: u32,
     ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
+        let values = self.urgent.device().pinned(keys.len())?;
+        values.write()?.copy_from_slice(keys);
+        self.kernel.run(&self.urgent, &values, &values, rounds)?;
+        let (started, finished) = (self.started.clone(), self.urgent.record_timed()?);
+        let done = self.urgent.completion();
+        Ok(async move {
+            done.await?;
+            Ok(Reply {
+                values: values.read()?.to_vec(),
+                finished: finished.elapsed_since(&started)?,
+            })
+        })
+    }
+
+    fn queue_batch(
+        &mut self,
+        keys: &[u32],
+        rounds: u32,
+    ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
+        self.batch.rotate_left(1);
+        let stream = &self.batch[0];
         // It is dropped here, and freed when the device is done with it.
         let buffer = stream.upload(keys)?;
         self.kernel.run(stream, &buffer, &buffer, rounds)?;
@@ -90,6 +110,15 @@ impl Server {
             Ok(Reply { values, finished: finished.elapsed_since(&started)? })
         })
     }
+}
+
+/// Sends the reply, from a task of its own, once the work is done.
+fn answer(
+    reply: oneshot::Sender<Result<Reply>>,
+    queued: Result<impl Future<Output = Result<Reply>> + Send + 'static>,
+) {
+    // The client may have gone away, and then nobody needs the reply.
+    tokio::spawn(async move { _ = reply.send(async { queued?.await }.await) });
 }
 
 /// When each request of a burst finished.

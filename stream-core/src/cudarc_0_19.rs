@@ -189,7 +189,7 @@ impl<'a> Launcher<'a> {
     /// Declared memory, or a part of it, as an argument that a kernel or a library reads.
     #[inline]
     pub fn input<T>(&self, memory: &impl Elements<T>) -> Result<Input<'_, T>> {
-        Ok(self.argument(self.gpu.ptr(memory)?, memory.count()))
+        Ok(self.argument(self.gpu.ptr(memory)?, memory.len()))
     }
 
     /// Memory declared with `writes`, or a part of it, as an argument that may be written.
@@ -201,7 +201,7 @@ impl<'a> Launcher<'a> {
         {
             return Err(self.gpu.undeclared().with_help("name it with `.writes(..)`"));
         }
-        Ok(Output(self.argument(wanted.start, memory.count())))
+        Ok(Output(self.argument(wanted.start, memory.len())))
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use stream_core::cudarc_0_19::{self, Launcher};
-use stream_core::{Buffer, Device, Error, GpuOnly, Result, Stream};
+use stream_core::{Device, Elements, Error, GpuOnly, Result, Stream};
 
 /// What the kernel makes of one key.
 pub(crate) fn stretched(key: u32, rounds: u32) -> u32 {
@@ -29,8 +29,8 @@ impl Stretcher {
     pub(crate) fn run(
         &self,
         stream: &Stream,
-        keys: &Buffer<u32>,
-        out: &Buffer<u32>,
+        keys: &impl Elements<u32>,
+        out: &impl Elements<u32>,
         rounds: u32,
     ) -> Result<()> {
         assert_eq!(keys.len(), out.len());

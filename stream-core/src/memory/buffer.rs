@@ -182,13 +182,13 @@ impl<T> AsRegion for Buffer<T> {
     }
 }
 
-impl<T> Sealed for Buffer<T> {
-    fn count(&self) -> usize {
+impl<T> Sealed for Buffer<T> {}
+
+impl<T> Elements<T> for Buffer<T> {
+    fn len(&self) -> usize {
         self.len
     }
 }
-
-impl<T> Elements<T> for Buffer<T> {}
 
 impl<T> Clone for Buffer<T> {
     fn clone(&self) -> Self {

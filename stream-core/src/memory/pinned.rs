@@ -363,13 +363,13 @@ impl<T> AsRegion for PinnedBuffer<T> {
     }
 }
 
-impl<T> Sealed for PinnedBuffer<T> {
-    fn count(&self) -> usize {
+impl<T> Sealed for PinnedBuffer<T> {}
+
+impl<T> Elements<T> for PinnedBuffer<T> {
+    fn len(&self) -> usize {
         self.len
     }
 }
-
-impl<T> Elements<T> for PinnedBuffer<T> {}
 
 impl<T> Clone for PinnedBuffer<T> {
     fn clone(&self) -> Self {

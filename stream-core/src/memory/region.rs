@@ -40,12 +40,18 @@ pub trait AsRegion {
 
 /// Values that [`Stream::copy`](crate::Stream::copy) can move: a [`Buffer`](crate::Buffer) or a
 /// [`PinnedBuffer`](crate::PinnedBuffer). It is sealed.
-pub trait Elements<T>: AsRegion + sealed::Sealed {}
+pub trait Elements<T>: AsRegion + sealed::Sealed {
+    /// How many values there are.
+    fn len(&self) -> usize;
+
+    /// Whether there are none.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
 
 pub(super) mod sealed {
-    pub trait Sealed {
-        fn count(&self) -> usize;
-    }
+    pub trait Sealed {}
 }
 
 impl Region {

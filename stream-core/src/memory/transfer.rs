@@ -39,7 +39,7 @@ impl Stream {
     /// If the lengths differ, the two overlap, or the host is using a pinned buffer.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &impl Elements<T>, to: &impl Elements<T>) -> Result<()> {
-        check_lengths("copy", from.count(), to.count())?;
+        check_lengths("copy", from.len(), to.len())?;
         self.copy_regions(from.region(), to.region(), Location::caller())
     }
 
