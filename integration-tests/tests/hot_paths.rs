@@ -267,3 +267,16 @@ fn a_cached_step_captures_updates_and_launches_even_with_temporaries() -> Result
     assert_eq!(calls, expected);
     Ok(())
 }
+
+/// Work in a thread's own capture takes no pass, and its memory is kept by that capture alone.
+#[test]
+fn skipping_the_pass_does_not_let_a_device_closure_swap_the_capture() -> Result<()> {
+    let (_, stream) = open()?;
+    let first = stream.begin_capture()?;
+    let swap = stream.work("swap").device(|_| {
+        drop(first);
+        Ok(stream.begin_capture().map(drop)?)
+    });
+    assert_eq!(swap.submit().unwrap_err().kind(), stream_core::ErrorKind::Busy);
+    Ok(())
+}

@@ -272,12 +272,7 @@ impl<'a> Lanes<'a> {
         };
         // Two threads may both get here, and a second wait does no harm.
         if !lane.started.load(Ordering::Acquire) {
-            if set.event.is_plain() && stream.slot.is_plain(0) {
-                // Nobody has the lane yet, so no capture can begin on it meanwhile.
-                stream.slot.wait_for(&set.event.handle)?;
-            } else {
-                stream.wait_at(OP, &set.event, Location::caller())?;
-            }
+            stream.wait_at(OP, &set.event, Location::caller())?;
             lane.started.store(true, Ordering::Release);
         }
         Ok(stream)
@@ -309,9 +304,9 @@ impl<'a> Lanes<'a> {
     fn join(&mut self) -> Result<()> {
         let Some(mut set) = self.set.take() else { return Ok(()) };
         let mut result = Ok(());
-        let pass = self.parent.slot.latch.pass();
+        let pass = self.parent.slot.is_unwatched().then(|| self.parent.slot.latch.pass());
         // A join that draws the parent into a capture cannot be made under a pass.
-        let mut pass = self.parent.slot.is_plain(EXPOSED).then_some(pass);
+        let mut pass = pass.filter(|pass| pass.flags & !EXPOSED == 0);
         let LaneSet { event, lanes, .. } = &mut *set;
         for lane in &mut lanes[..self.count - 1] {
             if std::mem::take(lane.started.get_mut())

@@ -173,7 +173,8 @@ impl Engine {
     }
 
     fn reaping(&self, body: impl FnOnce()) {
-        if self.is_callable() && !thread::with(|s| s.reaping.get() || s.in_closure.get()) {
+        if self.is_callable() && !thread::in_closure() && !thread::with(|state| state.reaping.get())
+        {
             let _relaxed = self.relax();
             thread::setting(|state| &state.reaping, true, body);
         }

@@ -11,8 +11,8 @@ pub(crate) struct ThreadState {
     serial: Cell<u64>,
     /// Running a host callback or a twin, where the driver takes no call.
     pub(crate) in_callback: Cell<bool>,
-    /// Running a device closure, and so in the middle of an operation on its stream.
-    pub(crate) in_closure: Cell<bool>,
+    /// The serial of the slot whose device closure is running, or 0.
+    pub(crate) closure_of: Cell<u64>,
     /// Releasing retired things.
     pub(crate) reaping: Cell<bool>,
     /// How many captures this thread has open, in any runtime.
@@ -27,7 +27,7 @@ thread_local! {
             token: Cell::new(0),
             serial: Cell::new(0),
             in_callback: Cell::new(false),
-            in_closure: Cell::new(false),
+            closure_of: Cell::new(0),
             reaping: Cell::new(false),
             captures: Cell::new(0),
             outer_stream: Cell::new(0),
@@ -38,6 +38,11 @@ thread_local! {
 #[inline]
 pub(crate) fn with<R>(read: impl FnOnce(&ThreadState) -> R) -> R {
     STATE.with(read)
+}
+
+/// Whether this thread is running a device closure, and so is in the middle of an operation.
+pub(crate) fn in_closure() -> bool {
+    with(|state| state.closure_of.get() != 0)
 }
 
 /// A number that no other thread ever has. Threads are numbered in turn, from 1.

@@ -112,9 +112,13 @@ impl Stream {
             Mark::Unsure => slot.latch.flags() == EXPOSED,
             Mark::Unrecorded | Mark::Captured(_) => false,
         };
-        if known && !event.exposed.load(Ordering::Relaxed) && slot.engine().is(event.engine()) {
-            let _pass = slot.latch.pass();
-            if slot.is_plain(EXPOSED) {
+        if known
+            && !event.exposed.load(Ordering::Relaxed)
+            && slot.engine().is(event.engine())
+            && slot.is_unwatched()
+        {
+            let pass = slot.latch.pass();
+            if pass.flags & !EXPOSED == 0 {
                 return slot.wait_for(&event.handle);
             }
         }
@@ -140,8 +144,7 @@ impl Stream {
         let slot = &self.slot;
         let observed = slot.engine().hub.is_active();
         let captured = matches!(event.mark, Mark::Captured(_));
-        // Joining a capture is itself a change, which a pass would block.
-        let _pass = (!captured).then(|| slot.latch.pass());
+        let pass = slot.own_member().is_none().then(|| slot.latch.pass());
         let member = slot.member(op, observed || captured)?;
         let refuse = |message: &'static str, help: &'static str| {
             Err(Error::new(ErrorKind::Capture, op, message).with_help(help))
@@ -151,7 +154,11 @@ impl Stream {
             (Mark::Captured(at), _) if at.0.is_open() => {
                 let (recording, clock) = &**at;
                 let member = match member {
-                    None => slot.join_capture(op, recording, &event.handle)?,
+                    None => {
+                        // Joining a capture is itself a change, which a pass would block.
+                        drop(pass);
+                        slot.join_capture(op, recording, &event.handle)?
+                    }
                     Some(member) if Arc::ptr_eq(&member.recording, recording) => {
                         slot.wait_for(&event.handle)?;
                         member
@@ -278,12 +285,6 @@ impl Event {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Whether its latest record was surely in no capture.
-    #[inline]
-    pub(crate) fn is_plain(&self) -> bool {
-        matches!(self.mark, Mark::Plain)
     }
 
     /// Lets go of the capture that it was recorded in, and counts as never recorded.

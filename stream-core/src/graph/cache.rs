@@ -86,7 +86,8 @@ impl GraphCache {
     ///
     /// `step` must use the stream that it is given; using `stream` itself is an error. If `stream`
     /// is the current stream, the given one is current meanwhile. If `stream` is capturing, `step`
-    /// simply runs on it. If `step` fails or panics, nothing is launched.
+    /// simply runs on it. If `step` fails or panics, nothing is launched. The
+    /// device's context is bound meanwhile, as in a device closure.
     #[track_caller]
     pub fn run<T, E: From<Error>>(
         &mut self,
@@ -168,12 +169,13 @@ impl<K: Hash + Eq> GraphCache<K> {
         stream: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        if !self.uses_graphs(stream)? {
+        let uses_graphs = self.uses_graphs(stream)?;
+        // Once here, rather than for each piece of work.
+        let _bound = stream.slot.device.bind()?;
+        if !uses_graphs {
             self.stats.direct_runs += 1;
             return step(stream);
         }
-        // Once here, rather than for each piece of work.
-        let _bound = stream.slot.device.bind()?;
         let key = (key, Place::of(stream));
         let shop = self.workshop(stream)?;
         let workshop = &mut self.workshops[shop];

@@ -240,7 +240,7 @@ fn change_all(slots: &[Arc<Slot>]) -> SmallVec<[Change<'_>; 8]> {
         }
         // In a device closure the operation under way may be this very thread's, which has already
         // entered what it uses.
-        if thread::with(|state| state.in_closure.get()) && tries > PATIENCE {
+        if thread::in_closure() && tries > PATIENCE {
             return SmallVec::new();
         }
         back_off(&mut tries);

@@ -235,7 +235,9 @@ impl Slot {
     pub(super) fn change(&self, op: &'static str) -> Result<Change<'_>> {
         let mut tries = 0;
         loop {
-            if let Some(change) = self.latch.try_change() {
+            // Work in this thread's own capture holds no pass, so the latch would not tell.
+            let is_own_closure = thread::with(|state| state.closure_of.get()) == self.serial;
+            if !is_own_closure && let Some(change) = self.latch.try_change() {
                 return Ok(change);
             }
             let busy = |when| {
@@ -246,7 +248,7 @@ impl Slot {
                 )
                 .with_help("use `GraphCache`, which captures on a stream of its own")
             };
-            if tries > PATIENCE && thread::with(|state| state.in_closure.get()) {
+            if tries > PATIENCE && thread::in_closure() {
                 return Err(busy("from inside its own device closure"));
             }
             if tries > PATIENCE && self.host_waits.load(Ordering::Relaxed) > 0 {

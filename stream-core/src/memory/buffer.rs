@@ -30,8 +30,8 @@ impl Stream {
     ///
     /// The memory may be what this stream's earlier work is still using, so another stream's first
     /// use waits for this point. In a capture, the memory belongs to the graph: a buffer that is
-    /// dropped there is reused, and one that outlives the capture stays valid. Either holds nothing
-    /// in particular when a launch begins.
+    /// dropped there by the capturing thread is reused, and one that outlives the capture stays
+    /// valid. Either holds nothing in particular when a launch begins.
     ///
     /// # Errors
     ///

@@ -129,7 +129,7 @@ impl Pinned {
             if state.claims.exclude(write) {
                 drop(state);
                 // In a device closure the claim may be this very thread's.
-                if !wait || thread::with(|state| state.in_closure.get()) {
+                if !wait || thread::in_closure() {
                     return Err(in_flight());
                 }
                 back_off(&mut tries);

@@ -26,7 +26,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let _bound = submission.slot.device.bind()?;
     let context = DeviceContext { submission, name, uses, _thread: PhantomData };
-    thread::setting(|state| &state.in_closure, true, || launch(&context))
+    thread::setting(|state| &state.closure_of, submission.slot.serial, || launch(&context))
         .map_err(|error| context.failure(error))
 }
 
