@@ -9,11 +9,19 @@ pub(crate) struct Clock(SmallVec<[u32; 12]>);
 impl Clone for Clock {
     fn clone(&self) -> Self {
         // One `memcpy`, where a derived clone would go value by value.
-        Self(SmallVec::from_slice(&self.0))
+        Self::from_steps(&self.0)
     }
 }
 
 impl Clock {
+    pub(super) fn from_steps(steps: &[u32]) -> Self {
+        Self(SmallVec::from_slice(steps))
+    }
+
+    pub(super) fn steps(&self) -> &[u32] {
+        &self.0
+    }
+
     pub(super) fn get(&self, member: usize) -> u32 {
         self.0.get(member).copied().unwrap_or(0)
     }
@@ -37,13 +45,9 @@ impl Clock {
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        self.0
-            .iter_mut()
-            .zip(other.0.iter())
-            .for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
-        if let Some(more) = other.0.get(self.0.len()..) {
-            self.0.extend_from_slice(more);
-        }
+        let (shared, more) = other.0.split_at(self.0.len().min(other.0.len()));
+        self.0.iter_mut().zip(shared).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+        more.iter().for_each(|&steps| self.0.push(steps));
     }
 
     /// Whether everything before `other` is before this too.

@@ -8,15 +8,16 @@ use crate::StreamId;
 pub(super) struct Outline {
     pub(super) streams: Vec<StreamId>,
     events: Vec<(u32, Happening)>,
-    waits: Vec<Clock>,
+    /// The clocks that were waited for, end to end.
+    waits: Vec<u32>,
     names: String,
 }
 
 enum Happening {
     /// With where its name ends in `names`.
     Step(u32),
-    /// For the next of `waits`.
-    Wait,
+    /// With where its clock ends in `waits`.
+    Wait(u32),
 }
 
 impl Outline {
@@ -25,7 +26,7 @@ impl Outline {
         Self {
             streams: Vec::with_capacity(8),
             events: Vec::with_capacity(40),
-            waits: Vec::with_capacity(8),
+            waits: Vec::with_capacity(64),
             names: String::with_capacity(512),
         }
     }
@@ -37,8 +38,8 @@ impl Outline {
 
     pub(super) fn wait(&mut self, member: usize, clock: &Clock) {
         if !clock.is_zero() {
-            self.events.push((member as u32, Happening::Wait));
-            self.waits.push(clock.clone());
+            self.waits.extend_from_slice(clock.steps());
+            self.events.push((member as u32, Happening::Wait(self.waits.len() as u32)));
         }
     }
 
@@ -48,12 +49,15 @@ impl Outline {
         // For each stream, each step's name and the clock just after it.
         let mut steps: Vec<Vec<(&str, Clock)>> = vec![Vec::new(); members];
         let mut edges = String::new();
-        let (mut waits, mut name) = (self.waits.iter(), 0..0);
+        let (mut waited, mut name) = (0..0, 0..0);
         for (member, happening) in &self.events {
             let member = *member as usize;
             let clock = &mut now[member];
             match happening {
-                Happening::Wait => waits.next().into_iter().for_each(|other| clock.merge(other)),
+                Happening::Wait(end) => {
+                    waited = waited.end..*end as usize;
+                    clock.merge(&Clock::from_steps(&self.waits[waited.clone()]));
+                }
                 Happening::Step(end) => {
                     name = name.end..*end as usize;
                     let this = clock.get(member) + 1;

@@ -160,7 +160,12 @@ impl Deref for Handle {
 impl Member {
     /// The driver has made the stream wait for all of `other`, of the same capture, so far.
     pub(crate) fn absorb(&self, other: &Self) {
-        self.wait(&other.clock());
+        self.recording.edit(|Log { clocks, contents, .. }| {
+            if let Ok([ours, theirs]) = clocks.get_disjoint_mut([self.index, other.index]) {
+                ours.merge(theirs);
+                contents.outline.wait(self.index, theirs);
+            }
+        });
     }
 
     pub(crate) fn clock(&self) -> Clock {

@@ -63,11 +63,16 @@ impl Parts {
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        let Description { uses, kept, duration, has_twin, twin } = self.get();
-        uses.clear();
-        kept.clear();
-        (*duration, *has_twin, *twin) = (Duration::ZERO, false, None);
-        _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+        let Some(mut description) = self.0.take() else { return };
+        description.uses.clear();
+        if description.twin.is_some() || !description.kept.is_empty() {
+            // The work was never submitted.
+            return;
+        }
+        (description.duration, description.has_twin) = (Duration::ZERO, false);
+        if let Ok(Some(displaced)) = SPARE.try_with(|spare| spare.replace(Some(description))) {
+            drop(displaced);
+        }
     }
 }
 
