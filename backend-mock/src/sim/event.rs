@@ -65,7 +65,7 @@ impl State {
             let task = self.enqueue(key, Action::Stamp(stamp), &[]);
             Record::Queued { task: Some(task), stamp: Some(stamp) }
         } else {
-            Record::Queued { task: self.enqueue_marker(key, None), stamp: None }
+            Record::Queued { task: self.enqueue_record(key), stamp: None }
         };
         let earlier = std::mem::replace(&mut self.events.get_mut(event.0)?.record, record);
         self.forget(earlier);

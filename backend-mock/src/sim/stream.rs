@@ -317,6 +317,20 @@ impl State {
         task
     }
 
+    /// The unfinished task that an event recorded now stands for. On a blocking stream that follows
+    /// the legacy stream too, although the stream itself does not until it is given work.
+    pub(super) fn enqueue_record(&mut self, key: StreamKey) -> Option<TaskId> {
+        let tail = self.enqueue_marker(key, None);
+        let tasks = self.next_waits_for(key);
+        if self.streams[key].is_legacy() || tasks.iter().all(|&task| Some(task) == tail) {
+            return tail;
+        }
+        let StreamState { place, priority, .. } = self.streams[key];
+        let task = self.add_held(Action::Marker, place, priority, tasks);
+        self.scheduler.release(task);
+        Some(task)
+    }
+
     /// Appends a marker, unless it would add no order. Returns the stream's unfinished tail.
     pub(super) fn enqueue_marker(
         &mut self,

@@ -217,3 +217,29 @@ fn the_checker_reports_a_forgotten_wait() {
         Ok(())
     });
 }
+
+mod blocking_streams {
+    use anyhow::Result;
+    use stream_core::testing::Gate;
+    use stream_core::{Runtime, StreamOptions};
+
+    integration_tests::on_both!(their_events_follow_the_default_stream_before_they_do);
+
+    fn their_events_follow_the_default_stream_before_they_do(runtime: &Runtime) -> Result<()> {
+        let device = runtime.device(0)?;
+        let (legacy, blocking) =
+            (device.default_stream()?, device.stream_with(StreamOptions::new().blocking(true))?);
+        let (x, y) = (legacy.alloc_zeroed::<u32>(1)?, blocking.alloc::<u32>(1)?);
+        blocking.fill(&y, 1)?;
+        device.synchronize()?;
+
+        let gate = Gate::close(&legacy)?;
+        legacy.fill(&x, 1)?;
+        let event = blocking.record()?;
+        assert_eq!((event.query()?, blocking.query()?), (false, true));
+        blocking.fill(&y, 2)?;
+        assert!(!blocking.query()?);
+        gate.open();
+        Ok(blocking.synchronize()?)
+    }
+}

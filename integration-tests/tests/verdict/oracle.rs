@@ -69,6 +69,7 @@ impl World<'_> {
     ) -> usize {
         let Queue { stream, last } = &self.queues[on];
         let (legacy, blocking) = (stream.id().kind() == StreamKind::Default, stream.is_blocking());
+        let is_record = ["fork", "end", "record", "signal", "await"].contains(&name);
         let is_work = ["work", "fill", "launch", "download"].contains(&name);
         let name = format!("{name} on {stream:?}{}", if blocking { ", blocking" } else { "" });
         let mut after: Vec<usize> = last.iter().copied().chain(also).collect();
@@ -81,7 +82,11 @@ impl World<'_> {
         self.queues[on].last = Some(node);
         self.blocking.extend(blocking.then_some(node));
         self.legacy = legacy.then_some(node).or(self.legacy);
-        node
+        // An event of a blocking stream follows the legacy stream, although that stream does not.
+        match self.legacy.filter(|_| blocking && is_record) {
+            Some(legacy) => self.node(&name, vec![node, legacy], Vec::new()),
+            None => node,
+        }
     }
 
     fn host_waited_for(&mut self, on: usize) {

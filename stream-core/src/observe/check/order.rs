@@ -59,8 +59,9 @@ impl Queues {
         let legacy = stream.kind() == StreamKind::Default;
         let blocking = legacy || stream.is_blocking();
 
-        // On a blocking stream only work follows the legacy stream. After a mere record there, the
-        // driver lets a wait for that stream end while the legacy stream's work still runs.
+        // Only work makes a blocking stream itself follow the legacy stream. An event recorded
+        // there does too, but a host wait for the stream can end while the legacy stream's work
+        // still runs.
         if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
             queue.clock.join(implied.epochs(), slots);
@@ -118,7 +119,10 @@ impl Order {
     }
 
     pub(super) fn record(&mut self, stream: StreamId, event: EventId) {
-        let clock = self.queues.push(&mut self.slots, stream, None, false).0.clone();
+        let mut clock = self.queues.push(&mut self.slots, stream, None, false).0.clone();
+        if stream.is_blocking() {
+            clock.join(self.queues.devices[stream.device()].legacy.epochs(), &self.slots);
+        }
         self.queues.effort += clock.epochs().len();
         self.events.insert(event, clock);
     }

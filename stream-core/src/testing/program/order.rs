@@ -63,20 +63,25 @@ impl Order {
         queue.past.iter().chain(&self.host).chain(implied).copied().collect()
     }
 
-    /// Queues a record or a wait that also comes after `more`, and returns what is done when it is.
+    /// Queues a record or a wait that also comes after `more`.
     /// Unlike work, it does not make a blocking stream follow the default one.
-    fn queue(&mut self, stream: usize, more: impl IntoIterator<Item = usize>) -> Past {
+    fn queue(&mut self, stream: usize, more: impl IntoIterator<Item = usize>) {
         let mut past = match self.streams[stream].source {
             Source::Default => self.past(stream),
             Source::Pool { .. } => &self.streams[stream].past | &self.host,
         };
         past.extend(more);
-        self.streams[stream].past.clone_from(&past);
-        past
+        self.streams[stream].past = past;
+    }
+
+    /// What an event recorded now stands for: all that the stream's next work would come after.
+    fn record(&mut self, stream: usize) -> Past {
+        self.queue(stream, []);
+        self.past(stream)
     }
 
     fn wait_stream(&mut self, stream: usize, other: usize) {
-        let recorded = self.queue(other, []);
+        let recorded = self.record(other);
         self.queue(stream, recorded);
     }
 
@@ -101,10 +106,10 @@ impl Order {
                 self.queue(stream, self.past(stream).into_iter().chain(first..self.accesses.len()));
             }
             Step::Record { stream, event } => {
-                let recorded = self.queue(stream, []);
+                let recorded = self.record(stream);
                 self.events.insert(event, recorded);
             }
-            Step::Wait { stream, event } => _ = self.queue(stream, self.events[&event].clone()),
+            Step::Wait { stream, event } => self.queue(stream, self.events[&event].clone()),
             Step::WaitStream { stream, other } => self.wait_stream(stream, other),
             Step::Fork { parent, ref lanes } => {
                 let source = self.streams[parent].source.of_lanes();

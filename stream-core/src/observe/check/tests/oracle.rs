@@ -60,12 +60,20 @@ impl Dag {
         self.queued.iter().filter(|(_, stream)| is_it(*stream)).map(|(node, _)| *node).collect()
     }
 
-    fn queue(&mut self, stream: StreamId, after: impl IntoIterator<Item = usize>) -> usize {
-        let follows_legacy = |other: StreamId| {
+    fn legacy_before(&self, stream: StreamId) -> Vec<usize> {
+        self.on(|other| {
             is_legacy(other) && other.device() == stream.device() && stream.is_blocking()
-        };
-        let legacy = self.on(follows_legacy);
-        self.mark(stream, legacy.into_iter().chain(after))
+        })
+    }
+
+    fn queue(&mut self, stream: StreamId, after: impl IntoIterator<Item = usize>) -> usize {
+        self.mark(stream, self.legacy_before(stream).into_iter().chain(after))
+    }
+
+    /// Returns what the event stands for, which may be more than its stream has come after.
+    fn record(&mut self, stream: StreamId) -> usize {
+        let mark = self.mark(stream, None);
+        self.node(self.legacy_before(stream).into_iter().chain([mark]))
     }
 
     /// A record or a wait.
@@ -135,7 +143,7 @@ impl Oracle {
         let capture = operation.capture;
         match operation.action {
             Action::Record { stream, event } => {
-                let node = self.dag_of(capture).mark(stream, None);
+                let node = self.dag_of(capture).record(stream);
                 self.events.insert(event, (capture, node));
             }
             Action::Wait { stream, event } => {

@@ -141,6 +141,19 @@ fn a_host_wait_on_a_blocking_stream_covers_legacy_work_only_behind_its_own_work(
 }
 
 #[test]
+fn an_event_of_a_blocking_stream_covers_legacy_work() {
+    for (blocking, ordered) in [(true, true), (false, false)] {
+        let mut rig = Rig::default();
+        let stream = rig.stream_with(0, blocking, None);
+        rig.work(legacy(0), &[X.write(0..8)]);
+        let event = rig.record(stream);
+        rig.sync(Scope::Event(event));
+        rig.host(X.read(0..8));
+        rig.expect(if ordered { &[] } else { &[HostAccess] });
+    }
+}
+
+#[test]
 fn a_device_wait_covers_its_dropped_streams_and_no_other_device() {
     let (mut rig, [a]) = Rig::with_streams();
     let far = rig.stream_with(1, false, None);
