@@ -7,17 +7,17 @@ use anyhow::Result;
 /// One rival's results, in nanoseconds unless its row says otherwise.
 pub(crate) struct Samples {
     pub(crate) name: &'static str,
-    sorted: Vec<f64>,
+    /// One for each round.
+    rounds: Vec<f64>,
 }
 
 impl Samples {
-    pub(crate) fn new(name: &'static str, mut sorted: Vec<f64>) -> Self {
-        sorted.sort_by(f64::total_cmp);
-        Self { name, sorted }
+    pub(crate) fn new(name: &'static str, rounds: Vec<f64>) -> Self {
+        Self { name, rounds }
     }
 
     pub(crate) fn quantile(&self, share: f64) -> f64 {
-        self.sorted[((self.sorted.len() - 1) as f64 * share).round() as usize]
+        quantile(self.rounds.clone(), share)
     }
 
     pub(crate) fn median(&self) -> f64 {
@@ -29,10 +29,16 @@ impl Samples {
         (self.quantile(0.75) - self.quantile(0.25)) / self.median().abs().max(f64::MIN_POSITIVE)
     }
 
-    /// Its median over `other`'s.
+    /// The median, over the rounds, of its sample over `other`'s. Where the host flips between two
+    /// speeds, the two rivals' own medians may each be of another speed.
     pub(crate) fn over(&self, other: &Self) -> f64 {
-        self.median() / other.median()
+        quantile(self.rounds.iter().zip(&other.rounds).map(|(a, b)| a / b).collect(), 0.5)
     }
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
 }
 
 /// A name, and a function that gives one sample.

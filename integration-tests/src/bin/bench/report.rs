@@ -38,7 +38,9 @@ impl Report {
     }
 
     pub(crate) fn to_table(&self) -> String {
-        let mut table = format!("{}\nMedians; ± is the interquartile range.\n", self.setting);
+        let legend =
+            "Times are medians, ± the interquartile range. Ratios are medians of each round's.";
+        let mut table = format!("{}\n{legend}\n", self.setting);
         for row in &self.rows {
             _ = writeln!(table, "\n{}", row.work);
             for &(name, nanos, spread) in &row.times {

@@ -65,6 +65,23 @@ impl Step<'_> {
         })
     }
 
+    /// The same kernels with a quarter as many `Work`s, which tells their cost from the cache's.
+    fn forked_coarsely(&self, stream: &Stream, add: u32) -> stream_core::Result<()> {
+        stream.fork(LANES, |lanes| {
+            self.values.iter().enumerate().try_for_each(|(index, values)| {
+                let work =
+                    lanes.get(index)?.work("mix").reads(values).writes(values).device(|gpu| {
+                        let address = gpu.ptr(values)?;
+                        let mix = Mix { input: address, output: address, add, time: TIME };
+                        // SAFETY: the stream is live, and the buffer is declared.
+                        Ok((0..KERNELS)
+                            .try_for_each(|_| unsafe { self.raw.launch(gpu.raw_stream(), mix) })?)
+                    });
+                work.submit()
+            })
+        })
+    }
+
     /// The mean time of a step, up to when the device has finished the last.
     fn time<E>(&self, mut step: impl FnMut(u32) -> Result<(), E>) -> Result<f64>
     where
@@ -87,8 +104,8 @@ pub(crate) fn run(report: &mut Report, device: &Device, raw: &Raw) -> Result<()>
 
     let raw_graph = lanes[0].capture(&mut None, || raw_forked(0))?;
     let graph = stream.capture(|stream| step.forked(stream, 0, false))?;
-    let (mut updated, mut cache, mut with_temporaries) =
-        (None, GraphCache::new(), GraphCache::new());
+    let mut updated = None;
+    let [mut cache, mut with_temporaries, mut coarse] = [(); 3].map(|()| GraphCache::new());
     let all = interleave(
         ROUNDS,
         [
@@ -105,18 +122,23 @@ pub(crate) fn run(report: &mut Report, device: &Device, raw: &Raw) -> Result<()>
             ("GraphCache, a temporary in each lane", &mut || {
                 step.time(|n| with_temporaries.run(&stream, |s| step.forked(s, n, true)))
             }),
+            ("GraphCache, one Work for each lane", &mut || {
+                step.time(|n| coarse.run(&stream, |s| step.forked_coarsely(s, n)))
+            }),
         ],
     )?;
     main.synchronize()?;
-    let instantiations = [&cache, &with_temporaries].map(|cache| cache.stats().instantiations);
-    ensure!(instantiations == [1, 1], "a cache did not update in place: {instantiations:?}");
-    let [serial, _, raw_replay, replay, raw_update, cached, temporaries] = &all;
+    let instantiations =
+        [&cache, &with_temporaries, &coarse].map(|cache| cache.stats().instantiations);
+    ensure!(instantiations == [1; 3], "a cache did not update in place: {instantiations:?}");
+    let [serial, _, raw_replay, replay, raw_update, cached, temporaries, coarse] = &all;
     report
         .row("a step of 8 lanes x 4 kernels x 5 us", &all)
         .at_most("Graph / raw graph", replay.over(raw_replay), 1.05)
         .at_least("one stream / Graph", serial.over(replay), 5.0)
         .at_most("GraphCache / raw capture + update", cached.over(raw_update), 1.15)
         .at_most("with temporaries / raw capture + update", temporaries.over(raw_update), 1.3)
+        .figure("one Work a lane / raw capture + update", coarse.over(raw_update))
         .at_least("one stream / GraphCache", serial.over(cached), 3.0);
     Ok(())
 }
