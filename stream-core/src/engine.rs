@@ -154,7 +154,7 @@ impl Drop for Bound<'_> {
 
 impl DeviceState {
     /// Readies this thread for another library's calls on the device, until the guard drops.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bind(&self) -> Result<Bound<'_>> {
         let engine = &*self.engine;
         // SAFETY: the context lives as long as `self`.

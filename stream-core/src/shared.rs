@@ -4,25 +4,50 @@
 //! share no cache line. A mock's runtime must die with its last handle, so there they count.
 
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 /// An `Arc`, or a plain reference to something immortal.
-pub(crate) enum Ref<T: 'static> {
-    Immortal(&'static T),
-    Counted(Arc<T>),
+///
+/// It is not an enum, so that following it is one load: every call follows several.
+pub(crate) struct Ref<T: 'static> {
+    /// The value in `owner`, or with no owner a `&'static T`.
+    target: NonNull<T>,
+    owner: Option<Arc<T>>,
 }
+
+// SAFETY: it gives what an `Arc<T>` or a `&'static T` gives, under the bounds of the stricter.
+unsafe impl<T: Send + Sync> Send for Ref<T> {}
+// SAFETY: as above.
+unsafe impl<T: Send + Sync> Sync for Ref<T> {}
 
 impl<T> Ref<T> {
     pub(crate) fn new(value: T, immortal: bool) -> Self {
         if immortal {
-            Self::Immortal(Box::leak(Box::new(value)))
+            Self::immortal(Box::leak(Box::new(value)))
         } else {
-            Self::Counted(Arc::new(value))
+            Self::counted(Arc::new(value))
         }
     }
 
+    #[inline]
+    fn immortal(value: &'static T) -> Self {
+        Self { target: NonNull::from(value), owner: None }
+    }
+
+    #[inline]
+    fn counted(value: Arc<T>) -> Self {
+        Self { target: NonNull::from(&*value), owner: Some(value) }
+    }
+
     pub(crate) fn is_immortal(&self) -> bool {
-        matches!(self, Self::Immortal(_))
+        self.owner.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn as_immortal(&self) -> Option<&'static T> {
+        // SAFETY: with no owner, the target came from a `&'static T`.
+        self.is_immortal().then(|| unsafe { self.target.as_ref() })
     }
 
     #[inline]
@@ -31,9 +56,9 @@ impl<T> Ref<T> {
     }
 
     pub(crate) fn downgrade(&self) -> WeakRef<T> {
-        match self {
-            Self::Immortal(value) => WeakRef::Immortal(value),
-            Self::Counted(value) => WeakRef::Counted(Arc::downgrade(value)),
+        match self.as_immortal() {
+            Some(value) => WeakRef::Immortal(value),
+            None => WeakRef::Counted(self.owner.as_ref().map_or_else(Weak::new, Arc::downgrade)),
         }
     }
 }
@@ -41,10 +66,7 @@ impl<T> Ref<T> {
 impl<T> Clone for Ref<T> {
     #[inline]
     fn clone(&self) -> Self {
-        match self {
-            Self::Immortal(value) => Self::Immortal(value),
-            Self::Counted(value) => Self::Counted(value.clone()),
-        }
+        Self { target: self.target, owner: self.owner.clone() }
     }
 }
 
@@ -53,10 +75,8 @@ impl<T> Deref for Ref<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        match self {
-            Self::Immortal(value) => value,
-            Self::Counted(value) => value,
-        }
+        // SAFETY: the target is immortal, or `owner` keeps it, and nobody has it mutably.
+        unsafe { self.target.as_ref() }
     }
 }
 
@@ -74,8 +94,8 @@ impl<T> WeakRef<T> {
     #[inline]
     pub(crate) fn upgrade(&self) -> Option<Ref<T>> {
         match self {
-            Self::Immortal(value) => Some(Ref::Immortal(value)),
-            Self::Counted(value) => value.upgrade().map(Ref::Counted),
+            Self::Immortal(value) => Some(Ref::immortal(value)),
+            Self::Counted(value) => value.upgrade().map(Ref::counted),
         }
     }
 }

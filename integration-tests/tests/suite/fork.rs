@@ -21,6 +21,7 @@ on_both!(
     a_fork_in_a_struct_joins_when_dropped,
     a_lane_that_is_still_held_is_not_lent_again,
     lanes_are_released_with_their_parent,
+    forks_of_several_priorities_each_keep_their_lanes,
 );
 
 fn ids(lanes: &Lanes) -> stream_core::Result<Vec<StreamId>> {
@@ -67,6 +68,18 @@ fn lanes_are_the_same_from_one_fork_to_the_next(runtime: &Runtime) -> Result<()>
     assert_eq!(stream.fork(2, ids)?, first[..2]);
     assert_eq!(on_thread(|| stream.fork(6, ids))?[..4], first);
     assert!(device.stream()?.fork(4, ids)?.iter().all(|id| !first.contains(id)));
+    Ok(())
+}
+
+fn forks_of_several_priorities_each_keep_their_lanes(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let lane = |priority| stream.fork_with(2, priority, |lanes| lanes.get(1).map(Stream::id));
+    let (normal, urgent) = (lane(Priority::NORMAL)?, lane(Priority::HIGHEST)?);
+    for _ in 0..2 {
+        assert_eq!([lane(Priority::NORMAL)?, lane(Priority::HIGHEST)?], [normal, urgent]);
+    }
+    drop(stream);
+    assert!(runtime.stream(normal).is_err() && runtime.stream(urgent).is_err());
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use crate::prelude::*;
 on_both!(
     a_temporary_is_reused_within_a_step_only_where_order_allows,
     a_reused_temporary_is_safe_on_a_lane_that_did_not_wait,
+    the_lanes_of_a_wide_fork_share_no_temporary,
     temporaries_are_reused_across_steps_and_keys,
     temporaries_are_safe_when_steps_change_streams,
     returned_buffers_survive_later_steps_and_keys,
@@ -46,6 +47,34 @@ fn a_temporary_is_reused_within_a_step_only_where_order_allows(runtime: &Runtime
     assert_ne!(beside, first);
     assert!(after == first || after == beside);
     assert_eq!(stream.download(&out)?, [0, 1, 2, 3]);
+    Ok(())
+}
+
+fn the_lanes_of_a_wide_fork_share_no_temporary(runtime: &Runtime) -> Result<()> {
+    const LANES: usize = 40;
+    let (device, stream) = open(runtime)?;
+    let (kernels, out) = (Kernels::load(&device)?, stream.alloc(LANES)?);
+    let mut cache = GraphCache::new();
+    for base in [0, 100] {
+        let addresses = cache.run(&stream, |stream| {
+            let fork = || {
+                stream.fork(LANES, |lanes| {
+                    let pass = |i| {
+                        through_temporary(
+                            &kernels,
+                            lanes.get(i)?,
+                            base + i as u32,
+                            &out.slice(i..=i),
+                        )
+                    };
+                    (0..LANES).map(pass).collect::<stream_core::Result<HashSet<_>>>()
+                })
+            };
+            anyhow::Ok([fork()?, fork()?])
+        })?;
+        assert_eq!((addresses[0].len(), &addresses[0]), (LANES, &addresses[1]));
+        assert_eq!(stream.download(&out)?, (base..).take(LANES).collect::<Vec<_>>());
+    }
     Ok(())
 }
 

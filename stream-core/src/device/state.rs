@@ -196,7 +196,7 @@ impl Ref<DeviceState> {
     /// Returns whether this thread has kept the plain event for its next record.
     #[inline]
     pub(crate) fn keep_spare(&self, event: RawEvent) -> bool {
-        matches!(*self, Self::Immortal(device) if spare::put(device, event))
+        self.as_immortal().is_some_and(|device| spare::put(device, event))
     }
 
     /// The whole device, which owns the memory.

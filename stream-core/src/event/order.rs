@@ -142,6 +142,14 @@ impl Stream {
     /// Returns the capture that the stream is in afterwards.
     fn wait_with_care(&self, op: &'static str, event: &Event) -> Result<Option<GraphId>> {
         let slot = &self.slot;
+        if let Mark::Captured(at) = &event.mark
+            && at.0.is_open()
+            && slot.latch.flags() == 0
+        {
+            // A lane starts. Joining looks at the flags again, with others kept out.
+            slot.join_capture(op, &at.0, &event.handle)?.wait(&at.1);
+            return Ok(Some(at.0.id));
+        }
         let observed = slot.engine().hub.is_active();
         let captured = matches!(event.mark, Mark::Captured(_));
         let pass = slot.own_member().is_none().then(|| slot.latch.pass());
@@ -202,7 +210,7 @@ impl Stream {
 
 impl Slot {
     /// Records on a stream that was just seen [plain](Self::is_plain).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record_plainly(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.record(event)?;
         if self.latch.flags() & CAPTURED == 0 { Ok(()) } else { Err(overtaken(op)) }
@@ -210,6 +218,14 @@ impl Slot {
 }
 
 impl Event {
+    /// Records it on a stream of its own device that was just seen [plain](Slot::is_plain).
+    #[inline(always)]
+    pub(crate) fn record_plainly(&mut self, op: &'static str, slot: &Slot) -> Result<()> {
+        slot.record_plainly(op, &self.handle)?;
+        self.mark = Mark::Plain;
+        Ok(())
+    }
+
     /// Records it on a stream that was admitted. With `ask`, the driver is asked whether an exposed
     /// stream is capturing.
     #[inline]

@@ -52,7 +52,7 @@ pub struct GraphCache<K = ()> {
 
 #[derive(Default)]
 struct Entry {
-    graph: Option<(Exec, Contents)>,
+    graph: Option<(Exec, Box<Contents>)>,
     lasting: Option<Vec<bool>>,
 }
 

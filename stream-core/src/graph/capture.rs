@@ -71,7 +71,7 @@ pub struct Capture {
 /// A capture that ended well.
 pub(super) struct Captured {
     pub(super) template: Template,
-    pub(super) contents: Contents,
+    pub(super) contents: Box<Contents>,
     /// For each allocation in it, whether that outlived it.
     pub(super) lasting: Vec<bool>,
 }
@@ -223,7 +223,7 @@ impl Capture {
 
 /// What the driver holds for a graph that was handed over.
 #[derive(Default)]
-struct Keeper(Mutex<Option<Contents>>);
+struct Keeper(Mutex<Option<Box<Contents>>>);
 
 impl Drop for Keeper {
     fn drop(&mut self) {

@@ -41,8 +41,9 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn new(engine: &Ref<Engine>, id: GraphId) -> Self {
-        Self {
+    /// Boxed, as it is large and a cached step moves it several times.
+    pub(super) fn new(engine: &Ref<Engine>, id: GraphId) -> Box<Self> {
+        Box::new(Self {
             id,
             engine: engine.clone(),
             allocations: Vec::with_capacity(16),
@@ -56,7 +57,7 @@ impl Contents {
             unbuilt_locals: Mutex::default(),
             outline: Outline::new(),
             uses: Uses::default(),
-        }
+        })
     }
 
     /// Bars the host from the graph's pinned memory, as its launches will not be seen.

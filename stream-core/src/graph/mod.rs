@@ -42,7 +42,7 @@ pub(crate) const BROKEN_CAPTURE_HELP: &str = "a call that went to the driver dir
 /// It keeps alive the buffers and values that its work declared. Dropping it does not disturb
 /// launches that are pending.
 pub struct Graph {
-    contents: Contents,
+    contents: Box<Contents>,
     device: Ref<DeviceState>,
     /// The driver's graph objects are not thread-safe.
     execs: Mutex<Execs>,

@@ -8,15 +8,15 @@ use crate::StreamId;
 pub(super) struct Outline {
     pub(super) streams: Vec<StreamId>,
     events: Vec<(u32, Happening)>,
-    /// The clocks that were waited for, end to end.
-    waits: Vec<u32>,
+    /// The clocks that were waited for.
+    waits: Vec<Clock>,
     names: String,
 }
 
 enum Happening {
     /// With where its name ends in `names`.
     Step(u32),
-    /// With where its clock ends in `waits`.
+    /// With its place in `waits`.
     Wait(u32),
 }
 
@@ -26,11 +26,12 @@ impl Outline {
         Self {
             streams: Vec::with_capacity(8),
             events: Vec::with_capacity(40),
-            waits: Vec::with_capacity(64),
+            waits: Vec::with_capacity(8),
             names: String::with_capacity(512),
         }
     }
 
+    #[inline]
     pub(super) fn step(&mut self, member: usize, name: &str) {
         self.names.push_str(name);
         self.events.push((member as u32, Happening::Step(self.names.len() as u32)));
@@ -38,8 +39,8 @@ impl Outline {
 
     pub(super) fn wait(&mut self, member: usize, clock: &Clock) {
         if !clock.is_zero() {
-            self.waits.extend_from_slice(clock.steps());
             self.events.push((member as u32, Happening::Wait(self.waits.len() as u32)));
+            self.waits.push(clock.clone());
         }
     }
 
@@ -49,15 +50,12 @@ impl Outline {
         // For each stream, each step's name and the clock just after it.
         let mut steps: Vec<Vec<(&str, Clock)>> = vec![Vec::new(); members];
         let mut edges = String::new();
-        let (mut waited, mut name) = (0..0, 0..0);
+        let mut name = 0..0;
         for (member, happening) in &self.events {
             let member = *member as usize;
             let clock = &mut now[member];
             match happening {
-                Happening::Wait(end) => {
-                    waited = waited.end..*end as usize;
-                    clock.merge(&Clock::from_steps(&self.waits[waited.clone()]));
-                }
+                Happening::Wait(index) => clock.merge(&self.waits[*index as usize]),
                 Happening::Step(end) => {
                     name = name.end..*end as usize;
                     let this = clock.get(member) + 1;

@@ -53,7 +53,7 @@ pub(super) struct Log {
     /// The pinned addresses that its work touches, with whether it writes them.
     pub(super) pinned: Vec<(Range<u64>, bool)>,
     pub(super) temporaries: Temporaries,
-    pub(super) contents: Contents,
+    pub(super) contents: Box<Contents>,
 }
 
 impl Recording {

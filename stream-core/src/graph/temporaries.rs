@@ -130,14 +130,18 @@ fn is_snug(block: &Block, bytes: usize) -> bool {
     block.size >= bytes && block.size / 2 <= size_class(bytes)
 }
 
-/// Takes out the smallest item that `fits`.
+/// Takes out the first item that `fits` and is no larger than a new block for `bytes`, or else the
+/// smallest that fits.
 fn smallest<T>(
     items: &mut Vec<T>,
+    bytes: usize,
     size: impl Fn(&T) -> usize,
     fits: impl Fn(&T) -> bool,
 ) -> Option<T> {
-    let fitting = items.iter().enumerate().filter(|(_, item)| fits(item));
-    let (index, _) = fitting.min_by_key(|(_, item)| size(item))?;
+    let class = size_class(bytes);
+    let index = items.iter().position(|item| size(item) <= class && fits(item)).or_else(|| {
+        (0..items.len()).filter(|&i| fits(&items[i])).min_by_key(|&i| size(&items[i]))
+    })?;
     Some(items.remove(index))
 }
 
@@ -145,10 +149,12 @@ impl Temporaries {
     pub(super) fn from_arena(arena: &Arc<Arena>, expect_lasting: Vec<bool>) -> Self {
         let mut state = arena.0.lock();
         let scratch = state.scratch.iter().filter_map(Weak::upgrade);
+        let mut free = Vec::with_capacity(state.scratch.len());
+        free.extend(scratch.map(|block| Free { block, used: Clock::default() }));
         Self {
-            free: scratch.map(|block| Free { block, used: Clock::default() }).collect(),
+            free,
             spare: std::mem::take(&mut state.spare),
-            born: Vec::new(),
+            born: Vec::with_capacity(expect_lasting.len()),
             frugal: state.distrust || expect_lasting.is_empty(),
             expect_lasting,
             arena: Arc::downgrade(arena),
@@ -157,14 +163,19 @@ impl Temporaries {
 
     fn reuse(&mut self, bytes: usize, now: &Clock) -> Option<Free> {
         if self.expect_lasting.get(self.born.len()) == Some(&true) {
-            let block =
-                smallest(&mut self.spare, |block| block.size, |block| is_snug(block, bytes))?;
+            let block = smallest(
+                &mut self.spare,
+                bytes,
+                |block| block.size,
+                |block| is_snug(block, bytes),
+            )?;
             return Some(Free { block, used: Clock::default() });
         }
         let holds =
             |block: &Block| if self.frugal { is_snug(block, bytes) } else { block.size >= bytes };
         smallest(
             &mut self.free,
+            bytes,
             |free| free.block.size,
             |free| holds(&free.block) && now.covers(&free.used),
         )
@@ -269,6 +280,7 @@ impl Member {
             slot.record(&event)?;
             ready = Some((used.clone(), event));
         }
+        let needs_no_wait = ready.is_none();
         let born = Born { allocation: Weak::new(), block: block.clone(), bytes, used, ready };
         let (index, arena) = recording
             .edit(|Log { temporaries, contents, .. }| {
@@ -288,6 +300,9 @@ impl Member {
             lasting: AtomicBool::new(false),
         };
         let allocation = Allocation::new(block, bytes, Some(birth), location);
+        if needs_no_wait {
+            allocation.kept_by.store(recording.id.0, Ordering::Relaxed);
+        }
         recording.edit(|log| log.temporaries.born[index].allocation = Arc::downgrade(&allocation));
         Ok(allocation)
     }

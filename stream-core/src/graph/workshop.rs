@@ -84,7 +84,7 @@ impl Workshop {
     #[track_caller]
     pub(super) fn launch(
         &mut self,
-        (exec, contents): &(Exec, Contents),
+        (exec, contents): &(Exec, Box<Contents>),
         outer: &Stream,
     ) -> Result<()> {
         let (entry, location) = (outer.slot.enter_uncaptured(OP, "a launch")?, Location::caller());

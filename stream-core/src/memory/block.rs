@@ -129,7 +129,7 @@ pub(crate) struct Allocation {
     pub(crate) block: Arc<Block>,
     /// Set if it was allocated in a capture.
     pub(crate) birth: Option<Birth>,
-    /// The graph that last took a reference, so that a capture takes few.
+    /// A capture that keeps it already, and need not prepare for its further uses.
     pub(crate) kept_by: AtomicU64,
 }
 

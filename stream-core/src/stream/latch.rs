@@ -45,16 +45,26 @@ impl Latch {
         self.0.fetch_and(!flags, Ordering::AcqRel);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pass(&self) -> Pass<'_> {
         // The count stays raised during the wait, so no further change can overtake it.
         let mut state = self.0.fetch_add(PASS, Ordering::AcqRel);
-        let mut tries = 0;
-        while state & CHANGING != 0 {
-            back_off(&mut tries);
-            state = self.0.load(Ordering::Acquire);
+        if state & CHANGING != 0 {
+            state = self.after_change();
         }
         Pass { latch: self, flags: state & FLAGS }
+    }
+
+    #[cold]
+    fn after_change(&self) -> u64 {
+        let mut tries = 0;
+        loop {
+            back_off(&mut tries);
+            let state = self.0.load(Ordering::Acquire);
+            if state & CHANGING == 0 {
+                return state;
+            }
+        }
     }
 
     /// Excludes every operation, unless one is under way.

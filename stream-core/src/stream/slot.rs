@@ -13,7 +13,7 @@ use crate::callback::Failure;
 use crate::device::DeviceState;
 use crate::engine::{Engine, log_failure};
 use crate::event::{EventHandle, Fence};
-use crate::fork::LaneSet;
+use crate::fork::IdleLanes;
 use crate::graph::Membership;
 use crate::observe::Action;
 use crate::retire::Thing;
@@ -36,9 +36,6 @@ pub(crate) enum Origin {
 pub(crate) struct Tenant {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) destroy_on_drop: bool,
-    /// The lanes of its forks that are not open now, the outermost fork's last.
-    #[allow(clippy::vec_box, reason = "a fork moves a set out and back, and one word is cheapest")]
-    pub(crate) lanes: Vec<Box<LaneSet>>,
     pub(crate) locals: Vec<Arc<Local>>,
     pub(crate) failure: Option<Arc<Failure>>,
     /// For a borrowed stream, the borrows that keep its handle valid.
@@ -69,6 +66,8 @@ pub(crate) struct Slot {
     id: AtomicU64,
     holders: AtomicUsize,
     pub(crate) tenant: Mutex<Tenant>,
+    /// They go with the tenant.
+    pub(crate) lanes: IdleLanes,
     pub(crate) member: Membership,
     /// How many threads are waiting for it, each with a pass.
     pub(crate) host_waits: AtomicUsize,
@@ -109,6 +108,7 @@ impl Slot {
             id: AtomicU64::new(0),
             holders: AtomicUsize::new(0),
             tenant: Mutex::default(),
+            lanes: IdleLanes::default(),
             member: Membership::default(),
             host_waits: AtomicUsize::new(0),
             busy: AtomicBool::new(false),
@@ -338,10 +338,9 @@ impl Holdable for Slot {
         if engine.process.has_forked() {
             return std::mem::forget(this);
         }
-        let Tenant { destroy_on_drop, lanes, locals, .. } =
-            std::mem::take(&mut *this.tenant.lock());
+        let Tenant { destroy_on_drop, locals, .. } = std::mem::take(&mut *this.tenant.lock());
         engine.hub.emit(None, Location::caller(), || Action::StreamDropped { stream: this.id() });
-        drop(lanes);
+        this.lanes.clear();
         if !locals.is_empty() {
             if this.latch.flags() & EXPOSED != 0 {
                 // Launches through the raw handle may be using them.

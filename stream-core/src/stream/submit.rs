@@ -168,7 +168,7 @@ impl<'a> Submission<'a> {
     }
 
     /// Mostly the stream, or its capture, has used all of the memory before, and nothing is to do.
-    #[inline]
+    #[inline(always)]
     fn admit_uses(&mut self, uses: &[Use]) -> Result<()> {
         let (slot, home) = (&**self.slot, &**self.slot.device.primary());
         let is_known = |used: &Use| match (&used.region.backing, &self.entry.member) {

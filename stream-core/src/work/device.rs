@@ -17,12 +17,12 @@ pub struct DeviceContext<'a> {
     _thread: PhantomData<*const ()>,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn run(
     submission: &Submission<'_>,
     name: &str,
     uses: &[Use],
-    launch: impl FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>,
+    launch: &mut super::Launch<'_>,
 ) -> Result<()> {
     let _bound = submission.slot.device.bind()?;
     let context = DeviceContext { submission, name, uses, _thread: PhantomData };

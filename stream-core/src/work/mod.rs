@@ -14,11 +14,13 @@ pub use twin::TwinContext;
 use crate::backend::{SimulatedWork, Streams as _};
 use crate::memory::Use;
 use crate::stream::Submission;
-use crate::{AsRegion, BoxError, Error, ErrorKind, Result, Stream};
+use crate::{AsRegion, BoxError, Error, ErrorKind, Region, Result, Stream};
 
 const OP: &str = "submit";
 
 type NoClosure = fn(&DeviceContext<'_>) -> Result<(), BoxError>;
+/// A device closure, which is called at most once.
+type Launch<'a> = dyn FnMut(&DeviceContext<'_>) -> Result<(), BoxError> + 'a;
 
 /// One piece of work being described: the memory that it touches, how a GPU runs it, and what the
 /// mock does in its place. See [`Stream::work`].
@@ -58,6 +60,11 @@ impl Parts {
     #[inline]
     fn get(&mut self) -> &mut Description {
         self.0.as_mut().expect("it has its description until it is dropped")
+    }
+
+    #[inline(always)]
+    fn declare(&mut self, region: Region, write: bool) {
+        self.get().uses.push(Use { region, write });
     }
 }
 
@@ -112,16 +119,16 @@ impl Stream {
 
 impl<'a, F> Work<'a, F> {
     /// Declares memory that the work reads. To update memory in place, declare both.
-    #[inline]
+    #[inline(always)]
     pub fn reads(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.parts.get().uses.push(Use { region: memory.region(), write: false });
+        self.parts.declare(memory.region(), false);
         self
     }
 
     /// Declares memory that the work writes. The checker counts all of it as written.
-    #[inline]
+    #[inline(always)]
     pub fn writes(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.parts.get().uses.push(Use { region: memory.region(), write: true });
+        self.parts.declare(memory.region(), true);
         self
     }
 
@@ -174,20 +181,53 @@ impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
     /// declared memory is another device's, or pinned memory that the host is using.
     #[inline]
     pub fn submit(self) -> Result<()> {
-        let Self { stream, name, location, mut parts, device } = self;
-        let Description { uses, kept, duration, has_twin, twin } = parts.get();
+        // All but this is the same code for every closure, so it stays in the processor's cache.
+        let Self { stream, name, location, mut parts, mut device } = self;
+        let has_closure = device.is_some();
+        let launch: &mut Launch<'_> = &mut |gpu| device.take().map_or(Ok(()), |launch| launch(gpu));
+        parts.get().submit(stream, name, location, has_closure.then_some(launch))
+    }
+}
+
+impl Description {
+    fn submit(
+        &mut self,
+        stream: &Stream,
+        name: &str,
+        location: &'static Location<'static>,
+        launch: Option<&mut Launch<'_>>,
+    ) -> Result<()> {
+        match launch {
+            Some(launch) if self.kept.is_empty() && !stream.slot.engine().simulated => {
+                let (mut submission, uses) =
+                    (Submission::begin(&stream.slot, OP, location)?, &self.uses);
+                submission.work(name, uses, |it, _, _| device::run(it, name, uses, launch))
+            }
+            _ => self.submit_in_full(stream, name, location, launch),
+        }
+    }
+
+    #[inline(never)]
+    fn submit_in_full(
+        &mut self,
+        stream: &Stream,
+        name: &str,
+        location: &'static Location<'static>,
+        launch: Option<&mut Launch<'_>>,
+    ) -> Result<()> {
+        let Self { uses, kept, duration, has_twin, twin } = self;
         let engine = stream.slot.engine();
         if !kept.is_empty() {
             engine.reap();
         }
-        if *has_twin && device.is_none() && !engine.simulated {
+        if *has_twin && launch.is_none() && !engine.simulated {
             return Err(twin_alone(name));
         }
         let mut submission = Submission::begin(&stream.slot, OP, location)?;
         if !kept.is_empty() {
             submission.keep(Box::new((std::mem::take(kept), stream.slot.owners())));
         }
-        submission.work(name, uses, |submission, backend, raw| match device {
+        submission.work(name, uses, |submission, backend, raw| match launch {
             _ if engine.simulated => {
                 let body: Option<Arc<_>> = twin.take().map(|twin| twin::body(twin, uses));
                 // SAFETY: the stream is held, and the twin reaches only memory that the submission

@@ -1,17 +1,19 @@
 //! Fork and join.
 
+mod set;
+
 use std::borrow::Cow;
 use std::ops::Deref;
 use std::panic::Location;
-use std::sync::OnceLock;
 
-use crate::backend::EventFlags;
+pub(crate) use set::IdleLanes;
+use set::{Class, LaneSet};
+
 use crate::engine::{Engine, log_failure};
-use crate::event::EventHandle;
-use crate::graph::Member;
 use crate::retire::Thing;
 use crate::stream::latch::{DEFAULT, EXPOSED, Pass};
-use crate::sync::{AtomicBool, Ordering};
+use crate::stream::{Hold, Slot};
+use crate::sync::Ordering;
 use crate::{Device, Error, ErrorKind, Event, Priority, Result, Stream, StreamKind};
 
 const OP: &str = "fork";
@@ -56,28 +58,6 @@ impl From<Priority> for ForkOptions {
     fn from(priority: Priority) -> Self {
         Self::new().priority(priority)
     }
-}
-
-/// The streams of one fork, which their parent keeps for the next.
-pub(crate) struct LaneSet {
-    class: Class,
-    /// The fork point, and then each join in turn.
-    event: Event,
-    /// From lane 1.
-    lanes: Vec<Lane>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Class {
-    device: u64,
-    priority: i32,
-    blocking: bool,
-}
-
-#[derive(Default)]
-struct Lane {
-    stream: OnceLock<Stream>,
-    started: AtomicBool,
 }
 
 /// The lanes of an open fork. See [`Stream::fork`].
@@ -156,8 +136,7 @@ impl Stream {
 
 impl Class {
     #[inline]
-    fn of(parent: &Stream, options: &ForkOptions) -> Result<Self> {
-        let slot = &parent.slot;
+    fn of(slot: &Slot, options: &ForkOptions) -> Result<Self> {
         let device = options.device.as_ref().map_or(&slot.device, Device::state);
         if !device.event_owner().is(slot.device.event_owner()) {
             let message = "the lanes' device is not the parent's GPU, or a partition of it";
@@ -178,68 +157,54 @@ impl Class {
     }
 }
 
-impl LaneSet {
-    #[inline]
-    fn take(
-        parent: &Stream,
-        class: Class,
-        location: &'static Location<'static>,
-    ) -> Result<Box<Self>> {
-        let mut tenant = parent.slot.tenant.lock();
-        match tenant.lanes.iter().rposition(|set| set.class == class) {
-            Some(index) => Ok(tenant.lanes.remove(index)),
-            None => {
-                let on_dead_partitions: Vec<_> =
-                    tenant.lanes.extract_if(.., |set| set.is_dead()).collect();
-                drop(tenant);
-                drop(on_dead_partitions);
-                let handle = EventHandle::take(&parent.slot.device, EventFlags::default())?;
-                Ok(Box::new(Self { class, event: Event::new(handle, location), lanes: Vec::new() }))
-            }
-        }
+/// The lanes for a fork of `count`, with the fork point recorded. A fork of one has none.
+fn start(
+    parent: &Hold<Slot>,
+    count: usize,
+    options: &ForkOptions,
+    location: &'static Location<'static>,
+) -> Result<Option<Box<LaneSet>>> {
+    parent.admit(OP)?;
+    if count == 0 {
+        return Err(Error::invalid(OP, "a fork needs at least one lane; lane 0 is the parent"));
     }
+    parent.engine().limits.fork_width.check(OP, count)?;
+    let class = Class::of(parent, options)?;
+    if count == 1 {
+        return Ok(None);
+    }
+    if parent.latch.flags() == 0 && !parent.engine().hub.is_active() {
+        let mut set = LaneSet::take(parent, class, location)?;
+        set.prepare(count - 1, None);
+        set.event.record_plainly(OP, parent)?;
+        return Ok(Some(set));
+    }
+    start_with_care(parent, count, class, location).map(Some)
+}
 
-    fn is_dead(&self) -> bool {
-        self.lanes.iter().filter_map(|lane| lane.stream.get()).any(|s| s.slot.device.is_closed())
-    }
-
-    /// Makes room for `count` lanes, and lets go of those that cannot be lent to this fork.
-    #[inline]
-    fn prepare(&mut self, count: usize, parent: Option<&Member>) {
-        if self.lanes.len() < count {
-            self.lanes.resize_with(count, Lane::default);
-        }
-        for lane in &mut self.lanes[..count] {
-            let lendable = |s: &Stream| s.slot.is_only_holder() && s.slot.is_free_for(parent);
-            if lane.stream.get().is_some_and(|stream| !lendable(stream)) {
-                lane.stream.take();
-            }
-        }
-    }
+#[inline(never)]
+fn start_with_care(
+    parent: &Hold<Slot>,
+    count: usize,
+    class: Class,
+    location: &'static Location<'static>,
+) -> Result<Box<LaneSet>> {
+    let member = parent.member(OP, true)?;
+    let mut set = LaneSet::take(parent, class, location)?;
+    set.prepare(count - 1, member.as_ref());
+    set.event.record_as(OP, parent, member, true, location)?;
+    Ok(set)
 }
 
 impl<'a> Lanes<'a> {
-    #[inline]
+    #[inline(always)]
     fn open(
         parent: Cow<'a, Stream>,
         count: usize,
         options: ForkOptions,
         location: &'static Location<'static>,
     ) -> Result<Self> {
-        let slot = &parent.slot;
-        slot.admit(OP)?;
-        if count == 0 {
-            return Err(Error::invalid(OP, "a fork needs at least one lane; lane 0 is the parent"));
-        }
-        slot.engine().limits.fork_width.check(OP, count)?;
-        let class = Class::of(&parent, &options)?;
-        let mut set = None;
-        if count > 1 {
-            let member = slot.member(OP, true)?;
-            let set = set.insert(LaneSet::take(&parent, class, location)?);
-            set.prepare(count - 1, member.as_ref());
-            set.event.record_as(OP, slot, member, true, location)?;
-        }
+        let set = start(&parent.slot, count, &options, location)?;
         Ok(Self { set, count, parent, device: options.device, location })
     }
 
@@ -320,12 +285,12 @@ impl<'a> Lanes<'a> {
         }
         drop(pass);
         event.reset();
-        self.parent.slot.tenant.lock().lanes.push(set);
+        self.parent.slot.lanes.put(set);
         result
     }
 
     /// `pass` is on the parent, if that needs nothing but the driver's calls.
-    #[inline]
+    #[inline(always)]
     fn join_lane(
         &self,
         lane: &Stream,
@@ -338,7 +303,14 @@ impl<'a> Lanes<'a> {
             return parent.wait_for(&event.handle);
         }
         *pass = None;
-        if let Some((ours, theirs)) = parent.own_member().zip(lane.slot.own_member())
+        self.join_with_care(lane, event)
+    }
+
+    #[inline(never)]
+    fn join_with_care(&self, lane: &Stream, event: &mut Event) -> Result<()> {
+        let parent = &self.parent.slot;
+        if let Some(ours) = parent.own_member()
+            && let Some(theirs) = lane.slot.own_member()
             && parent.is_unwatched()
         {
             lane.slot.record(&event.handle)?;
@@ -352,7 +324,7 @@ impl<'a> Lanes<'a> {
     /// After a failed join: tries again, and failing that waits for the lane on the host.
     #[cold]
     fn insist(&self, lane: &Stream, event: &mut Event) {
-        if self.join_lane(lane, event, &mut None).is_err() {
+        if self.join_with_care(lane, event).is_err() {
             let wait = || lane.slot.synchronize().map(|()| true);
             let scope = [crate::observe::Scope::Stream(lane.id())];
             let entry = lane.slot.enter_uncaptured(OP, "a join by the host");
@@ -368,9 +340,15 @@ impl<'a> Lanes<'a> {
 impl Drop for Lanes<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.set.is_none() {
-            return;
+        if self.set.is_some() {
+            self.join_unasked();
         }
+    }
+}
+
+impl Lanes<'_> {
+    #[inline(never)]
+    fn join_unasked(&mut self) {
         let engine = self.parent.slot.engine().clone();
         if engine.is_callable() {
             log_failure(self.join());
