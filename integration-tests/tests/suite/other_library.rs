@@ -2,6 +2,7 @@
 
 use backend_mock as sim;
 use cudarc::driver::{CudaContext, sys};
+use integration_tests::harness::unobserved;
 
 use crate::prelude::*;
 
@@ -14,23 +15,39 @@ macro_rules! beside_other {
                 crate::other_library::on_mock(super::$name);
             }
         )+}
-        mod cuda {$(
-            #[test]
-            #[ignore = "needs a GPU: cargo xtask test-gpu"]
-            fn $name() {
-                integration_tests::harness::on_cuda(|runtime| {
-                    super::$name(runtime, &crate::other_library::Other::on_cuda()?)
-                });
-            }
-        )+}
+        mod cuda {
+            use integration_tests::harness::{on_cuda, unobserved};
+
+            use crate::other_library::Other;
+            $(
+                #[test]
+                #[ignore = "needs a GPU: cargo xtask test-gpu"]
+                fn $name() {
+                    on_cuda(|runtime| super::$name(runtime, &Other::on_cuda()?));
+                }
+            )+
+
+            mod unobserved {$(
+                #[test]
+                #[ignore = "needs a GPU: cargo xtask test-gpu"]
+                fn $name() {
+                    super::on_cuda(|runtime| {
+                        let other = super::Other::on_cuda()?;
+                        super::unobserved(runtime, |runtime| super::super::$name(runtime, &other))
+                    });
+                }
+            )+}
+        }
     };
 }
 pub(crate) use beside_other;
 
 pub(crate) fn on_mock(test: fn(&Runtime, &Other) -> Result<()>) {
     for seed in 0..3 {
-        with_mock(&Config::new().seed(seed), |runtime, mock| {
-            test(runtime, &Other::on_mock(mock, 0)?)
+        let config = Config::new().seed(seed);
+        with_mock(&config, |runtime, mock| test(runtime, &Other::on_mock(mock, 0)?));
+        with_mock(&config, |runtime, mock| {
+            unobserved(runtime, |runtime| test(runtime, &Other::on_mock(mock, 0)?))
         });
     }
 }
