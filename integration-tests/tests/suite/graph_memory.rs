@@ -8,6 +8,7 @@ on_both!(
     a_temporary_is_reused_within_a_step_only_where_order_allows,
     a_reused_temporary_is_safe_on_a_lane_that_did_not_wait,
     the_lanes_of_a_wide_fork_share_no_temporary,
+    a_temporary_takes_the_smallest_block_that_holds_it,
     temporaries_are_reused_across_steps_and_keys,
     temporaries_are_safe_when_steps_change_streams,
     returned_buffers_survive_later_steps_and_keys,
@@ -74,6 +75,22 @@ fn the_lanes_of_a_wide_fork_share_no_temporary(runtime: &Runtime) -> Result<()> 
         })?;
         assert_eq!((addresses[0].len(), &addresses[0]), (LANES, &addresses[1]));
         assert_eq!(stream.download(&out)?, (base..).take(LANES).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+fn a_temporary_takes_the_smallest_block_that_holds_it(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    for (small, large) in [(1000, 1500), (65 << 20, 80 << 20)] {
+        let _graph = stream.capture(|stream| {
+            let pair = |a, b| {
+                let buffers = [stream.alloc::<u8>(a)?, stream.alloc::<u8>(b)?];
+                anyhow::Ok(buffers.map(|buffer| buffer.addresses().start))
+            };
+            let [of_large, of_small] = pair(large, small)?;
+            assert_eq!(pair(small, large)?, [of_small, of_large]);
+            anyhow::Ok(())
+        })?;
     }
     Ok(())
 }

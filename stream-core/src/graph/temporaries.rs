@@ -130,6 +130,12 @@ fn is_snug(block: &Block, bytes: usize) -> bool {
     block.size >= bytes && block.size / 2 <= size_class(bytes)
 }
 
+/// The size of a new block for `bytes`. Rounding helps only a block that later steps may want at
+/// another size, and would waste much of a large one.
+fn block_size(bytes: usize) -> usize {
+    if bytes > 64 << 20 { bytes } else { size_class(bytes) }
+}
+
 /// Takes out the first item that `fits` and is no larger than a new block for `bytes`, or else the
 /// smallest that fits.
 fn smallest<T>(
@@ -138,8 +144,8 @@ fn smallest<T>(
     size: impl Fn(&T) -> usize,
     fits: impl Fn(&T) -> bool,
 ) -> Option<T> {
-    let class = size_class(bytes);
-    let index = items.iter().position(|item| size(item) <= class && fits(item)).or_else(|| {
+    let new = block_size(bytes);
+    let index = items.iter().position(|item| size(item) <= new && fits(item)).or_else(|| {
         (0..items.len()).filter(|&i| fits(&items[i])).min_by_key(|&i| size(&items[i]))
     })?;
     Some(items.remove(index))
@@ -269,9 +275,8 @@ impl Member {
         let Free { block, used } = match reused.ok_or_else(over)? {
             Some(free) => free,
             None => {
-                // Rounding helps only a block that later steps may want at another size.
-                let size = if bytes > 64 << 20 { bytes } else { size_class(bytes) };
-                Free { block: Block::outside_streams(&slot.device, size)?, used: Clock::default() }
+                let block = Block::outside_streams(&slot.device, block_size(bytes))?;
+                Free { block, used: Clock::default() }
             }
         };
         let mut ready = None;
