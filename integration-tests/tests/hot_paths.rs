@@ -191,9 +191,6 @@ fn a_stream_that_others_can_reach_is_asked_once_about_captures() -> Result<()> {
     costs("capture_status record_event wait_event record_event wait_event", || {
         touch(&stream, 2, 2)
     });
-    costs("", || stream.side(1));
-    // Such a wait may draw the side stream into the other library's capture.
-    stream.side(1)?.wait_stream(&stream)?;
     costs("capture_status", || stream.side(1));
     Ok(())
 }

@@ -46,8 +46,11 @@ impl<T> Ref<T> {
 
     #[inline]
     pub(crate) fn as_immortal(&self) -> Option<&'static T> {
-        // SAFETY: with no owner, the target came from a `&'static T`.
-        self.is_immortal().then(|| unsafe { self.target.as_ref() })
+        match self.owner {
+            // SAFETY: with no owner, the target came from a `&'static T`.
+            None => Some(unsafe { self.target.as_ref() }),
+            Some(_) => None,
+        }
     }
 
     #[inline]

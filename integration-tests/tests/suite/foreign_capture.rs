@@ -8,6 +8,7 @@ beside_other!(
     a_live_borrow_keeps_its_identity_in_a_capture,
     forks_work_inside,
     side_streams_and_cached_events_work_inside,
+    an_event_for_a_side_stream_cannot_break_it,
     a_cache_runs_inline_inside,
     allocation_works_inside,
     the_owners_graph_keeps_what_it_uses,
@@ -86,6 +87,22 @@ fn side_streams_and_cached_events_work_inside(runtime: &Runtime, other: &Other) 
         }
         Ok(())
     })
+}
+
+fn an_event_for_a_side_stream_cannot_break_it(runtime: &Runtime, other: &Other) -> Result<()> {
+    let theirs = other.stream()?;
+    let stream = borrow(runtime, theirs.raw)?;
+    let shared = stream.device().shared_stream(Priority::NORMAL)?;
+    let earlier = stream.side(1)?.record()?;
+    other.capture(theirs.raw, || {
+        stream.side(1)?;
+        let event = stream.record()?;
+        fails(event.query(), ErrorKind::Capture);
+        fails(shared.wait(&event), ErrorKind::Capture);
+        fails(stream.wait(&earlier), ErrorKind::Capture);
+        Ok(())
+    })?;
+    Ok(())
 }
 
 fn a_cache_runs_inline_inside(runtime: &Runtime, other: &Other) -> Result<()> {

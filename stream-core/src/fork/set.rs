@@ -1,9 +1,9 @@
 //! The lanes that a parent keeps from one fork to the next.
 
 use std::panic::Location;
+use std::ptr::null_mut;
 use std::sync::OnceLock;
-
-use crossbeam_utils::atomic::AtomicCell;
+use std::sync::atomic::AtomicPtr;
 
 use crate::backend::EventFlags;
 use crate::event::EventHandle;
@@ -34,11 +34,36 @@ pub(super) struct Lane {
     pub(super) started: AtomicBool,
 }
 
+/// An `Option<Box<LaneSet>>` that threads swap. As an integer in a general atomic cell, the box
+/// would lose its provenance.
+#[derive(Default)]
+struct Top(AtomicPtr<LaneSet>);
+
+impl Top {
+    #[inline]
+    fn swap(&self, set: Option<Box<LaneSet>>) -> Option<Box<LaneSet>> {
+        let old = self.0.swap(set.map_or(null_mut(), Box::into_raw), Ordering::AcqRel);
+        // SAFETY: any pointer here but null came from `Box::into_raw`, and one swap alone gets it.
+        (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
+    }
+
+    #[inline]
+    fn take(&self) -> Option<Box<LaneSet>> {
+        self.swap(None)
+    }
+}
+
+impl Drop for Top {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
 /// A stack of the sets of one parent's forks that are not open now. The outermost fork's is on top.
 #[derive(Default)]
 pub(crate) struct IdleLanes {
     /// Apart, so that a repeated fork takes no lock.
-    top: AtomicCell<Option<Box<LaneSet>>>,
+    top: Top,
     #[allow(clippy::vec_box, reason = "a fork moves a set out and back, and one word is cheapest")]
     rest: Mutex<Vec<Box<LaneSet>>>,
     /// Whether a set was ever taken, so that clearing a stream that never forked costs one load.

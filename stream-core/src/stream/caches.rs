@@ -28,37 +28,27 @@ impl Stream {
             return Ok(self.clone());
         }
         self.slot.engine().limits.cache_index.check(OP, index)?;
-        // A side stream in no capture serves any parent, so the parent need not be asked about.
-        let usual =
-            front::existing(&self.slot.device, |front| match &front.sides.get(index)?[..] {
-                [only] if !only.is_capturing() => Some(only.clone()),
-                _ => None,
-            });
-        match usual.flatten() {
-            Some(slot) => Ok(self.beside(slot)),
-            None => self.side_with_care(index),
-        }
-    }
-
-    #[inline]
-    fn beside(&self, slot: Hold<Slot>) -> Stream {
-        Stream { slot, loan: None, link: Link::Strong(self.anchor()) }
-    }
-
-    #[track_caller]
-    fn side_with_care(&self, index: usize) -> Result<Stream> {
-        let member = self.slot.member("side", true)?;
+        // Asking also makes another library's capture known to the record that usually follows.
+        let member = self.slot.member(OP, true)?;
         let cached = front::existing(&self.slot.device, |front| {
             let streams = front.sides.get_mut(index)?;
+            if let [only] = &streams[..]
+                && only.latch.flags() == 0
+            {
+                return Some(only.clone());
+            }
             let joined =
                 member.as_ref().and_then(|m| streams.iter().position(|s| s.is_in(&m.recording)));
-            let usable = joined
-                .or_else(|| streams.iter().position(|side| side.is_free_for(member.as_ref())))?;
-            streams.swap(0, usable);
+            match joined
+                .or_else(|| streams.iter().position(|side| side.is_free_for(member.as_ref())))?
+            {
+                0 => {}
+                usable => streams.swap(0, usable),
+            }
             Some(streams[0].clone())
         });
         match cached.flatten() {
-            Some(slot) => Ok(self.beside(slot)),
+            Some(slot) => Ok(Stream { slot, loan: None, link: Link::Strong(self.anchor()) }),
             None => self.device().add_side(index, Location::caller()),
         }
     }

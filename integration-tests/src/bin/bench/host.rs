@@ -129,17 +129,13 @@ fn look_ups(report: &mut Report, stream: &Stream, raw: &Raw) -> Result<()> {
     let theirs = raw.streams(1)?[0];
     let exposed = device.stream()?;
     exposed.raw();
-    // As in real use: from this wait on, only the driver knows whether that side stream is capturing.
-    exposed.side(2)?.wait_stream(&exposed)?;
-    let side = |stream: &Stream, index| {
-        each(10_000, || stream.side(index).map(|side| drop(black_box(side))))
-    };
+    let side = |stream: &Stream| each(10_000, || stream.side(1).map(|side| drop(black_box(side))));
     let all = interleave(
         ROUNDS,
         [
             ("raw capture status", &mut || each(10_000, || theirs.capture_status())),
-            ("side", &mut || side(stream, 1)),
-            ("side, of a stream that others have", &mut || side(&exposed, 2)),
+            ("side", &mut || side(stream)),
+            ("side, of a stream that others have", &mut || side(&exposed)),
         ],
     )?;
     report
