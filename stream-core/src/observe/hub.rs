@@ -94,8 +94,19 @@ impl Hub {
         result
     }
 
+    pub(crate) fn add_observer(&self, observer: Arc<dyn Observer>) {
+        self.edit_observers(|all| all.push(observer));
+    }
+
+    pub(crate) fn remove_observer<O: Observer + ?Sized>(&self, observer: &Arc<O>) {
+        let same = |known: &Arc<dyn Observer>| {
+            std::ptr::addr_eq(Arc::as_ptr(known), Arc::as_ptr(observer))
+        };
+        self.edit_observers(|all| all.retain(|known| !same(known)));
+    }
+
     /// Replaces the list of observers with what `edit` makes of it.
-    pub(crate) fn edit_observers(&self, edit: impl FnOnce(&mut Vec<Arc<dyn Observer>>)) {
+    fn edit_observers(&self, edit: impl FnOnce(&mut Vec<Arc<dyn Observer>>)) {
         // The old list is dropped outside the lock, as it may hold an observer's last reference.
         let _old = self.change(|listeners| {
             let mut all = listeners.observers.as_deref().unwrap_or_default().to_vec();

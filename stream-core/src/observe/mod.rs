@@ -46,15 +46,12 @@ pub trait Observer: Send + Sync + 'static {
 impl Runtime {
     /// Tells `observer` of every operation from now on.
     pub fn add_observer(&self, observer: Arc<dyn Observer>) {
-        self.engine().hub.edit_observers(|all| all.push(observer));
+        self.engine().hub.add_observer(observer);
     }
 
     /// Stops telling `observer`. A call that another thread has begun may still reach it.
     pub fn remove_observer<O: Observer + ?Sized>(&self, observer: &Arc<O>) {
-        let same = |known: &Arc<dyn Observer>| {
-            std::ptr::addr_eq(Arc::as_ptr(known), Arc::as_ptr(observer))
-        };
-        self.engine().hub.edit_observers(|all| all.retain(|known| !same(known)));
+        self.engine().hub.remove_observer(observer);
     }
 
     /// Turns the checker on or off. It knows nothing of what happened while it was off.

@@ -9,10 +9,9 @@ use super::order::Order;
 use super::report::Report;
 use super::shadow::Shadow;
 use super::spans::Spans;
-use super::thread::Thread;
 use super::{FindingKind, Map, Side};
-use crate::StreamId;
 use crate::observe::{GraphId, MemoryId};
+use crate::{StreamId, thread};
 
 /// What a body of work does to a run of bytes, as seen from outside it.
 #[derive(Clone, Default, PartialEq)]
@@ -56,7 +55,7 @@ pub(super) struct Capture {
     pub(super) graph: GraphId,
     /// The thread that began it. Another library's capture has none: its end is never seen, so
     /// uncaptured work cannot be told from work that comes after it.
-    pub(super) thread: Option<Thread>,
+    pub(super) thread: Option<u64>,
     pub(super) order: Order,
     /// The allocations that each launch finds unwritten.
     pub(super) fresh: Vec<MemoryId>,
@@ -70,7 +69,7 @@ impl Capture {
     }
 
     pub(super) fn is_this_threads(&self) -> bool {
-        self.thread == Some(Thread::current())
+        self.thread == Some(thread::token())
     }
 
     /// Captures work, or a launch of another graph.

@@ -35,7 +35,6 @@ mod site;
 mod spans;
 #[cfg(test)]
 mod tests;
-mod thread;
 
 use std::ops::Range;
 
@@ -48,9 +47,8 @@ use self::order::Order;
 use self::report::Report;
 use self::shadow::Shadow;
 use self::site::Sites;
-use self::thread::Thread;
 use super::{Access, Action, GraphId, Operation};
-use crate::StreamId;
+use crate::{StreamId, thread};
 
 /// The keys are the library's own, so a fixed seed is safe, and it makes runs repeat.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -109,9 +107,9 @@ impl Checker {
                 self.order_of(capture).record(stream, event);
             }
             Action::Wait { stream, event } => self.order_of(capture).wait(stream, event),
-            Action::Synchronizing { scope } => self.order.begin_sync(Thread::current(), scope),
+            Action::Synchronizing { scope } => self.order.begin_sync(thread::token(), scope),
             Action::Synchronized { scope, done } => {
-                self.order.end_sync(Thread::current(), scope, done);
+                self.order.end_sync(thread::token(), scope, done);
             }
             Action::Work { stream, name, accesses } => {
                 let side = self.sites.side(name, Some(stream), capture.is_some(), location);
@@ -134,7 +132,7 @@ impl Checker {
             }
             Action::Freed { memory } => self.shadow.free(memory),
             Action::CaptureBegan { graph, .. } => {
-                open(&mut self.captures, graph).thread = Some(Thread::current());
+                open(&mut self.captures, graph).thread = Some(thread::token());
             }
             Action::CaptureEnded { graph, ok: true } => {
                 if let Some(at) = self.captures.iter().position(|open| open.graph == graph) {

@@ -4,7 +4,6 @@ use std::mem;
 
 use super::clock::{Clock, Epoch, Now, Slots};
 use super::compact::Renaming;
-use super::thread::Thread;
 use super::{Map, shrink};
 use crate::observe::{EventId, GraphId, Scope};
 use crate::{StreamId, StreamKind};
@@ -28,7 +27,8 @@ struct Device {
 
 /// A host wait in progress.
 struct HostWait {
-    thread: Thread,
+    /// The token of the thread that waits.
+    thread: u64,
     scope: Scope,
     covers: Clock,
 }
@@ -131,7 +131,7 @@ impl Order {
         self.queues.push(&mut self.slots, stream, self.events.get(&event), false);
     }
 
-    pub(super) fn begin_sync(&mut self, thread: Thread, scope: Scope) {
+    pub(super) fn begin_sync(&mut self, thread: u64, scope: Scope) {
         let Queues { streams, devices, effort } = &mut self.queues;
         let covers = match scope {
             Scope::Stream(stream) if stream.kind() == StreamKind::Default => {
@@ -146,7 +146,7 @@ impl Order {
         self.host_waits.push(HostWait { thread, scope, covers });
     }
 
-    pub(super) fn end_sync(&mut self, thread: Thread, scope: Scope, done: bool) {
+    pub(super) fn end_sync(&mut self, thread: u64, scope: Scope, done: bool) {
         let is_it = |wait: &HostWait| wait.thread == thread && wait.scope == scope;
         let Some(at) = self.host_waits.iter().rposition(is_it) else { return };
         let wait = self.host_waits.remove(at);

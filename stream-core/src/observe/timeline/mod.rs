@@ -91,11 +91,9 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        let (engine, relay) = (&self.recorder.engine, Arc::as_ptr(&self.relay));
+        let engine = &self.recorder.engine;
         if !engine.process.has_forked() {
-            let is_other =
-                |known: &Arc<dyn Observer>| !std::ptr::addr_eq(Arc::as_ptr(known), relay);
-            engine.hub.edit_observers(|all| all.retain(is_other));
+            engine.hub.remove_observer(&self.relay);
         }
     }
 }
