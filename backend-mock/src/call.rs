@@ -13,7 +13,7 @@ macro_rules! calls {
 
         impl Call {
             /// Every kind.
-            pub const ALL: &'static [Self] = &[$(Self::$variant,)*];
+            const ALL: &'static [Self] = &[$(Self::$variant,)*];
         }
     };
 }
@@ -105,7 +105,7 @@ calls! {
 
 impl Call {
     /// Whether a call of this kind can fail.
-    pub fn is_fallible(self) -> bool {
+    pub(crate) fn is_fallible(self) -> bool {
         !matches!(self, Self::Unbind | Self::OpenGate | Self::ExchangeCaptureMode)
     }
 }
@@ -138,15 +138,11 @@ impl Calls {
     pub fn since(&self, earlier: &Self) -> Self {
         Self(std::array::from_fn(|kind| self.0[kind].saturating_sub(earlier.0[kind])))
     }
-
-    /// Each kind that was called, with its count, in the order of [`Call::ALL`].
-    pub fn iter(&self) -> impl Iterator<Item = (Call, u64)> + '_ {
-        Call::ALL.iter().copied().zip(self.0).filter(|&(_, count)| count > 0)
-    }
 }
 
 impl fmt::Debug for Calls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
+        let called = Call::ALL.iter().zip(self.0).filter(|&(_, count)| count > 0);
+        f.debug_map().entries(called).finish()
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::inject::Injector;
 use crate::world::World;
-use crate::{Call, Calls, Code, Driver, Error, Injection};
+use crate::{Call, Calls, Code, Error, Injection};
 
 /// The objects that were created and not yet destroyed. The default value is "none".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -138,17 +138,6 @@ impl Mock {
         let devices = self.world.lock().config.devices;
         assert!(ordinal < devices, "cannot fault device {ordinal}: the mock has {devices}");
         self.world.lock().raise_fault(ordinal, Error::new(Code::LaunchFailed, reason.to_owned()));
-    }
-
-    /// The machine's raw driver, with which a test can play another library.
-    ///
-    /// # Safety
-    ///
-    /// As with a real driver, a library that shares it relies on its own objects to know when host
-    /// memory is no longer in use. Do not destroy, free, record or update what another owns, open
-    /// its gates, or capture its streams while it queues work that it expects to run.
-    pub unsafe fn driver(&self) -> Driver {
-        Driver { world: Arc::clone(&self.world) }
     }
 
     #[track_caller]

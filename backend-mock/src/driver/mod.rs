@@ -38,6 +38,17 @@ impl Driver {
         Ok(Self { world: Arc::new(World::new(config.clone())) })
     }
 
+    /// The driver of `mock`'s machine, with which a test can play another library.
+    ///
+    /// # Safety
+    ///
+    /// As with a real driver, a library that shares it relies on its own objects to know when host
+    /// memory is no longer in use. Do not destroy, free, record or update what another owns, open
+    /// its gates, or capture its streams while it queues work that it expects to run.
+    pub unsafe fn of(mock: &Mock) -> Self {
+        Self { world: Arc::clone(&mock.world) }
+    }
+
     /// The control handle of this machine.
     pub fn mock(&self) -> Mock {
         Mock { world: Arc::clone(&self.world) }

@@ -25,7 +25,7 @@ impl Neighbour {
     pub(crate) fn new(device: &Device, mock: Option<&Mock>) -> Result<Self> {
         let Some(mock) = mock else { return Ok(Self::Cuda(cudarc_0_19::context(device)?)) };
         // SAFETY: it destroys only its own objects, and captures only when a test asks it to.
-        let driver = unsafe { mock.driver() };
+        let driver = unsafe { sim::Driver::of(mock) };
         let context = driver.open_device(device.ordinal())?.context;
         Ok(Self::Mock(driver, context))
     }

@@ -80,7 +80,7 @@ fn at(context: &sim::Context, handle: usize) -> sim::Stream {
 impl Other {
     pub(crate) fn on_mock(mock: &Mock, ordinal: usize) -> Result<Self> {
         // SAFETY: the tests destroy, record and capture only what is this library's or lent to it.
-        let driver = unsafe { mock.driver() };
+        let driver = unsafe { sim::Driver::of(mock) };
         let context = driver.open_device(ordinal)?.context;
         driver.bind(context)?;
         Ok(Self::Mock(driver, context))
