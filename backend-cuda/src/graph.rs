@@ -16,6 +16,7 @@ pub struct Exec(pub usize);
 
 /// The priorities at which an executable graph's kernels run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum GraphPriority {
     /// That of the stream on which it is launched.
     OfLaunch,

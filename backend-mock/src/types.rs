@@ -109,6 +109,7 @@ pub enum CaptureStatus {
 
 /// The priorities at which an executable graph's kernels run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum GraphPriority {
     /// That of the stream on which it is launched.
     OfLaunch,

@@ -392,7 +392,7 @@ fn error(theirs: cuda::Error) -> Error {
         Cuda::CaptureFailed => ErrorKind::CaptureFailed,
         Cuda::WrongThread => ErrorKind::WrongThread,
         Cuda::DeviceFault => ErrorKind::DeviceFault,
-        Cuda::Driver => ErrorKind::Driver,
+        _ => ErrorKind::Driver,
     };
     let mut ours = Error::new(kind, theirs.operation(), theirs.message().to_owned());
     if let Some(code) = theirs.code() {
