@@ -95,7 +95,7 @@ impl State {
     pub(super) fn check_legacy(&mut self, key: StreamKey) -> Result<()> {
         let context = self.streams[key].context;
         if self.streams[key].is_legacy()
-            && self.break_captures_with(|stream| stream.blocking && stream.context == context)
+            && self.break_captures_with(|stream| stream.is_blocking_in(context))
         {
             return Err(implicit());
         }
@@ -176,7 +176,7 @@ impl State {
         if stream.is_legacy() {
             let members = self.captures.values().flat_map(|capture| &capture.members);
             let mut members = members.map(|&key| &self.streams[key]);
-            if members.any(|member| member.blocking && member.context == stream.context) {
+            if members.any(|member| member.is_blocking_in(stream.context)) {
                 return Err(implicit());
             }
         }

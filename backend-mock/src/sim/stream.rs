@@ -48,6 +48,11 @@ pub(super) struct StreamState {
 }
 
 impl StreamState {
+    /// Whether it is ordered with the legacy stream of `context`.
+    pub(super) fn is_blocking_in(&self, context: Context) -> bool {
+        self.blocking && self.context == context
+    }
+
     fn new(context: Context, state: ContextState, role: Role, id: u64) -> Self {
         Self {
             context,
@@ -275,7 +280,7 @@ impl State {
         let stream = &self.streams[key];
         let mut tasks = TaskIds::new();
         if stream.is_legacy() {
-            tasks.extend(self.streams.tails(|s| s.blocking && s.context == stream.context));
+            tasks.extend(self.streams.tails(|s| s.is_blocking_in(stream.context)));
         } else {
             tasks.extend(stream.tail());
             if stream.blocking {
@@ -321,8 +326,11 @@ impl State {
     /// the legacy stream too, although the stream itself does not until it is given work.
     pub(super) fn enqueue_record(&mut self, key: StreamKey) -> Option<TaskId> {
         let tail = self.enqueue_marker(key, None);
+        if self.streams[key].is_legacy() {
+            return tail;
+        }
         let tasks = self.next_waits_for(key);
-        if self.streams[key].is_legacy() || tasks.iter().all(|&task| Some(task) == tail) {
+        if tasks.iter().all(|&task| Some(task) == tail) {
             return tail;
         }
         let StreamState { place, priority, .. } = self.streams[key];
