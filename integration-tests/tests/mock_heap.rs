@@ -1,35 +1,9 @@
 //! The mock's own use of the heap. It needs an allocator, and so a binary, of its own.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Duration;
 
-use stream_core_backend_mock::{
-    CaptureMode, Config, Context, Driver, GraphPriority, Result, Stream,
-};
-
-thread_local! {
-    static BYTES: Cell<isize> = const { Cell::new(0) };
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.set(BYTES.get() + layout.size() as isize);
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's duty is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        BYTES.set(BYTES.get() - layout.size() as isize);
-        // SAFETY: the caller's duty is the same.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
+use backend_mock::{CaptureMode, Config, Context, Driver, GraphPriority, Result, Stream};
+use integration_tests::heap::{Counting, Heap};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -46,9 +20,10 @@ fn machine() -> Result<(Driver, Context, [Stream; 2])> {
 
 /// After `rounds` steps to warm up, twice as many must not grow the heap by a quarter.
 fn assert_flat(rounds: usize, step: impl Fn(usize) -> Result<()>) -> Result<()> {
-    let base = BYTES.get();
+    let base = Heap::now().bytes;
     let peak = |rounds| {
-        (0..rounds).try_fold(0, |peak, round| step(round).map(|()| peak.max(BYTES.get() - base)))
+        (0..rounds)
+            .try_fold(0, |peak, round| step(round).map(|()| peak.max(Heap::now().bytes - base)))
     };
     let (warm, later) = (peak(rounds)?, peak(2 * rounds)?);
     assert!(later <= warm + warm / 4, "the heap grew from {warm} to {later} bytes");
@@ -115,8 +90,8 @@ fn a_warm_fork_and_join_allocates_nothing() -> Result<()> {
         driver.synchronize_stream(a)
     };
     (0..10).try_for_each(step)?;
-    let before = ALLOCATIONS.get();
+    let before = Heap::now().allocations;
     (0..1000).try_for_each(step)?;
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(Heap::now().allocations, before);
     Ok(())
 }
