@@ -174,7 +174,8 @@ impl World<'_> {
 
     fn step(&mut self) -> Result<()> {
         let on = self.rng.usize(..self.queues.len());
-        let (event, graph) = (self.rng.usize(..self.events.len()), self.rng.usize(..2));
+        let event = self.rng.usize(..self.events.len());
+        let graph = self.rng.usize(..self.graphs.len());
         let stream = self.queues[on].stream.clone();
         match self.rng.u8(..40) {
             0..10 => {
