@@ -4,8 +4,9 @@
 //! control over it. Each mock is a world of its own, with no global state and no thread.
 //!
 //! - **Work runs late.** Nothing runs until the host waits or polls, or a stream holds more than
-//!   1,024 operations. The calling thread then runs ready work, from any stream, in a seeded order
-//!   that can reach every interleaving that streams, events and durations allow.
+//!   1,024 operations, or the machine 65,536. The calling thread then runs ready work, from any
+//!   stream, in a seeded order that can reach every interleaving that streams, events and
+//!   durations allow.
 //! - **Time is virtual.** A kernel takes exactly its duration, and has its effect at a seeded
 //!   moment within it.
 //! - **Mistakes show.** Fresh memory holds [`POISON`], addresses and handles are reused at once,

@@ -163,9 +163,8 @@ impl Runtime {
     /// same lanes, in a primary context also after that drop; a new stream that got its handle does
     /// not.
     ///
-    /// A capture
-    /// that its owner began is respected: forks, side streams and buffers work inside it, and the
-    /// owner's graph keeps what it uses alive.
+    /// A capture that its owner began is respected: forks, side streams and buffers work inside it,
+    /// and the owner's graph keeps what it uses alive.
     ///
     /// Handles 0 and 1 are the legacy default stream and 2 is the per-thread one, in the thread's
     /// CUDA context or, if it has none, on the [current device](Self::current_device). The handle
