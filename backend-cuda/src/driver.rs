@@ -15,8 +15,8 @@ use crate::gate::GatePages;
 use crate::sys::code;
 use crate::sys::table::{
     CaptureState, ErrorTexts, GraphEdits, GraphUpdates, Graphs, GreenContexts, HostFunctions,
-    Missing, Optional, Pools, Required, Startup, Status, StreamIds, Timing, UserObjects,
-    WaitValues,
+    Kernels, Missing, Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing,
+    UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -40,7 +40,9 @@ pub struct Driver {
     pub(crate) graph_updates: Optional<GraphUpdates>,
     pub(crate) green_contexts: Optional<GreenContexts>,
     pub(crate) host_functions: Optional<HostFunctions>,
+    pub(crate) kernels: Optional<Kernels>,
     pub(crate) pools: Optional<Pools>,
+    pub(crate) reflection: Optional<Reflection>,
     pub(crate) stream_ids: Optional<StreamIds>,
     pub(crate) timing: Optional<Timing>,
     pub(crate) user_objects: Optional<UserObjects>,
@@ -137,7 +139,9 @@ impl Driver {
                 graph_updates: GraphUpdates::resolve(library),
                 green_contexts: GreenContexts::resolve(library),
                 host_functions: HostFunctions::resolve(library),
+                kernels: Kernels::resolve(library),
                 pools: Pools::resolve(library),
+                reflection: Reflection::resolve(library),
                 stream_ids: StreamIds::resolve(library),
                 timing: Timing::resolve(library),
                 user_objects: UserObjects::resolve(library),

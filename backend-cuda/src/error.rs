@@ -101,6 +101,14 @@ impl Error {
         self
     }
 
+    /// Adds a compiler's log to the message.
+    pub(crate) fn with_log(mut self, log: &str) -> Self {
+        if !log.is_empty() {
+            self.0.message = format!("{}\n{log}", self.0.message);
+        }
+        self
+    }
+
     /// Changes the kind if the code is one of `codes`, which mean more for this call than usual.
     #[cold]
     pub(crate) fn reclassify(mut self, codes: &[i32], kind: ErrorKind) -> Self {
@@ -197,6 +205,14 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
         CALL_REQUIRES_NEWER_DRIVER => (Kind::Unsupported, UPDATE_DRIVER),
         NOT_SUPPORTED => return (Kind::Unsupported, None),
         INVALID_VALUE | INVALID_HANDLE => return (Kind::InvalidArgument, None),
+        INVALID_PTX | INVALID_IMAGE | INVALID_SOURCE => return (Kind::InvalidArgument, None),
+        UNSUPPORTED_PTX_VERSION => (
+            Kind::Unsupported,
+            "compile the PTX with an older toolkit, or install a newer NVIDIA driver",
+        ),
+        NO_BINARY_FOR_GPU => {
+            (Kind::Unsupported, "compile the kernels for this GPU's architecture, or to PTX")
+        }
         OUT_OF_MEMORY => (Kind::OutOfMemory, "free some memory, or ask for less"),
         NOT_READY => (Kind::NotReady, "wait for the work first"),
 

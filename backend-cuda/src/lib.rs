@@ -20,7 +20,7 @@
 //! |---|---|
 //! | record, wait, query, synchronise, destroy, capture status | Whichever is current. If the driver asks for one, the object's own is bound and the call repeated. |
 //! | any call on a default stream | Bound first: the handle means a stream of the current context. |
-//! | creation, memory, copies, fills, host functions, gates, graphs | Bound first: the driver may check addresses against the current context, or make things in it. |
+//! | creation, memory, copies, fills, kernels, host functions, gates, graphs | Bound first: the driver may check addresses against the current context, or make things in it. |
 //!
 //! Binding a context that is already current costs one `cuCtxGetCurrent`.
 //!
@@ -36,6 +36,7 @@ mod error;
 mod event;
 mod gate;
 mod graph;
+mod kernel;
 mod memory;
 mod partition;
 mod stream;
@@ -49,4 +50,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use gate::Gate;
 pub use graph::{Exec, Graph, GraphPriority};
+pub use kernel::{Function, FunctionInfo, Launch, Module};
 pub use stream::{Stream, StreamInfo};

@@ -101,6 +101,10 @@ calls! {
     LaunchGraph,
     /// Destroying an executable graph.
     DestroyExec,
+    /// Loading a module.
+    LoadModule,
+    /// Unloading a module.
+    UnloadModule,
 }
 
 impl Call {

@@ -36,6 +36,8 @@ pub struct Live {
     pub captures: usize,
     /// Gates that are closed.
     pub gates: usize,
+    /// Modules of kernels.
+    pub modules: usize,
 }
 
 /// Control over a simulated machine: its faults, its counts and its clock.

@@ -46,6 +46,6 @@ pub use error::{Code, Error, Result};
 pub use inject::Injection;
 pub use types::{
     CaptureMode, CaptureStatus, Context, ContextInfo, Event, Exec, Gate, Graph, GraphNode,
-    GraphPriority, NodeKind, POISON, Stream, StreamInfo,
+    GraphPriority, Module, NodeKind, POISON, Stream, StreamInfo,
 };
 pub use world::DeviceMemory;

@@ -31,8 +31,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use cudarc::driver::{
-    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
-    DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop, sys,
+    CudaContext, CudaFunction, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr,
+    DevicePtrMut, DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop, sys,
 };
 
 use crate::backend::cuda::CudaBackend;
@@ -42,8 +42,8 @@ use crate::memory::Backing;
 use crate::stream::Slot;
 use crate::sync::Mutex;
 use crate::{
-    AsRegion, Device, DeviceContext, Elements, Error, ErrorKind, Region, Result, Runtime, Stream,
-    thread,
+    AsRegion, Device, DeviceContext, Elements, Error, ErrorKind, Kernel, Region, Result, Runtime,
+    Stream, thread,
 };
 
 /// cudarc's context for `device`, for loading modules. It is the same each time. A partition has
@@ -98,6 +98,18 @@ fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
         })?;
     std::mem::forget(context.clone());
     Ok(CONTEXTS.lock().entry(key).or_insert(context).clone())
+}
+
+/// A function that cudarc loaded, as a [`Kernel`] of `device`. `name` is for messages.
+///
+/// # Errors
+///
+/// If the device is not CUDA's. cudarc does not tell a function's device, so one of another device
+/// is refused only by the driver, at its launch.
+pub fn kernel(device: &Device, name: &str, function: CudaFunction) -> Result<Kernel> {
+    context(device)?;
+    // SAFETY: the device is CUDA's, and the function keeps its module loaded.
+    unsafe { device.adopt_kernel(name, function.cu_function() as usize, function) }
 }
 
 #[inline]
@@ -199,7 +211,10 @@ impl<'a> Launcher<'a> {
         if !wanted.is_empty()
             && !self.gpu.uses.iter().any(|used| used.write && used.region.contains(&wanted))
         {
-            return Err(self.gpu.undeclared().with_help("name it with `.writes(..)`"));
+            return Err(self
+                .gpu
+                .undeclared(&memory.borrow_region())
+                .with_help("name it with `.writes(..)`"));
         }
         Ok(Output(self.argument(wanted.start, memory.len())))
     }

@@ -146,6 +146,12 @@ impl Error {
         self
     }
 
+    /// Adds the user's name for the thing that it is about.
+    pub(crate) fn about(mut self, name: &str) -> Self {
+        self.0.message = format!("{name:?}: {}", self.0.message).into();
+        self
+    }
+
     #[cold]
     pub(crate) fn unsupported(operation: &'static str, ability: &str) -> Self {
         Self::new(ErrorKind::Unsupported, operation, format!("this backend has no {ability}"))

@@ -27,8 +27,9 @@
 //!
 //! - **One API, any backend.** No type is generic over the backend, so code is written once. Start
 //!   at [`Runtime`], take a [`Device`], and from that a [`Stream`].
-//! - **Kernels stay with your launcher.** The library orders work and loads no modules. [`Work`]
-//!   says what memory a launch touches, and gives it the raw stream.
+//! - **An argument is its own declaration.** A [`Kernel`] is launched with [`In`], [`Out`] and
+//!   [`InOut`] around its buffers, so the library knows what it touches. For another library's
+//!   calls, such as cuBLAS's, [`Work`] says the same and lends the raw stream.
 //! - **Order is yours, lifetime is ours.** No wait is added to hide a race; the [checker](observe)
 //!   finds it instead. But nothing is freed or reused while the device may need it, so any object
 //!   can be dropped at any time, also in a capture or a callback.
@@ -71,6 +72,7 @@ mod event;
 mod fork;
 mod future;
 mod graph;
+mod kernel;
 mod limits;
 mod memory;
 #[cfg(feature = "mock")]
@@ -97,6 +99,10 @@ pub use event::{Event, EventOptions, TimedEvent};
 pub use fork::{Fork, ForkOptions, Lanes};
 pub use future::{Completion, Download};
 pub use graph::{CacheStats, Capture, CaptureOptions, Graph, GraphCache};
+pub use kernel::{
+    Argument, ArgumentList, Arguments, Dimensions, Grid, In, InOut, Indirect, Kernel, Module, Out,
+    Source,
+};
 pub use limits::Limits;
 pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region};
 pub use observe::{Finding, FindingKind};

@@ -25,12 +25,18 @@ pub(crate) mod code {
     pub(crate) const DEVICE_UNAVAILABLE: i32 = 46;
     pub(crate) const NO_DEVICE: i32 = 100;
     pub(crate) const INVALID_DEVICE: i32 = 101;
+    pub(crate) const INVALID_IMAGE: i32 = 200;
     pub(crate) const INVALID_CONTEXT: i32 = 201;
+    pub(crate) const NO_BINARY_FOR_GPU: i32 = 209;
     pub(crate) const ECC_UNCORRECTABLE: i32 = 214;
+    pub(crate) const INVALID_PTX: i32 = 218;
+    pub(crate) const UNSUPPORTED_PTX_VERSION: i32 = 222;
     pub(crate) const CONTAINED: i32 = 226;
+    pub(crate) const INVALID_SOURCE: i32 = 300;
     pub(crate) const OPERATING_SYSTEM: i32 = 304;
     pub(crate) const INVALID_HANDLE: i32 = 400;
     pub(crate) const ILLEGAL_STATE: i32 = 401;
+    pub(crate) const NOT_FOUND: i32 = 500;
     pub(crate) const NOT_READY: i32 = 600;
     pub(crate) const ILLEGAL_ADDRESS: i32 = 700;
     pub(crate) const LAUNCH_TIMEOUT: i32 = 702;
@@ -62,9 +68,22 @@ pub(crate) mod code {
     pub(crate) const INVALID_RESOURCE_CONFIGURATION: i32 = 915;
 }
 
+pub(crate) const DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X: u32 = 2;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: u32 = 3;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: u32 = 4;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: u32 = 5;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y: u32 = 6;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: u32 = 7;
 pub(crate) const DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 pub(crate) const DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: u32 = 41;
+pub(crate) const DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
 pub(crate) const DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: u32 = 115;
+
+pub(crate) const JIT_ERROR_LOG_BUFFER: u32 = 5;
+pub(crate) const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
+pub(crate) const FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: u32 = 0;
+pub(crate) const FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: u32 = 1;
+pub(crate) const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 
 pub(crate) const STREAM_PER_THREAD: Handle = 2;
 pub(crate) const STREAM_NON_BLOCKING: u32 = 1;

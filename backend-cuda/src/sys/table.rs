@@ -55,6 +55,7 @@ macro_rules! tables {
             }
 
             $(#[inline]
+            #[allow(clippy::too_many_arguments, reason = "the signatures are the driver's")]
             pub(crate) unsafe fn $name(&self, $($argument: $type),*) -> Status {
                 // SAFETY: the caller meets the function's own duties.
                 let code = unsafe { (self.$name)($($argument),*) };
@@ -134,6 +135,36 @@ tables! {
 
     HostFunctions for "host functions" {
         fn cuLaunchHostFunc(stream: Handle, function: HostFn, data: *mut c_void);
+    }
+
+    Kernels for "kernels" {
+        fn cuModuleLoadDataEx(
+            module: &mut Handle,
+            image: *const c_void,
+            option_count: u32,
+            options: *mut u32,
+            values: *mut *mut c_void
+        );
+        fn cuModuleUnload(module: Handle);
+        fn cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char);
+        fn cuFuncGetAttribute(value: &mut i32, attribute: u32, function: Handle);
+        fn cuFuncSetAttribute(function: Handle, attribute: u32, value: i32);
+        fn cuLaunchKernel(
+            function: Handle,
+            blocks_x: u32, blocks_y: u32, blocks_z: u32,
+            threads_x: u32, threads_y: u32, threads_z: u32,
+            shared_memory: u32,
+            stream: Handle,
+            arguments: *const *const c_void,
+            extra: *mut *mut c_void
+        );
+    }
+
+    Reflection for "listing kernels and their parameters (CUDA 12.4 or later)" {
+        fn cuModuleGetFunctionCount(count: &mut u32, module: Handle);
+        fn cuModuleEnumerateFunctions(functions: *mut Handle, count: u32, module: Handle);
+        fn cuFuncGetName(name: &mut *const c_char, function: Handle);
+        fn cuFuncGetParamInfo(function: Handle, index: usize, offset: &mut usize, size: &mut usize);
     }
 
     WaitValues for "gates" {

@@ -4,6 +4,7 @@ mod contexts;
 mod events;
 mod graphs;
 mod memory;
+mod modules;
 mod streams;
 
 use std::fmt;

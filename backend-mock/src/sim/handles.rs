@@ -7,39 +7,39 @@ use crate::{Error, Result};
 /// A handle's low bits tell its kind, so that one of another kind is never live.
 const TAG_BITS: u32 = 4;
 
-pub(super) struct Handles<T> {
+pub(crate) struct Handles<T> {
     objects: Slab<T>,
     what: &'static str,
     tag: usize,
 }
 
 impl<T> Handles<T> {
-    pub(super) fn new(what: &'static str, tag: usize) -> Self {
+    pub(crate) fn new(what: &'static str, tag: usize) -> Self {
         Self { objects: Slab::new(), what, tag }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.objects.len()
     }
 
-    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.objects.iter().map(|(_, object)| object)
     }
 
-    pub(super) fn insert(&mut self, object: T) -> usize {
+    pub(crate) fn insert(&mut self, object: T) -> usize {
         ((self.objects.insert(object) + 1) << TAG_BITS) | self.tag
     }
 
-    pub(super) fn get(&self, handle: usize) -> Result<&T> {
+    pub(crate) fn get(&self, handle: usize) -> Result<&T> {
         Ok(&self.objects[self.index(handle)?])
     }
 
-    pub(super) fn get_mut(&mut self, handle: usize) -> Result<&mut T> {
+    pub(crate) fn get_mut(&mut self, handle: usize) -> Result<&mut T> {
         let index = self.index(handle)?;
         Ok(&mut self.objects[index])
     }
 
-    pub(super) fn remove(&mut self, handle: usize) -> Result<T> {
+    pub(crate) fn remove(&mut self, handle: usize) -> Result<T> {
         Ok(self.objects.remove(self.index(handle)?))
     }
 

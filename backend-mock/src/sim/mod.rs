@@ -37,6 +37,8 @@ pub(crate) struct State {
     graphs: Handles<std::sync::Arc<graph::GraphData>>,
     execs: Handles<graph::ExecState>,
     gates: BTreeMap<Gate, wait::GateState>,
+    /// Each module is a token, to which its queued kernels refer weakly.
+    pub(crate) modules: Handles<std::sync::Arc<()>>,
     /// The source of the ids that are never reused.
     last_id: u64,
 
@@ -71,6 +73,7 @@ impl State {
             graphs: Handles::new("graph", 0x3),
             execs: Handles::new("executable graph", 0x4),
             gates: BTreeMap::new(),
+            modules: Handles::new("module", 0x6),
             last_id: 0,
             faults: vec![None; config.devices],
             running: Vec::new(),
@@ -162,6 +165,7 @@ impl State {
             contexts,
             captures: self.captures.len(),
             gates: self.gates.len(),
+            modules: self.modules.len(),
         }
     }
 }

@@ -5,14 +5,17 @@
 //! Priorities change sign: greater is more urgent in the core, and less urgent in CUDA.
 
 use std::any::Any;
+use std::ffi::CStr;
 use std::time::Duration;
 
 use backend_cuda as cuda;
+use smallvec::SmallVec;
 
+use super::INLINE_ARGUMENTS;
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, Memory, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawStream, StreamInfo,
-    Streams,
+    HostFn, KernelInfo, KernelLaunch, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate,
+    RawGraph, RawKernel, RawModule, RawStream, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -80,6 +83,57 @@ impl Devices for CudaBackend {
         // SAFETY: the caller's duties are the same.
         unsafe { self.0.destroy_partition(to_context(context)) }.map_err(error)
     }
+
+    unsafe fn load_module(&self, context: RawContext, code: ModuleCode<'_>) -> Result<RawModule> {
+        let image = match code {
+            ModuleCode::Ptx(text) => text.to_bytes_with_nul(),
+            ModuleCode::CudaBinary(bytes) => bytes,
+        };
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.0.load_module(to_context(context), image) }
+            .map(|module| RawModule(module.0))
+            .map_err(error)
+    }
+
+    unsafe fn unload_module(&self, context: RawContext, module: RawModule) -> Result<()> {
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.0.unload_module(to_context(context), cuda::Module(module.0)) }.map_err(error)
+    }
+
+    unsafe fn kernel_names(
+        &self,
+        context: RawContext,
+        module: RawModule,
+    ) -> Result<Option<Vec<String>>> {
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.0.function_names(to_context(context), cuda::Module(module.0)) }.map_err(error)
+    }
+
+    unsafe fn find_kernel(
+        &self,
+        context: RawContext,
+        module: RawModule,
+        name: &CStr,
+    ) -> Result<Option<RawKernel>> {
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.0.find_function(to_context(context), cuda::Module(module.0), name) }
+            .map(|function| function.map(|function| RawKernel(function.0)))
+            .map_err(error)
+    }
+
+    unsafe fn prepare_kernel(&self, context: RawContext, kernel: RawKernel) -> Result<KernelInfo> {
+        // SAFETY: the caller's duties are the same.
+        let info =
+            unsafe { self.0.prepare_function(to_context(context), cuda::Function(kernel.0)) }
+                .map_err(error)?;
+        Ok(KernelInfo {
+            parameters: info.parameters,
+            max_blocks: info.max_blocks,
+            max_threads: info.max_threads,
+            max_threads_per_block: info.max_threads_per_block,
+            max_shared_memory: info.max_shared_memory,
+        })
+    }
 }
 
 impl Streams for CudaBackend {
@@ -121,6 +175,22 @@ impl Streams for CudaBackend {
     unsafe fn launch_host(&self, stream: RawStream, call: HostFn) -> Result<()> {
         // SAFETY: the caller's duties are the same.
         unsafe { self.0.launch_host(to_stream(stream), call.function, call.data) }.map_err(error)
+    }
+
+    #[inline]
+    unsafe fn launch_kernel(&self, stream: RawStream, launch: &KernelLaunch<'_>) -> Result<()> {
+        let KernelLaunch { kernel, grid, arguments } = launch;
+        let mut pointers = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
+        pointers.extend(arguments.iter().map(|argument| argument.bytes().as_ptr().cast()));
+        let launch = cuda::Launch {
+            function: cuda::Function(kernel.0),
+            blocks: grid.blocks(),
+            threads: grid.threads(),
+            shared_memory: grid.shared_memory_bytes(),
+            arguments: &pointers,
+        };
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.0.launch_kernel(to_stream(stream), &launch) }.map_err(error)
     }
 
     unsafe fn close_gate(&self, stream: RawStream, _this_thread: bool) -> Result<RawGate> {

@@ -1,14 +1,15 @@
 //! The binding to `backend-mock`.
 
 use std::any::Any;
+use std::ffi::CStr;
 use std::time::Duration;
 
 use backend_mock::{self as sim, Code, Driver};
 
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, Memory, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawStream, SimulatedMemory,
-    SimulatedWork, StreamInfo, Streams,
+    HostFn, KernelInfo, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate, RawGraph,
+    RawKernel, RawModule, RawStream, SimulatedMemory, SimulatedWork, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -54,6 +55,35 @@ impl Devices for MockBackend {
 
     unsafe fn destroy_partition(&self, context: RawContext) -> Result<()> {
         self.0.destroy_context(context.sim()).during("destroy_partition")
+    }
+
+    unsafe fn load_module(&self, context: RawContext, _: ModuleCode<'_>) -> Result<RawModule> {
+        Ok(RawModule(self.0.load_module(context.sim()).during("load_module")?.0))
+    }
+
+    unsafe fn unload_module(&self, _: RawContext, module: RawModule) -> Result<()> {
+        self.0.unload_module(sim::Module(module.0)).during("unload_module")
+    }
+
+    // The mock reads no code, so it has a kernel of every name. The core checks names in PTX.
+    unsafe fn find_kernel(
+        &self,
+        _: RawContext,
+        module: RawModule,
+        _: &CStr,
+    ) -> Result<Option<RawKernel>> {
+        Ok(Some(RawKernel(module.0)))
+    }
+
+    // The limits are a Hopper GPU's.
+    unsafe fn prepare_kernel(&self, _: RawContext, _: RawKernel) -> Result<KernelInfo> {
+        Ok(KernelInfo {
+            parameters: None,
+            max_blocks: [i32::MAX.unsigned_abs(), 65_535, 65_535],
+            max_threads: [1024, 1024, 64],
+            max_threads_per_block: 1024,
+            max_shared_memory: 227 << 10,
+        })
     }
 
     fn virtual_time(&self) -> Option<Duration> {
@@ -110,13 +140,23 @@ impl Streams for MockBackend {
     }
 
     unsafe fn simulate(&self, stream: RawStream, work: SimulatedWork<'_>) -> Result<()> {
-        let SimulatedWork { name, duration, body } = work;
-        let Some(body) = body else {
-            return self.0.delay(stream.sim(), duration).during("simulate");
+        let (stream, SimulatedWork { name, duration, body, module }) = (stream.sim(), work);
+        if body.is_none() && module.is_none() {
+            return self.0.delay(stream, duration).during("simulate");
+        }
+        let run = move |memory: &mut sim::DeviceMemory<'_>| {
+            body.as_ref().map_or(Ok(()), |body| body(memory))
         };
         // SAFETY: the caller leaves alone the pinned memory that the kernel touches.
-        unsafe { self.0.launch_kernel(stream.sim(), name, duration, move |memory| body(memory)) }
-            .during("simulate")
+        unsafe {
+            match module {
+                Some(module) => {
+                    self.0.launch_from_module(stream, sim::Module(module.0), name, duration, run)
+                }
+                None => self.0.launch_kernel(stream, name, duration, run),
+            }
+        }
+        .during("simulate")
     }
 
     unsafe fn close_gate(&self, stream: RawStream, this_thread: bool) -> Result<RawGate> {

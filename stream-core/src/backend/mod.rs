@@ -15,7 +15,10 @@ pub(crate) use traits::Dispatch;
 pub use traits::{Backend, Captures, Devices, Events, Memory, Streams};
 
 pub use types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, RawContext,
-    RawEvent, RawExec, RawGate, RawGraph, RawStream, SimulatedBody, SimulatedMemory, SimulatedWork,
-    StreamInfo,
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
+    KernelLaunch, ModuleCode, RawArgument, RawContext, RawEvent, RawExec, RawGate, RawGraph,
+    RawKernel, RawModule, RawStream, SimulatedBody, SimulatedMemory, SimulatedWork, StreamInfo,
 };
+
+/// How many arguments a launch can have before it allocates.
+pub(crate) const INLINE_ARGUMENTS: usize = 32;

@@ -3,14 +3,16 @@
 //! `enum_dispatch` writes its impls beside the traits, so the enum lives here too.
 
 use std::any::Any;
+use std::ffi::CStr;
 use std::time::Duration;
 
 use auto_impl::auto_impl;
 use enum_dispatch::enum_dispatch;
 
 use super::types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, RawContext,
-    RawEvent, RawExec, RawGate, RawGraph, RawStream, SimulatedWork, StreamInfo,
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
+    KernelLaunch, ModuleCode, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel,
+    RawModule, RawStream, SimulatedWork, StreamInfo,
 };
 use crate::{Error, Result};
 
@@ -36,7 +38,7 @@ pub(crate) enum Dispatch {
     Boxed(Box<dyn Backend>),
 }
 
-/// Devices, their contexts and their partitions.
+/// Devices, and their contexts, partitions and modules.
 #[enum_dispatch]
 #[auto_impl(Box)]
 pub trait Devices {
@@ -96,6 +98,65 @@ pub trait Devices {
     /// It came from [`split`](Self::split), its streams are destroyed, and it is not used again.
     unsafe fn destroy_partition(&self, _context: RawContext) -> Result<()> {
         Ok(())
+    }
+
+    /// Loads a module, which the context's partitions use too. If the code does not compile, the
+    /// error has the compiler's log.
+    ///
+    /// # Safety
+    ///
+    /// The context is live and is not a partition, and `code` is what [`ModuleCode`] says.
+    unsafe fn load_module(&self, _context: RawContext, _code: ModuleCode<'_>) -> Result<RawModule> {
+        Err(Error::unsupported("module", "kernels"))
+    }
+
+    /// Unloads a module. It may wait for the device. The module is gone even if this fails.
+    ///
+    /// # Safety
+    ///
+    /// It is live in that context, its kernels' launches are done, and it is not used again.
+    unsafe fn unload_module(&self, _context: RawContext, _module: RawModule) -> Result<()> {
+        Ok(())
+    }
+
+    /// The names of a module's kernels, if the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// The module is live in that context.
+    unsafe fn kernel_names(
+        &self,
+        _context: RawContext,
+        _module: RawModule,
+    ) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
+    /// The module's kernel of that name, if it has one. It lives as long as the module.
+    ///
+    /// # Safety
+    ///
+    /// The module is live in that context.
+    unsafe fn find_kernel(
+        &self,
+        _context: RawContext,
+        _module: RawModule,
+        _name: &CStr,
+    ) -> Result<Option<RawKernel>> {
+        Err(Error::unsupported("kernel", "kernels"))
+    }
+
+    /// Describes a kernel, and readies it for any launch within the limits that it returns.
+    ///
+    /// # Safety
+    ///
+    /// Both are live. Another library may have loaded the kernel.
+    unsafe fn prepare_kernel(
+        &self,
+        _context: RawContext,
+        _kernel: RawKernel,
+    ) -> Result<KernelInfo> {
+        Err(Error::unsupported("kernel", "kernels"))
     }
 
     /// Whether work is simulated: its host twin goes to [`Streams::simulate`], and its device
@@ -176,6 +237,16 @@ pub trait Streams {
     /// stream or such a graph can reach it.
     unsafe fn launch_host(&self, _stream: RawStream, _call: HostFn) -> Result<()> {
         Err(Error::unsupported("callback", "host callbacks"))
+    }
+
+    /// Queues a kernel. A simulated backend gets [`simulate`](Self::simulate) instead.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and so is the kernel until it has run. The arguments are its
+    /// parameters, and it is sound to run with them.
+    unsafe fn launch_kernel(&self, _stream: RawStream, _launch: &KernelLaunch<'_>) -> Result<()> {
+        Err(Error::unsupported("launch", "kernels"))
     }
 
     /// Queues a simulated kernel.

@@ -1,12 +1,12 @@
 //! The plain values that pass between the core and a backend.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Result;
+use crate::{Grid, Result};
 
 /// A device, a partition of one, or a context that another library made on one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +41,14 @@ pub struct RawGraph(pub usize);
 /// An executable graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RawExec(pub usize);
+
+/// A loaded module of kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawModule(pub usize);
+
+/// One kernel of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawKernel(pub usize);
 
 /// A closed gate in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -150,6 +158,78 @@ pub enum GraphPriority {
     AtLeast(i32),
 }
 
+/// The code of a module.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum ModuleCode<'a> {
+    /// PTX.
+    Ptx(&'a CStr),
+    /// A cubin or a fatbin, which is aligned to 8 bytes and as long as its headers say.
+    CudaBinary(&'a [u8]),
+}
+
+/// What a kernel takes, and the largest launch that its device allows it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// The size of each parameter, if the driver tells.
+    pub parameters: Option<Vec<usize>>,
+    /// The most blocks in each dimension.
+    pub max_blocks: [u32; 3],
+    /// The most threads in each dimension of a block.
+    pub max_threads: [u32; 3],
+    /// The most threads in a block.
+    pub max_threads_per_block: u32,
+    /// The most bytes of dynamic shared memory.
+    pub max_shared_memory: u32,
+}
+
+impl Default for KernelInfo {
+    /// Unknown parameters, and no limits.
+    fn default() -> Self {
+        Self {
+            parameters: None,
+            max_blocks: [u32::MAX; 3],
+            max_threads: [u32::MAX; 3],
+            max_threads_per_block: u32::MAX,
+            max_shared_memory: u32::MAX,
+        }
+    }
+}
+
+/// What one parameter of a kernel is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RawArgument<'a> {
+    /// The address of device or pinned memory.
+    Address(u64),
+    /// The bytes of a value.
+    Value(&'a [u8]),
+}
+
+impl RawArgument<'_> {
+    /// The bytes that the parameter receives.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Address(address) => bytemuck::bytes_of(address),
+            Self::Value(bytes) => bytes,
+        }
+    }
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct KernelLaunch<'a> {
+    /// The kernel.
+    pub kernel: RawKernel,
+    /// A grid that is not empty, and is within the kernel's limits.
+    pub grid: Grid,
+    /// One for each parameter.
+    pub arguments: &'a [RawArgument<'a>],
+}
+
 /// A function for the host to run in stream order, and its argument.
 #[derive(Clone, Copy, Debug)]
 pub struct HostFn {
@@ -189,6 +269,8 @@ pub struct SimulatedWork<'a> {
     pub duration: Duration,
     /// What it does, each time that it runs.
     pub body: Option<Arc<SimulatedBody>>,
+    /// The module that it is from, which stays loaded until it has run.
+    pub module: Option<RawModule>,
 }
 
 impl fmt::Debug for SimulatedWork<'_> {

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 
 use super::Clock;
 use crate::StreamId;
+use crate::memory::Use;
 
 pub(super) struct Outline {
     pub(super) streams: Vec<StreamId>,
@@ -14,7 +15,7 @@ pub(super) struct Outline {
 }
 
 enum Happening {
-    /// With where its name ends in `names`.
+    /// With where its label ends in `names`: its name, and a line for each named buffer.
     Step(u32),
     /// With its place in `waits`.
     Wait(u32),
@@ -32,8 +33,14 @@ impl Outline {
     }
 
     #[inline]
-    pub(super) fn step(&mut self, member: usize, name: &str) {
+    pub(super) fn step(&mut self, member: usize, name: &str, uses: &[Use]) {
         self.names.push_str(name);
+        for used in uses {
+            if let Some(buffer) = &used.region.name {
+                self.names.push_str(if used.write { "\nwrites " } else { "\nreads " });
+                self.names.push_str(buffer);
+            }
+        }
         self.events.push((member as u32, Happening::Step(self.names.len() as u32)));
     }
 

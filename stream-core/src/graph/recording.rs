@@ -237,7 +237,9 @@ impl Member {
                         log.await_birth(birth, self.index, slot)?
                     }
                     _ => {
-                        allocation.check_usable_outside_its_capture(op)?;
+                        allocation
+                            .check_usable_outside_its_capture(op)
+                            .map_err(|error| used.region.blame(error))?;
                         if allocation.kept_by.load(Ordering::Relaxed) != recording.id.0 {
                             allocation.kept_by.store(recording.id.0, Ordering::Relaxed);
                             log.contents.allocations.push(allocation.clone());
@@ -252,7 +254,10 @@ impl Member {
                         None => contents.pinned.push((pinned.clone(), used.write)),
                     }
                     if recording.is_foreign() {
-                        contents.lend_pinned(op).inspect_err(|_| drop(contents.pinned.pop()))?;
+                        contents
+                            .lend_pinned(op)
+                            .inspect_err(|_| drop(contents.pinned.pop()))
+                            .map_err(|error| used.region.blame(error))?;
                     }
                 }
                 Backing::Foreign { uncapturable: Some(cure) } => {
@@ -266,7 +271,7 @@ impl Member {
     }
 
     /// The next step, which is entered in the log when the result is dropped.
-    pub(crate) fn step<'a>(&'a self, name: &'a str, uses: &'a [Use]) -> Step<'a> {
+    pub(crate) fn step<'a>(&'a self, name: &'a str, uses: &'a [Use<'a>]) -> Step<'a> {
         Step { member: self, name, uses }
     }
 }
@@ -275,7 +280,7 @@ impl Member {
 pub(crate) struct Step<'a> {
     member: &'a Member,
     name: &'a str,
-    uses: &'a [Use],
+    uses: &'a [Use<'a>],
 }
 
 impl Drop for Step<'_> {
@@ -283,7 +288,7 @@ impl Drop for Step<'_> {
         let Member { recording, index } = self.member;
         recording.edit(|log| {
             let steps = log.clocks[*index].tick(*index);
-            log.contents.outline.step(*index, self.name);
+            log.contents.outline.step(*index, self.name, self.uses);
             if log.contents.blocks.is_empty() {
                 return;
             }

@@ -1,14 +1,15 @@
 //! Typed views of device memory.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Range, RangeBounds};
+use std::ops::RangeBounds;
 use std::panic::Location;
 
 use bytemuck::Pod;
 
 use super::region::sealed::Sealed;
-use super::{Allocation, AsRegion, Backing, Block, Elements, Region, bytes_of, resolve};
+use super::{Allocation, AsRegion, Backing, Block, Elements, Region, bytes_of};
 use crate::sync::Arc;
 use crate::{Device, Error, ErrorKind, Result, Stream};
 
@@ -19,8 +20,7 @@ use crate::{Device, Error, ErrorKind, Result, Stream};
 /// holds it. Any stream of the device may use it. Ordering those uses is up to you, and the checker
 /// tells when you forget.
 pub struct Buffer<T> {
-    allocation: Arc<Allocation>,
-    address: u64,
+    region: Region,
     len: usize,
     _values: PhantomData<fn() -> T>,
 }
@@ -112,7 +112,23 @@ impl Device {
 
 impl<T: Pod> Buffer<T> {
     fn whole(allocation: Arc<Allocation>, len: usize) -> Self {
-        Self { address: allocation.block.address, allocation, len, _values: PhantomData }
+        let start = allocation.block.address;
+        let addresses = start..start + (len * size_of::<T>()) as u64;
+        let region = Region { addresses, backing: Backing::Device(allocation), name: None };
+        Self { region, len, _values: PhantomData }
+    }
+
+    /// This view with a name for findings, errors, DOT and timelines. Its clones, slices and casts
+    /// have the name too; views that were made earlier keep theirs.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.region.name = Some(name.into());
+        self
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> Option<&str> {
+        self.region.name.as_deref()
     }
 
     /// How many values it has.
@@ -143,14 +159,8 @@ impl<T: Pod> Buffer<T> {
     /// [`slice`](Self::slice), with an error for a range that is out of bounds.
     #[inline]
     pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let range = resolve(range, self.len)?;
-        let address = self.address + (range.start * size_of::<T>()) as u64;
-        Ok(Self {
-            allocation: self.allocation.clone(),
-            address,
-            len: range.len(),
-            _values: PhantomData,
-        })
+        let (region, len) = self.region.slice::<T>(range, self.len)?;
+        Ok(Self { region, len, _values: PhantomData })
     }
 
     /// A view of the same bytes as values of another type.
@@ -159,26 +169,29 @@ impl<T: Pod> Buffer<T> {
     ///
     /// If they are not a whole number of `U`s, or not aligned for it.
     pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
-        let (bytes, size) = (self.len * size_of::<T>(), size_of::<U>());
-        if !bytes.is_multiple_of(size) || !self.address.is_multiple_of(align_of::<U>() as u64) {
-            let (address, name) = (self.address, std::any::type_name::<U>());
-            let message = format!("{bytes} bytes at {address:#x} are not whole, aligned `{name}`s");
+        let (address, bytes, size) =
+            (self.region.addresses.start, self.region.bytes(), size_of::<U>());
+        if !bytes.is_multiple_of(size) || !address.is_multiple_of(align_of::<U>() as u64) {
+            let (buffer, values) = (self.region.describe("buffer"), std::any::type_name::<U>());
+            let message = format!(
+                "the {bytes} bytes of the {buffer} at {address:#x} are not whole, aligned `{values}`s"
+            );
             return Err(Error::invalid("cast", message));
         }
-        let (allocation, len) = (self.allocation.clone(), bytes.checked_div(size).unwrap_or(0));
-        Ok(Buffer { allocation, address: self.address, len, _values: PhantomData })
+        let len = bytes.checked_div(size).unwrap_or(0);
+        Ok(Buffer { region: self.region.clone(), len, _values: PhantomData })
     }
 }
 
 impl<T> AsRegion for Buffer<T> {
     #[inline]
     fn region(&self) -> Region {
-        Region { addresses: self.addresses(), backing: Backing::Device(self.allocation.clone()) }
+        self.region.clone()
     }
 
     #[inline]
-    fn addresses(&self) -> Range<u64> {
-        self.address..self.address + (self.len * size_of::<T>()) as u64
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        Cow::Borrowed(&self.region)
     }
 }
 
@@ -192,15 +205,21 @@ impl<T> Elements<T> for Buffer<T> {
 
 impl<T> Clone for Buffer<T> {
     fn clone(&self) -> Self {
-        Self { allocation: self.allocation.clone(), ..*self }
+        Self { region: self.region.clone(), ..*self }
     }
 }
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer")
-            .field("device", &self.allocation.block.device.ordinal)
-            .field("address", &format_args!("{:#x}", self.address))
+        let mut buffer = f.debug_struct("Buffer");
+        if let Some(name) = &self.region.name {
+            buffer.field("name", name);
+        }
+        if let Backing::Device(allocation) = &self.region.backing {
+            buffer.field("device", &allocation.block.device.ordinal);
+        }
+        buffer
+            .field("address", &format_args!("{:#x}", self.region.addresses.start))
             .field("len", &self.len)
             .finish()
     }

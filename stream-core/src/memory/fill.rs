@@ -30,7 +30,7 @@ impl Stream {
     ) -> Result<()> {
         self.slot.admit(OP)?;
         let (address, bytes) = (region.addresses.start, region.bytes());
-        let uses = [Use { region, write: true }];
+        let uses = [Use::owned(region, true)];
         let unit = 1 << (address | value.len() as u64 | 4).trailing_zeros();
         if bytes > 0 && value.len() / unit > MAX_COLUMNS {
             return self.fill_by_doubling(&uses, value, location);

@@ -8,8 +8,6 @@ mod region;
 mod staging;
 mod transfer;
 
-use std::ops::{Bound, Range, RangeBounds};
-
 pub(crate) use block::{Allocation, Block};
 pub use buffer::Buffer;
 pub(crate) use pinned::{Claim, Pinned};
@@ -44,24 +42,6 @@ fn bytes_of<T>(op: &'static str, len: usize) -> Result<usize> {
 pub(crate) fn size_class(bytes: usize) -> usize {
     let step = (bytes.next_power_of_two() / 8).max(2 * ALIGN);
     bytes.next_multiple_of(step)
-}
-
-fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
-    let start = match range.start_bound() {
-        Bound::Included(&start) => start as u128,
-        Bound::Excluded(&start) => start as u128 + 1,
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&end) => end as u128 + 1,
-        Bound::Excluded(&end) => end as u128,
-        Bound::Unbounded => len as u128,
-    };
-    if start > end || end > len as u128 {
-        let message = format!("{start}..{end} is not a range within a length of {len}");
-        return Err(Error::invalid("slice", message));
-    }
-    Ok(start as usize..end as usize)
 }
 
 impl Ref<DeviceState> {

@@ -8,15 +8,16 @@
 //! must see pass. None of this depends on a destructor: a forgotten guard bars the device for good,
 //! and a forgotten buffer leaks its memory.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range, RangeBounds};
+use std::ops::{Deref, DerefMut, RangeBounds};
 use std::panic::Location;
 
 use bytemuck::Pod;
 
 use super::region::sealed::Sealed;
-use super::{ALIGN, AsRegion, Backing, Elements, HostBlock, Region, bytes_of, resolve};
+use super::{ALIGN, AsRegion, Backing, Elements, HostBlock, Region, bytes_of};
 use crate::engine::Engine;
 use crate::event::Fence;
 use crate::future::Target;
@@ -222,8 +223,8 @@ impl Drop for HostLock<'_> {
 /// while the host has access that conflicts. Clones and slices are views of the same memory, and
 /// share that one lock; use two buffers to fill one while the other is copied.
 pub struct PinnedBuffer<T> {
-    pinned: Arc<Pinned>,
-    address: u64,
+    /// Always backed by pinned memory.
+    region: Region,
     len: usize,
     _values: PhantomData<fn() -> T>,
 }
@@ -255,11 +256,32 @@ impl Device {
         }
         let (uses, state) = (Uses::default(), Mutex::default());
         let pinned = Arc::new(Pinned { engine: engine.clone(), id: memory, block, uses, state });
-        Ok(PinnedBuffer { pinned, address, len, _values: PhantomData })
+        let addresses = address..address + bytes as u64;
+        let region = Region { addresses, backing: Backing::Pinned(pinned), name: None };
+        Ok(PinnedBuffer { region, len, _values: PhantomData })
     }
 }
 
 impl<T: Pod> PinnedBuffer<T> {
+    fn pinned(&self) -> &Pinned {
+        let Backing::Pinned(pinned) = &self.region.backing else {
+            unreachable!("a pinned buffer is made only by `Device::pinned`")
+        };
+        pinned
+    }
+
+    /// This view with a name, as from [`Buffer::named`](crate::Buffer::named).
+    #[must_use]
+    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.region.name = Some(name.into());
+        self
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> Option<&str> {
+        self.region.name.as_deref()
+    }
+
     /// How many values it has.
     pub fn len(&self) -> usize {
         self.len
@@ -285,9 +307,8 @@ impl<T: Pod> PinnedBuffer<T> {
 
     /// [`slice`](Self::slice), with an error for a range that is out of bounds.
     pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let range = resolve(range, self.len)?;
-        let address = self.address + (range.start * size_of::<T>()) as u64;
-        Ok(Self { pinned: self.pinned.clone(), address, len: range.len(), _values: PhantomData })
+        let (region, len) = self.region.slice::<T>(range, self.len)?;
+        Ok(Self { region, len, _values: PhantomData })
     }
 
     /// Waits for pending copies into it, and lends the values.
@@ -324,13 +345,16 @@ impl<T: Pod> PinnedBuffer<T> {
 
     #[track_caller]
     fn access(&self, op: &'static str, write: bool, wait: bool) -> Result<PinnedRef<'_, T>> {
-        self.pinned.engine.admit(op)?;
-        self.pinned.engine.check_host_may_touch(op, &self.addresses(), write)?;
-        let lock = self.pinned.lock(op, write, wait)?;
-        if self.pinned.engine.hub.is_active()
-            && let Some(access) = &self.region().access(write)
+        self.pinned().engine.admit(op)?;
+        self.pinned().engine.check_host_may_touch(op, &self.addresses(), write)?;
+        let lock = self.pinned().lock(op, write, wait).map_err(|error| self.region.blame(error))?;
+        if self.pinned().engine.hub.is_active()
+            && let Some(access) = &self.region.access(write)
         {
-            self.pinned.engine.hub.emit(None, Location::caller(), || Action::HostAccess { access });
+            self.pinned()
+                .engine
+                .hub
+                .emit(None, Location::caller(), || Action::HostAccess { access });
         }
         Ok(PinnedRef { buffer: self, _lock: lock })
     }
@@ -339,27 +363,27 @@ impl<T: Pod> PinnedBuffer<T> {
     /// unless more were queued.
     #[track_caller]
     pub fn ready(&self) -> Completion {
-        let engine = &self.pinned.engine;
+        let engine = &self.pinned().engine;
         let targets = engine.admit("ready").map(|()| {
-            let pending = self.pinned.state.lock().pending.clone();
+            let pending = self.pinned().state.lock().pending.clone();
             pending.into_iter().map(|p| Target::Fence(p.fence, p.milestone)).collect()
         });
         Completion::new(engine, targets, None, Location::caller())
     }
 
     fn values(&self) -> *mut [T] {
-        let start = std::ptr::with_exposed_provenance_mut(self.address as usize);
+        let start = std::ptr::with_exposed_provenance_mut(self.region.addresses.start as usize);
         std::ptr::slice_from_raw_parts_mut(start, self.len)
     }
 }
 
 impl<T> AsRegion for PinnedBuffer<T> {
     fn region(&self) -> Region {
-        Region { addresses: self.addresses(), backing: Backing::Pinned(self.pinned.clone()) }
+        self.region.clone()
     }
 
-    fn addresses(&self) -> Range<u64> {
-        self.address..self.address + (self.len * size_of::<T>()) as u64
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        Cow::Borrowed(&self.region)
     }
 }
 
@@ -373,7 +397,7 @@ impl<T> Elements<T> for PinnedBuffer<T> {
 
 impl<T> Clone for PinnedBuffer<T> {
     fn clone(&self) -> Self {
-        Self { pinned: self.pinned.clone(), ..*self }
+        Self { region: self.region.clone(), ..*self }
     }
 }
 

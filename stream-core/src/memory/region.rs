@@ -1,7 +1,8 @@
 //! Naming the memory that work touches.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Bound, Range, RangeBounds};
 use std::panic::Location;
 
 use super::{Allocation, Pinned};
@@ -15,6 +16,7 @@ use crate::{Error, ErrorKind, Result, Runtime};
 pub struct Region {
     pub(crate) addresses: Range<u64>,
     pub(crate) backing: Backing,
+    pub(crate) name: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,13 @@ pub trait AsRegion {
 
     /// Their addresses. Override it if that is cheaper than [`region`](Self::region).
     fn addresses(&self) -> Range<u64> {
-        self.region().addresses
+        self.borrow_region().addresses.clone()
+    }
+
+    /// [`region`](Self::region), borrowed where the type holds one. A kernel launch calls this, and
+    /// so changes no reference count.
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        Cow::Owned(self.region())
     }
 }
 
@@ -60,7 +68,7 @@ impl Region {
     /// [`Device::adopt_buffer`](crate::Device::adopt_buffer) gives both.
     pub fn foreign(address: u64, bytes: usize) -> Self {
         let addresses = address..address.saturating_add(bytes as u64);
-        Self { addresses, backing: Backing::Foreign { uncapturable: None } }
+        Self { addresses, backing: Backing::Foreign { uncapturable: None }, name: None }
     }
 
     #[inline]
@@ -73,7 +81,50 @@ impl Region {
     pub(crate) fn part(&self, offsets: Range<usize>) -> Self {
         let start = self.addresses.start;
         let addresses = start + offsets.start as u64..start + offsets.end as u64;
-        Self { addresses, backing: self.backing.clone() }
+        Self { addresses, ..self.clone() }
+    }
+
+    /// Some of the `len` values that it holds, and how many those are.
+    #[inline]
+    pub(super) fn slice<T>(
+        &self,
+        range: impl RangeBounds<usize>,
+        len: usize,
+    ) -> Result<(Self, usize)> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => len as u128,
+        };
+        if start > end || end > len as u128 {
+            let buffer = self.describe("buffer");
+            let message = format!(
+                "{start}..{end} is not a range within a length of {len}, which the {buffer} has"
+            );
+            return Err(Error::invalid("slice", message));
+        }
+        let (start, end) = (start as usize, end as usize);
+        Ok((self.part(start * size_of::<T>()..end * size_of::<T>()), end - start))
+    }
+
+    /// Adds the region's name, if it has one, to an error that is about it.
+    #[cold]
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        match &self.name {
+            Some(name) => error.about(name),
+            None => error,
+        }
+    }
+
+    /// `noun`, and then the region's name if it has one, for messages.
+    #[cold]
+    pub(crate) fn describe(&self, noun: &str) -> String {
+        self.name.as_ref().map_or_else(|| noun.to_owned(), |name| format!("{noun} {name:?}"))
     }
 
     #[inline]
@@ -88,19 +139,22 @@ impl Region {
         from: &DeviceState,
         any_device: bool,
     ) -> Result<()> {
-        match &self.backing {
+        let (engine, noun, home) = match &self.backing {
             Backing::Device(allocation) => {
                 let home = &allocation.block.device;
-                from.engine.check_same(op, &home.engine, "buffer")?;
-                if any_device || home.ordinal == from.ordinal {
-                    Ok(())
-                } else {
-                    Err(elsewhere(op, home, from))
-                }
+                (&home.engine, "buffer", Some(home.ordinal).filter(|_| !any_device))
             }
-            Backing::Pinned(pinned) => from.engine.check_same(op, &pinned.engine, "pinned buffer"),
-            Backing::Foreign { .. } => Ok(()),
+            Backing::Pinned(pinned) => (&pinned.engine, "pinned buffer", None),
+            Backing::Foreign { .. } => return Ok(()),
+        };
+        if !engine.is(&from.engine) {
+            return from.engine.check_same(op, engine, &self.describe(noun));
         }
+        let Some(home) = home.filter(|&home| home != from.ordinal) else { return Ok(()) };
+        let (buffer, ordinal) = (self.describe(noun), from.ordinal);
+        let message = format!("the {buffer} is on device {home}, and the stream on {ordinal}");
+        Err(Error::new(ErrorKind::Mismatch, op, message)
+            .with_help("move the values with `Stream::copy`"))
     }
 
     pub(crate) fn access(&self, write: bool) -> Option<Access> {
@@ -113,15 +167,9 @@ impl Region {
             memory,
             bytes: self.addresses.clone(),
             write,
+            name: self.name.clone(),
         })
     }
-}
-
-#[cold]
-fn elsewhere(op: &'static str, home: &DeviceState, from: &DeviceState) -> Error {
-    let message =
-        format!("the buffer is on device {}, and the stream on {}", home.ordinal, from.ordinal);
-    Error::new(ErrorKind::Mismatch, op, message).with_help("move the values with `Stream::copy`")
 }
 
 impl AsRegion for Region {
@@ -131,8 +179,8 @@ impl AsRegion for Region {
     }
 
     #[inline]
-    fn addresses(&self) -> Range<u64> {
-        self.addresses.clone()
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        Cow::Borrowed(self)
     }
 }
 
@@ -146,6 +194,11 @@ impl<R: AsRegion + ?Sized> AsRegion for &R {
     fn addresses(&self) -> Range<u64> {
         (**self).addresses()
     }
+
+    #[inline]
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        (**self).borrow_region()
+    }
 }
 
 impl fmt::Debug for Region {
@@ -155,12 +208,17 @@ impl fmt::Debug for Region {
 }
 
 /// One declared access.
-pub(crate) struct Use {
-    pub(crate) region: Region,
+pub(crate) struct Use<'a> {
+    pub(crate) region: Cow<'a, Region>,
     pub(crate) write: bool,
 }
 
-impl Use {
+impl Use<'_> {
+    #[inline]
+    pub(crate) fn owned(region: Region, write: bool) -> Self {
+        Self { region: Cow::Owned(region), write }
+    }
+
     pub(crate) fn access(&self) -> Option<Access> {
         self.region.access(self.write)
     }

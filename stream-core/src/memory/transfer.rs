@@ -16,12 +16,20 @@ use crate::{Error, ErrorKind, Result, Stream};
 /// Large transfers are staged in pieces of this size, so that they pin little memory.
 const CHUNK: usize = 4 << 20;
 
-fn check_lengths(op: &'static str, from: usize, to: usize) -> Result<()> {
-    if from == to {
+/// Each side is its length, and its region unless it is a slice on the host.
+fn check_lengths(
+    op: &'static str,
+    from: (usize, Option<&Region>),
+    to: (usize, Option<&Region>),
+) -> Result<()> {
+    if from.0 == to.0 {
         return Ok(());
     }
-    Err(Error::invalid(op, format!("the source has {from} values, and the destination {to}"))
-        .with_help("`slice` the longer one"))
+    let describe =
+        |region: Option<&Region>, noun: &str| region.map_or(noun.into(), |r| r.describe(noun));
+    let (source, destination) = (describe(from.1, "source"), describe(to.1, "destination"));
+    let message = format!("the {source} has {} values, and the {destination} {}", from.0, to.0);
+    Err(Error::invalid(op, message).with_help("`slice` the longer one"))
 }
 
 /// `len` zeros, or an error where the host has no room.
@@ -39,8 +47,9 @@ impl Stream {
     /// If the lengths differ, the two overlap, or the host is using a pinned buffer.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &impl Elements<T>, to: &impl Elements<T>) -> Result<()> {
-        check_lengths("copy", from.len(), to.len())?;
-        self.copy_regions(from.region(), to.region(), Location::caller())
+        let (source, target) = (from.region(), to.region());
+        check_lengths("copy", (from.len(), Some(&source)), (to.len(), Some(&target)))?;
+        self.copy_regions(source, target, Location::caller())
     }
 
     fn copy_regions(
@@ -51,14 +60,16 @@ impl Stream {
     ) -> Result<()> {
         const OP: &str = "copy";
         let (source, target, bytes) = (from.addresses.start, to.addresses.start, from.bytes());
-        let uses = [Use { region: from, write: false }, Use { region: to, write: true }];
+        let uses = [Use::owned(from, false), Use::owned(to, true)];
         let mut submission = Submission::begin(&self.slot, OP, location)?;
         submission.any_device = true;
         for used in &uses {
             used.region.check_reachable(OP, &self.slot.device, true)?;
         }
         if source.abs_diff(target) < bytes as u64 {
-            return Err(Error::invalid(OP, "the source and the destination overlap")
+            let (from, to) =
+                (uses[0].region.describe("source"), uses[1].region.describe("destination"));
+            return Err(Error::invalid(OP, format!("the {from} and the {to} overlap"))
                 .with_help("copy through a temporary buffer"));
         }
         submission.work(OP, &uses, |_, backend, stream| match bytes {
@@ -80,7 +91,7 @@ impl Stream {
     /// [`upload`](Self::upload), into a buffer of the same length.
     #[track_caller]
     pub fn upload_into<T: Pod>(&self, values: &[T], to: &Buffer<T>) -> Result<()> {
-        check_lengths("upload", values.len(), to.len())?;
+        check_lengths("upload", (values.len(), None), (to.len(), Some(&to.borrow_region())))?;
         self.upload_bytes(bytemuck::cast_slice(values), &to.region(), Location::caller())
     }
 
@@ -95,7 +106,7 @@ impl Stream {
         to.check_reachable(OP, &self.slot.device, false)?;
         for (start, chunk) in (0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
             let staging = HostBlock::holding(&self.slot.device, chunk)?;
-            let uses = [Use { region: to.part(start..start + chunk.len()), write: true }];
+            let uses = [Use::owned(to.part(start..start + chunk.len()), true)];
             let (source, target) = (staging.address(), uses[0].region.addresses.start);
             let mut submission = Submission::begin(&self.slot, OP, location)?;
             submission.keep(Box::new(staging));
@@ -124,7 +135,11 @@ impl Stream {
     /// [`download`](Self::download), into a slice of the same length.
     #[track_caller]
     pub fn download_into<T: Pod>(&self, buffer: &Buffer<T>, values: &mut [T]) -> Result<()> {
-        check_lengths("download", buffer.len(), values.len())?;
+        check_lengths(
+            "download",
+            (buffer.len(), Some(&buffer.borrow_region())),
+            (values.len(), None),
+        )?;
         self.download_bytes(&buffer.region(), bytemuck::cast_slice_mut(values), Location::caller())
     }
 
@@ -172,7 +187,7 @@ impl Stream {
         let staging = Arc::new(HostBlock::take(&self.slot.device, bytes.max(1))?);
         let mut submission = Submission::new(&self.slot, self.enter_download(op)?, op, location);
         submission.keep(Box::new(staging.clone()));
-        let uses = [Use { region: from, write: false }];
+        let uses = [Use::owned(from, false)];
         submission.work("download", &uses, |_, backend, stream| match bytes {
             0 => Ok(()),
             // SAFETY: the submission keeps both sides, and the host reads only after the copy.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::Arc;
 
 use super::Finding;
 use crate::StreamId;
@@ -28,6 +29,8 @@ pub struct Access {
     pub bytes: Range<u64>,
     /// Whether they are written.
     pub write: bool,
+    /// The name of the buffer through which they are touched.
+    pub name: Option<Arc<str>>,
 }
 
 /// What the host waits for or polls.

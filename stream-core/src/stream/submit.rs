@@ -12,10 +12,11 @@ use super::{Hold, Slot};
 use crate::backend::{Dispatch, RawStream};
 use crate::engine::log_failure;
 use crate::graph::Member;
+use crate::kernel::Code;
 use crate::memory::{Backing, Claim, Pinned, Use};
 use crate::observe::{Access, Action, GraphId, Milestone};
 use crate::retire::Thing;
-use crate::sync::Arc;
+use crate::sync::{Arc, Ordering};
 use crate::{Error, ErrorKind, Result};
 
 /// An operation under way. While it lasts, the stream neither enters nor leaves a capture of ours.
@@ -105,6 +106,19 @@ impl<'a> Submission<'a> {
         }
     }
 
+    /// Keeps a kernel's code loaded for as long as the device may run the work.
+    #[inline]
+    pub(crate) fn keep_code(&mut self, code: &Arc<Code>) {
+        match self.capture() {
+            None => code.uses.add(self.slot),
+            Some(GraphId(graph)) if code.kept_by.load(Ordering::Relaxed) == graph => {}
+            Some(GraphId(graph)) => {
+                self.keep(Box::new(code.clone()));
+                code.kept_by.store(graph, Ordering::Relaxed);
+            }
+        }
+    }
+
     /// Bars the host from pinned memory until the work is done.
     pub(crate) fn claim(&mut self, pinned: &Arc<Pinned>, write: bool) -> Result<()> {
         self.held.get_or_insert_default().claims.push(pinned.claim(self.op, self.slot, write)?);
@@ -191,11 +205,12 @@ impl<'a> Submission<'a> {
             return member.prepare(self.op, self.slot, uses);
         }
         for used in uses {
-            match &used.region.backing {
-                Backing::Device(allocation) => allocation.track(self.op, self.slot)?,
-                Backing::Pinned(pinned) => self.claim(pinned, used.write)?,
-                Backing::Foreign { .. } => {}
-            }
+            let tracked = match &used.region.backing {
+                Backing::Device(allocation) => allocation.track(self.op, self.slot),
+                Backing::Pinned(pinned) => self.claim(pinned, used.write),
+                Backing::Foreign { .. } => Ok(()),
+            };
+            tracked.map_err(|error| used.region.blame(error))?;
         }
         Ok(())
     }

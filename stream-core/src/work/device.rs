@@ -12,7 +12,7 @@ use crate::{AsRegion, BoxError, Device, Error, ErrorKind, Result, thread};
 pub struct DeviceContext<'a> {
     pub(crate) submission: &'a Submission<'a>,
     name: &'a str,
-    pub(crate) uses: &'a [Use],
+    pub(crate) uses: &'a [Use<'a>],
     /// The device's context is bound on this thread only.
     _thread: PhantomData<*const ()>,
 }
@@ -53,12 +53,13 @@ impl DeviceContext<'_> {
         if wanted.is_empty() || self.uses.iter().any(|used| used.region.contains(&wanted)) {
             return Ok(wanted.start);
         }
-        Err(self.undeclared())
+        Err(self.undeclared(&memory.borrow_region()))
     }
 
     #[cold]
-    pub(crate) fn undeclared(&self) -> Error {
-        Error::invalid("ptr", format!("work {:?} uses memory that it did not declare", self.name))
+    pub(crate) fn undeclared(&self, region: &crate::Region) -> Error {
+        let (name, memory) = (self.name, region.describe("memory"));
+        Error::invalid("ptr", format!("work {name:?} uses {memory} that it did not declare"))
             .with_help("name it with `.reads(..)` or `.writes(..)`")
     }
 

@@ -1,7 +1,7 @@
-//! Kernels and other work that the user launches.
+//! Work that the user launches through another library.
 
 mod device;
-mod twin;
+pub(crate) mod twin;
 
 use std::cell::Cell;
 use std::panic::Location;
@@ -35,12 +35,12 @@ pub struct Work<'a, F = NoClosure> {
 
 #[derive(Default)]
 struct Description {
-    uses: Vec<Use>,
+    uses: Vec<Use<'static>>,
     kept: Vec<Box<dyn Send>>,
     duration: Duration,
     has_twin: bool,
     /// Stored only where it will run.
-    twin: Option<Box<twin::Twin>>,
+    twin: Option<Arc<twin::Twin>>,
 }
 
 thread_local! {
@@ -64,7 +64,7 @@ impl Parts {
 
     #[inline(always)]
     fn declare(&mut self, region: Region, write: bool) {
-        self.get().uses.push(Use { region, write });
+        self.get().uses.push(Use::owned(region, write));
     }
 }
 
@@ -84,7 +84,8 @@ impl Drop for Parts {
 }
 
 impl Stream {
-    /// Begins to describe work that you launch yourself, such as a kernel or a cuBLAS call.
+    /// Begins to describe work that another library launches, such as a cuBLAS call. For your own
+    /// kernels, [`Kernel::launch`](crate::Kernel::launch) is shorter.
     ///
     /// Declared buffers stay alive until the work is done, or for as long as a graph holds it, and
     /// the checker finds races between declared accesses. With neither closure the work only
@@ -166,7 +167,7 @@ impl<'a, F> Work<'a, F> {
     pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
         self.parts.get().has_twin = true;
         if self.stream.slot.engine().simulated {
-            self.parts.get().twin = Some(Box::new(twin));
+            self.parts.get().twin = Some(Arc::new(twin));
         }
         self
     }
@@ -229,10 +230,17 @@ impl Description {
         }
         submission.work(name, uses, |submission, backend, raw| match launch {
             _ if engine.simulated => {
-                let body: Option<Arc<_>> = twin.take().map(|twin| twin::body(twin, uses));
+                let declared =
+                    uses.iter().map(|used| twin::Declared::memory(&used.region, used.write));
+                let body = twin.take().map(|twin| twin::body(twin, declared.collect(), None));
                 // SAFETY: the stream is held, and the twin reaches only memory that the submission
                 // keeps alive and, if it is pinned, bars the host from.
-                unsafe { backend.simulate(raw, SimulatedWork { name, duration: *duration, body }) }
+                unsafe {
+                    backend.simulate(
+                        raw,
+                        SimulatedWork { name, duration: *duration, body, module: None },
+                    )
+                }
             }
             Some(launch) => device::run(submission, name, uses, launch),
             None => Ok(()),

@@ -6,22 +6,31 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::backend::{SimulatedBody, SimulatedMemory};
-use crate::memory::{Backing, Use};
-use crate::thread;
+use crate::memory::Backing;
+use crate::{Grid, Region, thread};
 
-pub(super) type Twin = dyn Fn(&mut TwinContext<'_>) + Send + Sync;
+pub(crate) type Twin = dyn Fn(&mut TwinContext<'_>) + Send + Sync;
 
-/// A declaration that keeps nothing alive, so that a graph can reuse a temporary's memory.
-struct Declared {
-    addresses: Range<u64>,
-    write: bool,
-    foreign: bool,
+/// An argument as a twin sees it. It keeps nothing alive, so that a graph can reuse a temporary's
+/// memory.
+pub(crate) enum Declared {
+    Memory { addresses: Range<u64>, write: bool, foreign: bool },
+    Value(Box<[u8]>),
 }
 
-/// The memory of a host twin. See [`Work::twin`](crate::Work::twin).
+impl Declared {
+    pub(crate) fn memory(region: &Region, write: bool) -> Self {
+        let foreign = matches!(region.backing, Backing::Foreign { .. });
+        Self::Memory { addresses: region.addresses.clone(), write, foreign }
+    }
+}
+
+/// What a twin can see: the code that the mock runs in place of a kernel or a device closure. See
+/// [`Kernel::twin`](crate::Kernel::twin) and [`Work::twin`](crate::Work::twin).
 ///
-/// Memory is named by its place among the work's `reads` and `writes`, counted together from 0.
-/// Values are copied in and out, so declarations may overlap.
+/// A *declaration* is named by its place, counted from 0: among a launch's arguments, or among a
+/// `Work`'s `reads` and `writes` together. Values are copied in and out, so declarations may
+/// overlap.
 ///
 /// # Panics
 ///
@@ -30,24 +39,23 @@ struct Declared {
 pub struct TwinContext<'a> {
     memory: &'a mut dyn SimulatedMemory,
     declared: &'a [Declared],
+    grid: Option<Grid>,
 }
 
-pub(super) fn body(twin: Box<Twin>, uses: &[Use]) -> Arc<SimulatedBody> {
-    let declare = |used: &Use| Declared {
-        addresses: used.region.addresses.clone(),
-        write: used.write,
-        foreign: matches!(used.region.backing, Backing::Foreign { .. }),
-    };
-    let declared: Vec<Declared> = uses.iter().map(declare).collect();
+pub(crate) fn body(
+    twin: Arc<Twin>,
+    declared: Vec<Declared>,
+    grid: Option<Grid>,
+) -> Arc<SimulatedBody> {
     let twin = Contained(Some(twin));
     Arc::new(move |memory| {
-        let run = || twin.call(&mut TwinContext { memory, declared: &declared });
+        let run = || twin.call(&mut TwinContext { memory, declared: &declared, grid });
         thread::as_callback(run).map_err(|panic| format!("its twin panicked: {panic}"))
     })
 }
 
 /// The simulator drops a twin in the middle of its own work, so the drop is a callback too.
-struct Contained(Option<Box<Twin>>);
+struct Contained(Option<Arc<Twin>>);
 
 impl Contained {
     fn call(&self, context: &mut TwinContext<'_>) {
@@ -67,11 +75,18 @@ impl Drop for Contained {
 
 impl TwinContext<'_> {
     #[track_caller]
+    fn declaration(&self, index: usize) -> &Declared {
+        let Some(declared) = self.declared.get(index) else {
+            panic!("there is no declaration {index}: the work has {}", self.declared.len());
+        };
+        declared
+    }
+
+    #[track_caller]
     fn locate<T>(&self, index: usize, write: bool) -> (u64, usize) {
-        let count = self.declared.len();
-        let Some(Declared { addresses, write: writable, foreign }) = self.declared.get(index)
+        let Declared::Memory { addresses, write: writable, foreign } = self.declaration(index)
         else {
-            panic!("there is no declaration {index}: the work has {count}");
+            panic!("declaration {index} is a value, and not memory; take it with `value`");
         };
         let bytes = (addresses.end - addresses.start) as usize;
         assert!(!foreign || bytes == 0, "declaration {index} is foreign; adopt it as a buffer");
@@ -82,6 +97,23 @@ impl TwinContext<'_> {
             "declaration {index} has {bytes} bytes, and values {size}"
         );
         (addresses.start, bytes.checked_div(size).unwrap_or(0))
+    }
+
+    /// The kernel's argument `index`, which was passed by value.
+    #[track_caller]
+    pub fn value<T: Pod>(&self, index: usize) -> T {
+        let Declared::Value(bytes) = self.declaration(index) else {
+            panic!("declaration {index} is memory, and not a value; take it with `read`");
+        };
+        let (given, wanted) = (bytes.len(), size_of::<T>());
+        assert!(given == wanted, "declaration {index} has {given} bytes, and the value {wanted}");
+        bytemuck::pod_read_unaligned(bytes)
+    }
+
+    /// The grid of the kernel's launch. It panics in the twin of a `Work`, which has none.
+    #[track_caller]
+    pub fn grid(&self) -> Grid {
+        self.grid.expect("only a kernel's twin has a grid")
     }
 
     /// How many `T`s declaration `index` holds.

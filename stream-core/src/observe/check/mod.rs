@@ -167,6 +167,7 @@ impl Checker {
         for write in [false, true] {
             side.write = write;
             for access in accesses.iter().filter(|access| access.write == write) {
+                side.buffer.clone_from(&access.name);
                 for (memory, bytes) in shadow.resolve(access.memory, &access.bytes) {
                     target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
                 }

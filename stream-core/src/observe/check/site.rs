@@ -25,6 +25,7 @@ pub struct Side {
     pub(super) write: bool,
     pub(super) site: Arc<Site>,
     pub(super) launch: Option<Arc<Site>>,
+    pub(super) buffer: Option<Arc<str>>,
 }
 
 impl Side {
@@ -49,6 +50,11 @@ impl Side {
         self.site.location
     }
 
+    /// The name of the buffer through which the bytes were touched, if it has one.
+    pub fn buffer_name(&self) -> Option<&str> {
+        self.buffer.as_deref()
+    }
+
     /// Whether the bytes are written or freed, and not just read.
     pub fn is_write(&self) -> bool {
         self.write
@@ -69,12 +75,12 @@ impl Side {
         let key = |side: &Self| {
             (side.write, Arc::as_ptr(&side.site), side.launch.as_ref().map(Arc::as_ptr))
         };
-        key(self) == key(other)
+        key(self) == key(other) && self.buffer == other.buffer
     }
 
     /// This captured access, as `launch` runs it.
     pub(super) fn replayed(&self, launch: &Side) -> Self {
-        Self { write: self.write, site: self.site.clone(), launch: Some(launch.site.clone()) }
+        Self { launch: Some(launch.site.clone()), ..self.clone() }
     }
 
     /// The call that put the access on a stream.
@@ -86,12 +92,14 @@ impl Side {
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let site = &*self.site;
+        let buffer = self.buffer.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
         if site.stream.is_none() {
-            return write!(f, "{} by the host at {}", site.name, site.location);
+            let of = if buffer.is_empty() { "" } else { " of" };
+            return write!(f, "{}{of}{buffer} by the host at {}", site.name, site.location);
         }
         let verb = if self.write { "writes" } else { "reads" };
         let how = if site.captured { ", captured" } else { "" };
-        write!(f, "{:?} {verb}{how} on {site} at {}", site.name, site.location)?;
+        write!(f, "{:?} {verb}{buffer}{how} on {site} at {}", site.name, site.location)?;
         match &self.launch {
             Some(launch) => write!(f, ", launched on {launch} at {}", launch.location),
             None => Ok(()),
@@ -149,7 +157,7 @@ impl Sites {
             let stream_name = stream.and_then(|stream| self.stream_names.get(&stream).cloned());
             Arc::new(Site { location, stream, captured, name: name.into(), stream_name })
         });
-        Side { write: false, site: site.clone(), launch: None }
+        Side { write: false, site: site.clone(), launch: None, buffer: None }
     }
 
     #[cfg(test)]

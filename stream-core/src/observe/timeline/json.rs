@@ -10,7 +10,7 @@ use std::panic::Location;
 use super::clock::{Nanos, Times};
 use super::log::{Log, Point, What};
 use crate::StreamId;
-use crate::observe::{GraphId, Scope};
+use crate::observe::{Access, GraphId, Scope};
 
 const HOST: usize = 1;
 
@@ -60,14 +60,24 @@ impl Writer<'_> {
         name: impl Display,
         [start, end]: [Nanos; 2],
         location: &Location<'_>,
+        accesses: &[Access],
     ) {
         let (ts, dur, at) = (Micros(start), Micros(end.saturating_sub(start)), Text(location));
         let rest = r#""args":{"at""#;
+        let mut buffers = String::new();
+        for (key, write) in [("reads", false), ("writes", true)] {
+            let names = accesses.iter().filter(|access| access.write == write);
+            let names: Vec<_> =
+                names.filter_map(|a| Some(Text(a.name.as_ref()?).to_string())).collect();
+            if !names.is_empty() {
+                _ = write!(buffers, r#","{key}":[{}]"#, names.join(","));
+            }
+        }
         self.event(
             'X',
             track,
             name,
-            format_args!(r#""cat":"{category}","ts":{ts},"dur":{dur},{rest}:{at}}}"#),
+            format_args!(r#""cat":"{category}","ts":{ts},"dur":{dur},{rest}:{at}{buffers}}}"#),
         );
     }
 
@@ -123,7 +133,9 @@ impl Writer<'_> {
             for (end, start, span) in spans {
                 let time = [start.max(free).min(end), end];
                 match &span.what {
-                    What::Work(name) => self.slice(track, "work", name, time, span.location),
+                    What::Work(name, named) => {
+                        self.slice(track, "work", name, time, span.location, named)
+                    }
                     What::Launch(GraphId(graph)) => {
                         self.slice(
                             track,
@@ -131,6 +143,7 @@ impl Writer<'_> {
                             format_args!("graph {graph}"),
                             time,
                             span.location,
+                            &[],
                         );
                     }
                 }
@@ -154,6 +167,7 @@ impl Writer<'_> {
                     name,
                     [wait.start, wait.end],
                     wait.location,
+                    &[],
                 );
             }
         }
@@ -172,7 +186,7 @@ impl Writer<'_> {
                 [('s', source, sent.min(received), "record"), ('f', target, received, "wait")];
             for (phase, track, time, name) in ends {
                 // Viewers draw an arrow only between slices, so each end gets an empty one.
-                self.slice(track, "order", name, [time; 2], arrow.location);
+                self.slice(track, "order", name, [time; 2], arrow.location, &[]);
                 let ts = Micros(time);
                 self.event(
                     phase,

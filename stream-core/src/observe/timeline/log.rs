@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Weak;
 
 use super::clock::{Nanos, Stamp};
-use crate::observe::{Action, EventId, GraphId, Operation, Scope};
+use crate::observe::{Access, Action, EventId, GraphId, Operation, Scope};
 use crate::stream::Slot;
 use crate::sync::Arc;
 use crate::{Finding, StreamId, thread};
@@ -37,7 +37,8 @@ pub(super) struct Span {
 }
 
 pub(super) enum What {
-    Work(Box<str>),
+    /// With the accesses to buffers that have names.
+    Work(Box<str>, Vec<Access>),
     Launch(GraphId),
 }
 
@@ -97,7 +98,10 @@ impl Log {
             }
         };
         match (operation.action, stamp) {
-            (Action::Work { stream, name, .. }, _) => span(stream, What::Work(name.into())),
+            (Action::Work { stream, name, accesses }, _) => {
+                let named = accesses.iter().filter(|access| access.name.is_some());
+                span(stream, What::Work(name.into(), named.cloned().collect()));
+            }
             (Action::Launch { stream, graph }, _) => span(stream, What::Launch(graph)),
             (Action::Submitting { stream }, Some(stamp)) => {
                 thread.submitting.insert(stream, stamp);

@@ -38,7 +38,7 @@ const FOREIGN: Buffer = Buffer { memory: None, base: 0x1000 };
 impl Buffer {
     fn read(self, bytes: Range<u64>) -> Access {
         let bytes = self.base + bytes.start..self.base + bytes.end;
-        Access { memory: self.memory, bytes, write: false }
+        Access { memory: self.memory, bytes, write: false, name: None }
     }
 
     fn write(self, bytes: Range<u64>) -> Access {

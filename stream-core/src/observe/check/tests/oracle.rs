@@ -279,7 +279,7 @@ impl Oracle {
 
     fn free_foreign(&mut self, bytes: &Range<u64>) -> Vec<Bug> {
         let (node, mut bugs) = (self.dag.node(None), Vec::new());
-        let access = Access { memory: None, bytes: bytes.clone(), write: true };
+        let access = Access { memory: None, bytes: bytes.clone(), write: true, name: None };
         for new in self.uses(node, "free", None, false, &[access]) {
             bugs.extend(self.dag.races(&new, self.dag.uses.len()));
             self.dag.uses.retain(|old| old.byte != new.byte);

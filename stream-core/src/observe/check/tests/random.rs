@@ -171,7 +171,7 @@ impl Machine {
         let memory = self.buffers.get(bytes.buffer).copied().filter(|_| !bytes.by_address);
         let room = if memory.is_some() { SIZE - bytes.start } else { SIZE };
         let start = bytes.buffer as u64 * SIZE + bytes.start;
-        Access { memory, bytes: start..start + bytes.len.min(room), write: bytes.write }
+        Access { memory, bytes: start..start + bytes.len.min(room), write: bytes.write, name: None }
     }
 
     fn record(&mut self, stream: StreamId, event: EventId) -> (EventId, Option<GraphId>) {

@@ -1,0 +1,52 @@
+//! Modules. They hold no code here: the mock only checks that each outlives its kernels' launches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sim::{Action, Body};
+use crate::{Call, Context, DeviceMemory, Driver, Module, Result, Stream};
+
+impl Driver {
+    /// Loads a module.
+    pub fn load_module(&self, context: Context) -> Result<Module> {
+        self.call(Call::LoadModule, |state| {
+            state.check_device(state.device_of(context)?)?;
+            state.check_thread_mode()?;
+            Ok(Module(state.modules.insert(Arc::new(()))))
+        })
+    }
+
+    /// Unloads a module at once. It waits for nothing, so a kernel of it that runs later faults.
+    pub fn unload_module(&self, module: Module) -> Result<()> {
+        self.destroy(Call::UnloadModule, |state| {
+            state.check_thread_mode()?;
+            state.modules.remove(module.0).map(drop)
+        })
+    }
+
+    /// [`launch_kernel`](Self::launch_kernel) for a kernel of `module`.
+    ///
+    /// # Safety
+    ///
+    /// As for `launch_kernel`.
+    pub unsafe fn launch_from_module(
+        &self,
+        stream: Stream,
+        module: Module,
+        name: &str,
+        duration: Duration,
+        body: impl Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let loaded = {
+            let mut state = self.world.lock();
+            let loaded = state.modules.get(module.0).map(Arc::downgrade);
+            state.tally(loaded)?
+        };
+        let function = Box::new(move |memory: &mut DeviceMemory<'_>| match loaded.strong_count() {
+            0 => Err("its module was unloaded".to_owned()),
+            _ => body(memory),
+        });
+        let body = Some(Arc::new(Body { name: name.to_owned(), function }));
+        self.submit(Call::LaunchKernel, stream, Action::Kernel { duration, body })
+    }
+}

@@ -1,0 +1,82 @@
+//! The shape of a launch.
+
+/// How many blocks a launch has, how many threads each block has, and its dynamic shared memory.
+///
+/// ```
+/// use stream_core::Grid;
+///
+/// assert_eq!(Grid::cover(1000, 256), Grid::new(4, 256));
+/// let tiles = Grid::new([8, 8], [16, 16]).shared_memory(64 << 10);
+/// assert_eq!(tiles.blocks(), [8, 8, 1]);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Grid {
+    blocks: [u32; 3],
+    threads: [u32; 3],
+    shared_memory: u32,
+}
+
+/// A size in up to three dimensions: a `u32`, a `[u32; 2]` or a `[u32; 3]`. The rest are 1.
+pub trait Dimensions {
+    /// The sizes in x, y and z.
+    fn xyz(self) -> [u32; 3];
+}
+
+impl Dimensions for u32 {
+    fn xyz(self) -> [u32; 3] {
+        [self, 1, 1]
+    }
+}
+
+impl Dimensions for [u32; 2] {
+    fn xyz(self) -> [u32; 3] {
+        [self[0], self[1], 1]
+    }
+}
+
+impl Dimensions for [u32; 3] {
+    fn xyz(self) -> [u32; 3] {
+        self
+    }
+}
+
+impl Grid {
+    /// `blocks` blocks of `threads` threads. A launch with no blocks does nothing.
+    #[inline]
+    pub fn new(blocks: impl Dimensions, threads: impl Dimensions) -> Self {
+        Self { blocks: blocks.xyz(), threads: threads.xyz(), shared_memory: 0 }
+    }
+
+    /// The fewest blocks of `threads` threads that have a thread for each of `elements`.
+    #[inline]
+    pub fn cover(elements: usize, threads: u32) -> Self {
+        // Too many blocks, or no threads, are reported by the launch.
+        let blocks = elements.div_ceil(threads.max(1) as usize);
+        Self::new(u32::try_from(blocks).unwrap_or(u32::MAX), threads)
+    }
+
+    /// Gives each block this many bytes of dynamic shared memory, up to all that the device has.
+    #[inline]
+    pub fn shared_memory(self, bytes: u32) -> Self {
+        Self { shared_memory: bytes, ..self }
+    }
+
+    /// The blocks in x, y and z.
+    #[inline]
+    pub fn blocks(&self) -> [u32; 3] {
+        self.blocks
+    }
+
+    /// The threads of a block in x, y and z.
+    #[inline]
+    pub fn threads(&self) -> [u32; 3] {
+        self.threads
+    }
+
+    /// The dynamic shared memory of a block.
+    #[inline]
+    pub fn shared_memory_bytes(&self) -> u32 {
+        self.shared_memory
+    }
+}

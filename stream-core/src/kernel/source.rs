@@ -1,0 +1,112 @@
+//! The code that a module is loaded from.
+
+use std::ffi::CString;
+
+use crate::backend::ModuleCode;
+use crate::{Error, Result};
+
+/// Compiled kernels, for [`Device::module`](crate::Device::module).
+///
+/// The library compiles no CUDA C++; what nvcc, NVRTC, Triton or LLVM emits is a `Source`. The mock
+/// reads kernels' names and parameters from PTX. It cannot read a binary, so for one of those it
+/// accepts any name and any arguments.
+#[derive(Clone)]
+pub struct Source(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Ptx(String),
+    Cubin(Vec<u8>),
+    Fatbin(Vec<u8>),
+}
+
+impl Source {
+    /// PTX, which the driver compiles for the device.
+    pub fn ptx(text: impl Into<String>) -> Self {
+        Self(Kind::Ptx(text.into()))
+    }
+
+    /// Machine code for one architecture, as from `nvcc -cubin`.
+    pub fn cubin(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(Kind::Cubin(bytes.into()))
+    }
+
+    /// Code for several architectures, as from `nvcc -fatbin`.
+    pub fn fatbin(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(Kind::Fatbin(bytes.into()))
+    }
+
+    /// The text, if it is PTX, without an editor's byte-order mark or the zero that NVRTC adds.
+    pub(crate) fn as_ptx(&self) -> Option<&str> {
+        let Kind::Ptx(text) = &self.0 else { return None };
+        Some(text.trim_start_matches('\u{feff}').trim_end_matches('\0'))
+    }
+
+    /// Calls `load` with the code in the form that a backend takes.
+    ///
+    /// The driver is told no length, so a binary that was cut off is refused here.
+    pub(crate) fn with_code<T>(
+        &self,
+        op: &'static str,
+        load: impl FnOnce(ModuleCode<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (bytes, what, length) = match &self.0 {
+            Kind::Ptx(_) => {
+                let text = CString::new(self.as_ptx().unwrap_or_default()).map_err(|error| {
+                    Error::invalid(
+                        op,
+                        format!("the PTX has a zero at byte {}", error.nul_position()),
+                    )
+                    .with_help("save it as UTF-8, or load a binary with `Source::cubin`")
+                })?;
+                return load(ModuleCode::Ptx(&text));
+            }
+            Kind::Cubin(bytes) if bytes.starts_with(ELF_MAGIC) => {
+                (bytes, "cubin", elf_length(bytes))
+            }
+            Kind::Fatbin(bytes) if bytes.starts_with(FATBIN_MAGIC) => {
+                (bytes, "fatbin", fatbin_length(bytes))
+            }
+            Kind::Cubin(_) | Kind::Fatbin(_) => {
+                return Err(Error::invalid(
+                    op,
+                    "the bytes are not the kind of binary that was named",
+                )
+                .with_help("`Source::cubin`, `fatbin` and `ptx` each take that output of nvcc"));
+            }
+        };
+        if length.is_none_or(|length| length > bytes.len() as u64) {
+            let message = format!("the {what} is cut off after {} bytes", bytes.len());
+            return Err(Error::invalid(op, message));
+        }
+        let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
+        load(ModuleCode::CudaBinary(bytemuck::cast_slice(&aligned)))
+    }
+}
+
+opaque_debug!(Source);
+
+/// The start of a 64-bit, little-endian ELF file.
+const ELF_MAGIC: &[u8] = b"\x7fELF\x02\x01";
+const FATBIN_MAGIC: &[u8] = &0xba55_ed50u32.to_le_bytes();
+
+/// The little-endian number of `width` bytes at `offset`.
+fn field(bytes: &[u8], offset: u64, width: usize) -> Option<u64> {
+    let field = bytes.get(usize::try_from(offset).ok()?..)?.get(..width)?;
+    Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+/// Where the later of an ELF file's two tables of headers ends. NVIDIA's tools put them last.
+fn elf_length(bytes: &[u8]) -> Option<u64> {
+    let end_of_table = |start, entry_size, entries| {
+        field(bytes, start, 8)?
+            .checked_add(field(bytes, entry_size, 2)? * field(bytes, entries, 2)?)
+    };
+    let (segments, sections) = (end_of_table(0x20, 0x36, 0x38)?, end_of_table(0x28, 0x3a, 0x3c)?);
+    Some(segments.max(sections))
+}
+
+/// A fatbin's header gives its own size and then that of the rest.
+fn fatbin_length(bytes: &[u8]) -> Option<u64> {
+    field(bytes, 6, 2)?.checked_add(field(bytes, 8, 8)?)
+}
