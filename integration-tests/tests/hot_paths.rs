@@ -3,15 +3,18 @@
 //! The backend here does nothing but list its calls, so every allocation counted is the core's.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use integration_tests::heap::{Counting, Heap};
 use stream_core::backend::{
-    Backend, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority, Memory, RawContext,
-    RawEvent, RawExec, RawGraph, RawStream, Streams,
+    Backend, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority, KernelInfo,
+    KernelLaunch, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGraph, RawKernel,
+    RawModule, RawStream, Streams,
 };
 use stream_core::{
-    CaptureMode, CaptureStatus, Device, Error, GraphCache, Priority, Result, Runtime, Stream,
+    ArgumentList, CaptureMode, CaptureStatus, Device, Error, GraphCache, Grid, In, InOut, Out,
+    Priority, Result, Runtime, Source, Stream,
 };
 
 #[global_allocator]
@@ -62,6 +65,9 @@ impl Devices for Listing {
     listed! {
         synchronize_device(RawContext) -> () = ();
         bind(RawContext) -> Option<usize> = None;
+        load_module(RawContext, ModuleCode<'_>) -> RawModule = RawModule(handle());
+        find_kernel(RawContext, RawModule, &CStr) -> Option<RawKernel> = Some(RawKernel(handle()));
+        prepare_kernel(RawContext, RawKernel) -> KernelInfo = KernelInfo::default();
     }
 }
 
@@ -71,6 +77,7 @@ impl Streams for Listing {
         destroy_stream(RawStream) -> () = ();
         query_stream(RawStream) -> bool = true;
         synchronize_stream(RawStream) -> () = ();
+        launch_kernel(RawStream, &KernelLaunch<'_>) -> () = ();
     }
 }
 
@@ -242,6 +249,26 @@ fn work_adds_only_a_bind_to_its_launch() -> Result<()> {
     // The library cannot come back to a default stream later, so it leaves a fence at once.
     let default = device.default_stream()?;
     costs("capture_status bind kernel record_event", || work(&default));
+    Ok(())
+}
+
+#[test]
+fn a_kernel_is_one_call() -> Result<()> {
+    let (device, stream) = open()?;
+    let ptx = ".entry add(.param .u64 z, .param .u64 y, .param .u64 x, .param .u32 len) {}";
+    let kernel = device.module(Source::ptx(ptx))?.kernel("add")?.twin(|_| unreachable!());
+    let [x, y, z] = ["x", "y", "z"].map(|name| stream.alloc::<f32>(8).unwrap().named(name));
+    let (grid, mut list) = (Grid::cover(8, 32), ArgumentList::new());
+    // SAFETY: this backend runs nothing.
+    costs("launch_kernel", || unsafe {
+        kernel.launch(&stream, grid, (Out(&z), InOut(&y), In(&x), 8u32))
+    });
+    costs("launch_kernel", || {
+        list.clear();
+        list.push(Out(&z)).push(InOut(&y)).push(In(&x)).push(8u32);
+        // SAFETY: as above.
+        unsafe { kernel.launch(&stream, grid, &list) }
+    });
     Ok(())
 }
 

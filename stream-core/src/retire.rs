@@ -13,7 +13,7 @@ use crate::device::DeviceState;
 use crate::engine::{Engine, log_failure};
 use crate::event::Fence;
 use crate::shared::Ref;
-use crate::stream::Slot;
+use crate::stream::{Hold, Slot};
 use crate::sync::{Arc, AtomicUsize, Mutex, Ordering};
 use crate::{Error, thread};
 
@@ -23,12 +23,17 @@ const DISRUPTIVE_BACKLOG: usize = 64;
 /// How many rounds in a row may fail before a closed runtime leaks what is left.
 const DRAIN_TRIES: usize = 3;
 
+/// How many things may be retired before a call that is too frequent to reap each time does reap.
+const BACKLOG: usize = 32;
+
 pub(crate) type Slots = SmallVec<[Arc<Slot>; 2]>;
 type Disruptive = Box<dyn FnOnce(&Engine) + Send>;
 
 pub(crate) enum Thing {
     /// Device memory to free.
-    Memory { device: Ref<DeviceState>, address: u64 },
+    Memory { device: Ref<DeviceState>, address: u64, size: usize },
+    /// Values that were kept with one stream's work, to drop in order.
+    Kept(Vec<Box<dyn Send>>),
     /// A value to drop.
     Value(Box<dyn Send>),
     /// Something to try at each reap until it returns `true`.
@@ -46,6 +51,8 @@ struct Waiting {
 #[derive(Default)]
 pub(crate) struct RetireQueue {
     inbox: Mutex<Vec<(Slots, Thing)>>,
+    /// How many things and kept values `inbox` has. It changes only under that lock.
+    backlog: AtomicUsize,
     /// By the stream of each entry's last fence.
     lines: Mutex<Lines>,
     /// How many things are in the two above, or on their way between them.
@@ -102,7 +109,43 @@ impl RetireQueue {
 
     fn push(&self, after: Slots, thing: Thing) {
         self.pending.fetch_add(1, Ordering::Relaxed);
-        self.inbox.lock().push((after, thing));
+        let mut inbox = self.inbox.lock();
+        inbox.push((after, thing));
+        self.change_backlog(1);
+    }
+
+    fn change_backlog(&self, by: isize) {
+        let backlog = self.backlog.load(Ordering::Relaxed);
+        self.backlog.store(backlog.saturating_add_signed(by), Ordering::Relaxed);
+    }
+
+    /// Whether enough was retired since the last reap to be worth a fence and a poll.
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.backlog.load(Ordering::Relaxed) >= BACKLOG
+    }
+
+    /// Takes back a dropped block of this size that no stream but `slot` has used. In that stream's
+    /// order it is as good as a new one.
+    pub(crate) fn reuse(&self, slot: &Slot, wanted: usize) -> Option<u64> {
+        let suits = |(after, thing): &(Slots, Thing)| match (thing, &after[..]) {
+            (Thing::Memory { device, address, size }, [only])
+                if *size == wanted
+                    && only.serial == slot.serial
+                    && slot.device.primary().is(device) =>
+            {
+                Some(*address)
+            }
+            _ => None,
+        };
+        let mut inbox = self.inbox.lock();
+        let mut recent = inbox.iter().enumerate().rev().take(BACKLOG);
+        let (index, address) = recent.find_map(|(index, entry)| Some((index, suits(entry)?)))?;
+        // The caller holds the stream and its device, so this drops no last reference.
+        inbox.remove(index);
+        self.change_backlog(-1);
+        self.pending.fetch_sub(1, Ordering::Relaxed);
+        Some(address)
     }
 }
 
@@ -117,6 +160,25 @@ impl Engine {
         if self.is_closed() {
             self.drain();
         }
+    }
+
+    /// Drops `values` once the work so far on `slot` is done. Those of consecutive calls share one
+    /// entry, and so one fence.
+    pub(crate) fn retire_kept(
+        &self,
+        slot: &Hold<Slot>,
+        values: impl ExactSizeIterator<Item = Box<dyn Send>>,
+    ) {
+        let mut inbox = self.retired.inbox.lock();
+        if let Some((after, Thing::Kept(kept))) = inbox.last_mut()
+            && matches!(&after[..], [only] if only.serial == slot.serial)
+            && !self.is_closed()
+        {
+            self.retired.change_backlog(values.len() as isize);
+            return kept.extend(values);
+        }
+        drop(inbox);
+        self.retire([slot.to_arc()], Thing::Kept(values.collect()));
     }
 
     /// Does a chore that breaks no capture: at once if it can be done, or else at a later reap.
@@ -191,10 +253,14 @@ impl Engine {
 
     fn sort_inbox(&self, entered: Option<&Slot>) {
         let queue = &self.retired;
-        let inbox = std::mem::take(&mut *queue.inbox.lock());
+        let inbox = {
+            let mut inbox = queue.inbox.lock();
+            queue.backlog.store(0, Ordering::Relaxed);
+            std::mem::take(&mut *inbox)
+        };
         for (after, thing) in inbox {
             // Memory that only one stream used needs no fence: the driver frees it in that order.
-            if let (Thing::Memory { device, address }, [only]) = (&thing, &after[..])
+            if let (Thing::Memory { device, address, .. }, [only]) = (&thing, &after[..])
                 && only.device.primary().is(device)
                 && only.try_free(*address, entered.is_some_and(|slot| std::ptr::eq(slot, &**only)))
             {
@@ -249,13 +315,17 @@ impl Engine {
     /// Gives the thing back if it must be tried again.
     fn release(&self, thing: Thing) -> Option<Thing> {
         match thing {
-            Thing::Memory { device, address } => {
+            Thing::Memory { device, address, size } => {
                 let Some(stream) = log_failure(device.housekeeping()) else {
-                    return Some(Thing::Memory { device, address });
+                    return Some(Thing::Memory { device, address, size });
                 };
                 // SAFETY: the stream is the memory's device's, and never captures; every use of
                 // the memory is done.
                 log_failure(unsafe { self.backend.free(stream, address) });
+            }
+            Thing::Kept(values) => {
+                let _binding = self.keep_binding();
+                values.into_iter().for_each(|value| contain_destructor(|| drop(value)));
             }
             Thing::Value(value) => self.run_destructor(|| drop(value)),
             Thing::Chore(mut chore) => return (!chore(self)).then_some(Thing::Chore(chore)),
@@ -277,9 +347,13 @@ impl Engine {
 
     fn run_destructor(&self, destructor: impl FnOnce()) {
         let _binding = self.keep_binding();
-        if let Err(panic) = thread::contain(destructor) {
-            tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
-        }
+        contain_destructor(destructor);
+    }
+}
+
+fn contain_destructor(destructor: impl FnOnce()) {
+    if let Err(panic) = thread::contain(destructor) {
+        tracing::error!(panic, "a value that was kept alive panicked when it was dropped");
     }
 }
 

@@ -123,7 +123,7 @@ impl Drop for Contents {
     fn drop(&mut self) {
         let kept = std::mem::take(self.kept.get_mut());
         if !kept.is_empty() {
-            self.engine.retire(self.uses.take(), Thing::Value(Box::new(kept)));
+            self.engine.retire(self.uses.take(), Thing::Kept(kept));
         }
         if !self.engine.process.has_forked() {
             self.pinned[..self.pinned_on_loan].iter().for_each(|(pinned, _)| pinned.end_loan());

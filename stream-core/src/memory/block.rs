@@ -7,6 +7,7 @@ use std::panic::Location;
 
 use crate::backend::Memory as _;
 use crate::device::DeviceState;
+use crate::engine::Engine;
 use crate::event::Fence;
 use crate::graph::Birth;
 use crate::observe::{Action, GraphId, MemoryId};
@@ -52,14 +53,26 @@ impl Block {
     /// Allocates in the order of a stream on which the caller holds an uncaptured pass.
     pub(super) fn on_stream(slot: &Hold<Slot>, size: usize) -> Result<Arc<Self>> {
         let engine = slot.engine();
-        let _relaxed = engine.relax();
-        engine.fence_retired(Some(slot));
-        // SAFETY: the stream is held, and the pass keeps it out of captures.
-        let block =
-            Self::new(&slot.device, unsafe { engine.backend.alloc(slot.raw, size) }?, size, None);
+        let reused = engine.retired.reuse(slot, size);
+        let address = match reused {
+            Some(address) => address,
+            None => {
+                let _relaxed = engine.relax();
+                if Self::reaps(engine, size) {
+                    engine.fence_retired(Some(slot));
+                }
+                // SAFETY: the stream is held, and the pass keeps it out of captures.
+                unsafe { engine.backend.alloc(slot.raw, size) }?
+            }
+        };
+        let block = Self::new(&slot.device, address, size, None);
         block.uses.add(slot);
-        slot.note_work();
-        match slot.seal() {
+        // A reused block's earlier uses are behind the stream's last fence, if no work followed
+        // that. Launches through a raw handle are not seen, though.
+        if reused.is_none() || slot.latch.flags() != 0 {
+            slot.note_work();
+        }
+        match slot.seal_if_needed() {
             Ok(fence) => *block.ready.lock() = Some(fence),
             Err(error) => {
                 crate::engine::log_failure(slot.synchronize());
@@ -67,6 +80,12 @@ impl Block {
             }
         }
         Ok(block)
+    }
+
+    /// Whether an allocation of `size` releases what was dropped. Small ones seldom do, so that
+    /// a loop's dropped blocks are still there to be reused.
+    pub(super) fn reaps(engine: &Engine, size: usize) -> bool {
+        size > 1 << 20 || engine.retired.has_backlog()
     }
 
     /// Allocates memory that is ready for any stream, and for a graph, at once.
@@ -117,7 +136,11 @@ impl Drop for Block {
         let thing = match self.owner.take() {
             Some(owner) => Thing::Value(owner),
             None if self.size == 0 => return,
-            None => Thing::Memory { device: self.device.clone(), address: self.address },
+            None => Thing::Memory {
+                device: self.device.clone(),
+                address: self.address,
+                size: self.size,
+            },
         };
         self.device.engine.retire(self.uses.take(), thing);
     }

@@ -73,7 +73,9 @@ impl Stream {
                 None => Ok(Allocation::new(Block::on_stream(slot, bytes)?, bytes, None, location)),
             }
         });
-        engine.reap();
+        if Block::reaps(engine, bytes) {
+            engine.reap();
+        }
         allocation
     }
 }

@@ -25,6 +25,15 @@ impl Slot {
         self.seal_into(&mut self.fence.lock())
     }
 
+    /// [`seal`](Self::seal), unless the last fence already covers all work.
+    pub(crate) fn seal_if_needed(&self) -> Result<Arc<Fence>> {
+        let mut last = self.fence.lock();
+        match &*last {
+            Some(fence) if !self.unfenced.load(Ordering::Acquire) => Ok(fence.clone()),
+            _ => self.seal_into(&mut last),
+        }
+    }
+
     fn seal_into(&self, last: &mut Option<Arc<Fence>>) -> Result<Arc<Fence>> {
         // A swap, so that work noted from here on is noted after it.
         self.unfenced.swap(false, Ordering::AcqRel);

@@ -15,7 +15,6 @@ use crate::graph::Member;
 use crate::kernel::Code;
 use crate::memory::{Backing, Claim, Pinned, Use};
 use crate::observe::{Access, Action, GraphId, Milestone};
-use crate::retire::Thing;
 use crate::sync::{Arc, Ordering};
 use crate::{Error, ErrorKind, Result};
 
@@ -54,20 +53,14 @@ impl Hold<Slot> {
     }
 }
 
-#[derive(Default)]
-struct Held {
-    claims: Vec<Claim>,
-    kept: Vec<Box<dyn Send>>,
-}
-
 pub(crate) struct Submission<'a> {
     pub(crate) slot: &'a Hold<Slot>,
     pub(crate) op: &'static str,
     pub(crate) location: &'static Location<'static>,
     /// Whether memory of other devices may take part, as in a copy.
     pub(crate) any_device: bool,
-    /// Boxed, as most work has none, and a submission is made for each.
-    held: Option<Box<Held>>,
+    claims: Vec<Claim>,
+    kept: SmallVec<[Box<dyn Send>; 2]>,
     /// The driver may have been given something that is not yet accounted for.
     unsettled: bool,
     pub(crate) entry: Entry<'a>,
@@ -81,7 +74,16 @@ impl<'a> Submission<'a> {
         op: &'static str,
         location: &'static Location<'static>,
     ) -> Self {
-        Self { slot, op, location, any_device: false, held: None, unsettled: false, entry }
+        Self {
+            slot,
+            op,
+            location,
+            any_device: false,
+            claims: Vec::new(),
+            kept: SmallVec::new(),
+            unsettled: false,
+            entry,
+        }
     }
 
     #[inline(always)]
@@ -102,7 +104,7 @@ impl<'a> Submission<'a> {
     pub(crate) fn keep(&mut self, value: Box<dyn Send>) {
         match &self.entry.member {
             Some(member) => member.keep(value),
-            None => self.held.get_or_insert_default().kept.push(value),
+            None => self.kept.push(value),
         }
     }
 
@@ -121,7 +123,7 @@ impl<'a> Submission<'a> {
 
     /// Bars the host from pinned memory until the work is done.
     pub(crate) fn claim(&mut self, pinned: &Arc<Pinned>, write: bool) -> Result<()> {
-        self.held.get_or_insert_default().claims.push(pinned.claim(self.op, self.slot, write)?);
+        self.claims.push(pinned.claim(self.op, self.slot, write)?);
         Ok(())
     }
 
@@ -221,7 +223,7 @@ impl<'a> Submission<'a> {
             return Ok(());
         }
         self.slot.note_work();
-        if self.slot.is_owned() && self.held.is_none() {
+        if self.slot.is_owned() && self.claims.is_empty() && self.kept.is_empty() {
             return Ok(());
         }
         self.settle_with_care()
@@ -229,7 +231,7 @@ impl<'a> Submission<'a> {
 
     fn settle_with_care(&mut self) -> Result<()> {
         let (slot, engine) = (self.slot, self.slot.engine());
-        let Held { mut claims, mut kept } = self.held.take().map(|held| *held).unwrap_or_default();
+        let Self { claims, kept, .. } = self;
         let mut result = Ok(());
         if !slot.is_owned() || !claims.is_empty() {
             match slot.seal() {
@@ -243,14 +245,14 @@ impl<'a> Submission<'a> {
                     // With no fence, only a wait shows that the device is done.
                     if slot.synchronize().is_err_and(|error| error.kind() != ErrorKind::DeviceFault)
                     {
-                        std::mem::forget(std::mem::take(&mut kept));
+                        std::mem::forget(std::mem::take(kept));
                         claims.drain(..).for_each(Claim::abandon);
                     }
                 }
             }
         }
         if !kept.is_empty() {
-            engine.retire([slot.to_arc()], Thing::Value(Box::new(kept)));
+            engine.retire_kept(slot, kept.drain(..));
         }
         result
     }

@@ -218,7 +218,7 @@ impl Description {
     ) -> Result<()> {
         let Self { uses, kept, duration, has_twin, twin } = self;
         let engine = stream.slot.engine();
-        if !kept.is_empty() {
+        if !kept.is_empty() && engine.retired.has_backlog() {
             engine.reap();
         }
         if *has_twin && launch.is_none() && !engine.simulated {
@@ -226,7 +226,8 @@ impl Description {
         }
         let mut submission = Submission::begin(&stream.slot, OP, location)?;
         if !kept.is_empty() {
-            submission.keep(Box::new((std::mem::take(kept), stream.slot.owners())));
+            kept.drain(..).for_each(|value| submission.keep(value));
+            stream.slot.owners().into_iter().for_each(|owner| submission.keep(Box::new(owner)));
         }
         submission.work(name, uses, |submission, backend, raw| match launch {
             _ if engine.simulated => {

@@ -1,11 +1,12 @@
 //! What each call costs the host.
 
 use std::hint::black_box;
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use stream_core::{AsRegion, Device, Priority, Stream};
+use integration_tests::kernels::PTX;
+use stream_core::{AsRegion, Device, Grid, In, Indirect, Out, Priority, Source, Stream};
 
 use crate::measure::{Samples, each, interleave};
 use crate::raw::{Mix, Raw, VALUES};
@@ -163,19 +164,32 @@ fn work(report: &mut Report, stream: &Stream, raw: &Raw) -> Result<()> {
     // SAFETY: the stream is live, and each sample waits for its kernels before the buffers go.
     let bare = || unsafe { raw.launch(theirs.handle(), fixed) };
     let declared = || {
-        let work = stream.work("mix").reads(&x).reads(&y).writes(&z).device(|gpu| {
+        stream.work("mix").reads(&x).reads(&y).writes(&z).device(|gpu| {
             // SAFETY: the stream is live, and the buffers are declared.
             Ok(unsafe { raw.launch(gpu.raw_stream(), mix(gpu.ptr(&x)?, gpu.ptr(&z)?)) }?)
-        });
-        work.submit()
+        })
     };
+    let kernel = stream.device().module(Source::ptx(PTX))?.kernel("mix")?;
+    let arguments = (Out(&z), In(&x), VALUES as u32, 1u32, 0u64, Indirect(In(&y)));
+    // SAFETY: the kernel touches `VALUES` values of `x` and `z`.
+    let ours = || unsafe { kernel.launch(stream, Grid::new(1, VALUES as u32), arguments) };
+    let handle = Arc::new(());
     let all = interleave(
         ROUNDS,
         [
             ("bare launch", &mut || queued(raw, bare)),
-            ("Work with 3 accesses", &mut || queued(raw, declared)),
+            ("Kernel with 3 buffers", &mut || queued(raw, ours)),
+            ("Work with 3 accesses", &mut || queued(raw, || declared().submit())),
+            ("the same, with keep", &mut || {
+                queued(raw, || declared().keep(handle.clone()).submit())
+            }),
         ],
     )?;
-    report.row("one kernel", &all).at_most("Work / bare", all[1].over(&all[0]), 1.05);
+    let [bare, ours, work, keep] = &all;
+    report
+        .row("one kernel", &all)
+        .at_most("Kernel / bare", ours.over(bare), 1.05)
+        .at_most("Work / bare", work.over(bare), 1.05)
+        .at_most("Work with keep / bare", keep.over(bare), 1.10);
     Ok(())
 }
