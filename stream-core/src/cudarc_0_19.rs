@@ -19,8 +19,9 @@
 //! }
 //! ```
 //!
-//! cudarc's slices and views can be declared with `reads` and `writes`. They are then known by
-//! address, and are not kept alive; pass an owner to [`Work::keep`](crate::Work::keep) for that.
+//! cudarc's slices and views can be declared with `reads` and `writes`, or passed to a [`Kernel`].
+//! They are then known by address, and are not kept alive; pass an owner to
+//! [`Work::keep`](crate::Work::keep) for that.
 //!
 //! Once a `CudaContext` has made a stream, cudarc waits for an event on each use of a slice, which
 //! breaks a capture. Declaring such a slice in a capture is refused with the cure, which is
@@ -133,12 +134,15 @@ fn wrapper(slot: &Slot) -> Result<&Arc<CudaStream>> {
 ///
 /// The result may outlive `stream`: the driver's stream is then neither destroyed nor given to a
 /// new holder until the last clone of the result, and every slice and handle made from it, is
-/// dropped.
+/// dropped. Do not call `fork` on it, as that starts event tracking for every user of its context.
 ///
 /// # Safety
 ///
-/// While `stream` is capturing, the duties of [`Launcher::new`] apply. If `stream` is borrowed, the
-/// result is not used after its handle dies.
+/// - cudarc tracks no slice on a wrapped stream, and frees a dropped slice in the order of the
+///   stream that allocated it. So a slice that another stream uses is dropped only after that work
+///   is done, or after its own stream has waited for it.
+/// - While `stream` is capturing, the duties that [`Launcher::new`] has in a capture apply.
+/// - If `stream` is borrowed, the result is not used after its handle dies.
 pub unsafe fn wrap(stream: &Stream) -> Result<Arc<CudaStream>> {
     stream.slot.admit("cudarc stream")?;
     stream.raw();
@@ -180,11 +184,14 @@ impl<'a> Launcher<'a> {
     ///
     /// # Safety
     ///
-    /// cudarc's safe calls assume that work runs when it is queued, but captured work runs later,
-    /// perhaps many times. So, unless [`DeviceContext::is_captured`] is false: queue no copy to or
-    /// from ordinary host memory, and keep every slice, module and handle that the work uses alive
-    /// for as long as the graph, as [`Work::keep`](crate::Work::keep) does. If the stream is
-    /// borrowed, no clone of [`stream`](Self::stream) queues work after its handle dies.
+    /// - Work on declared memory is queued only on [`stream`](Self::stream), and only within the
+    ///   closure, since that is the work that the memory is kept alive for. Do not `fork` it.
+    /// - cudarc tracks no slice on this stream. A slice that the work uses stays allocated until
+    ///   the work is done, as [`Work::keep`](crate::Work::keep) ensures.
+    /// - cudarc's safe calls assume that work runs when it is queued, but captured work runs later,
+    ///   perhaps many times. So if [`DeviceContext::is_captured`], queue no copy to or from
+    ///   ordinary host memory, and keep every slice, module and handle alive as long as the graph.
+    /// - If the stream is borrowed, no clone of `stream` queues work after its handle dies.
     #[inline]
     pub unsafe fn new(gpu: &'a DeviceContext<'a>) -> Result<Self> {
         let stream = wrapper(gpu.submission.slot)?;
@@ -235,6 +242,10 @@ fn clear_deferred_error(context: &CudaContext) {
 }
 
 /// What cudarc takes in place of a `&CudaSlice<T>`. See [`Launcher::input`].
+///
+/// # Panics
+///
+/// If it is given to a library's handle or a copy on another stream than the work's.
 #[derive(Debug)]
 pub struct Input<'a, T> {
     address: u64,
@@ -243,7 +254,19 @@ pub struct Input<'a, T> {
     _values: PhantomData<fn() -> T>,
 }
 
-/// What cudarc takes in place of a `&mut CudaSlice<T>`. See [`Launcher::output`].
+impl<T> Input<'_, T> {
+    fn address_for<'a>(&self, stream: &CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+        assert!(
+            stream.cu_stream() == self.stream.cu_stream(),
+            "declared memory was used on another stream than its work's; \
+             build the handle from `Launcher::stream`, and keep it with `DeviceContext::local`"
+        );
+        (self.address, SyncOnDrop::Record(None))
+    }
+}
+
+/// What cudarc takes in place of a `&mut CudaSlice<T>`. See [`Launcher::output`]. It panics where
+/// an [`Input`] does.
 #[derive(Debug)]
 pub struct Output<'a, T>(Input<'a, T>);
 
@@ -260,8 +283,8 @@ macro_rules! argument {
         }
 
         impl<T> DevicePtr<T> for $name<'_, T> {
-            fn device_ptr<'a>(&'a self, _: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
-                (self$(.$field)?.address, SyncOnDrop::Record(None))
+            fn device_ptr<'a>(&'a self, on: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+                self$(.$field)?.address_for(on)
             }
         }
 
@@ -279,8 +302,8 @@ argument!(Input);
 argument!(Output.0);
 
 impl<T> DevicePtrMut<T> for Output<'_, T> {
-    fn device_ptr_mut<'a>(&'a mut self, _: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
-        (self.0.address, SyncOnDrop::Record(None))
+    fn device_ptr_mut<'a>(&'a mut self, on: &'a CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+        self.0.address_for(on)
     }
 }
 

@@ -235,7 +235,9 @@ impl Engine {
     }
 
     fn reaping(&self, body: impl FnOnce()) {
-        if self.is_callable() && !thread::in_closure() && !thread::with(|state| state.reaping.get())
+        if self.is_callable()
+            && !thread::in_operation()
+            && !thread::with(|state| state.reaping.get())
         {
             let _relaxed = self.relax();
             thread::setting(|state| &state.reaping, true, body);

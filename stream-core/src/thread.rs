@@ -3,6 +3,8 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,8 +13,11 @@ pub(crate) struct ThreadState {
     serial: Cell<u64>,
     /// Running a host callback or a twin, where the driver takes no call.
     pub(crate) in_callback: Cell<bool>,
-    /// The serial of the slot whose device closure is running, or 0.
-    pub(crate) closure_of: Cell<u64>,
+    /// How many operations it is inside. User code, such as an observer, can nest them.
+    operations: Cell<u32>,
+    /// What must wait until it is inside none.
+    postponed: Cell<ManuallyDrop<Vec<Box<dyn FnOnce()>>>>,
+    has_postponed: Cell<bool>,
     /// Releasing retired things.
     pub(crate) reaping: Cell<bool>,
     /// How many captures this thread has open, in any runtime.
@@ -27,7 +32,9 @@ thread_local! {
             token: Cell::new(0),
             serial: Cell::new(0),
             in_callback: Cell::new(false),
-            closure_of: Cell::new(0),
+            operations: Cell::new(0),
+postponed: Cell::new(ManuallyDrop::new(Vec::new())),
+has_postponed: Cell::new(false),
             reaping: Cell::new(false),
             captures: Cell::new(0),
             outer_stream: Cell::new(0),
@@ -40,9 +47,52 @@ pub(crate) fn with<R>(read: impl FnOnce(&ThreadState) -> R) -> R {
     STATE.with(read)
 }
 
-/// Whether this thread is running a device closure, and so is in the middle of an operation.
-pub(crate) fn in_closure() -> bool {
-    with(|state| state.closure_of.get() != 0)
+/// Marks this thread as inside an operation on a stream, until it is dropped.
+///
+/// User code that runs meanwhile, such as a device closure or an observer, must not wait for that
+/// operation to end.
+pub(crate) struct InOperation(PhantomData<*const ()>);
+
+impl InOperation {
+    #[inline]
+    pub(crate) fn begin() -> Self {
+        with(|state| state.operations.set(state.operations.get() + 1));
+        Self(PhantomData)
+    }
+}
+
+impl Drop for InOperation {
+    #[inline]
+    fn drop(&mut self) {
+        with(|state| {
+            state.operations.set(state.operations.get() - 1);
+            if state.has_postponed.get() {
+                run_postponed(state);
+            }
+        });
+    }
+}
+
+pub(crate) fn in_operation() -> bool {
+    with(|state| state.operations.get() > 0)
+}
+
+/// Runs `action` the next time that this thread leaves its outermost operation.
+pub(crate) fn after_operation(action: impl FnOnce() + 'static) {
+    with(|state| {
+        let mut actions = state.postponed.take();
+        actions.push(Box::new(action));
+        state.postponed.set(actions);
+        state.has_postponed.set(true);
+    });
+}
+
+#[cold]
+fn run_postponed(state: &ThreadState) {
+    if state.operations.get() == 0 && !state.in_callback.get() {
+        state.has_postponed.set(false);
+        ManuallyDrop::into_inner(state.postponed.take()).into_iter().for_each(|action| action());
+    }
 }
 
 /// A number that no other thread ever has. Threads are numbered in turn, from 1.

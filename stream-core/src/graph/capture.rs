@@ -136,8 +136,10 @@ impl Capture {
                 .with_help("use `GraphCache` in code that may be captured; it then runs inline")
         };
         slot.check_may_capture(OP)?;
-        if slot.member(OP, true)?.is_some() {
-            return Err(nested());
+        match slot.member(OP, true)? {
+            Some(member) if !member.recording.is_open() => return Err(in_operation()),
+            Some(_) => return Err(nested()),
+            None => {}
         }
         if thread::with(|state| state.reaping.get()) {
             return Err(Error::new(
@@ -231,20 +233,24 @@ impl Drop for Keeper {
     }
 }
 
-/// Keeps operations off all of the streams at once.
-fn change_all(slots: &[Arc<Slot>]) -> SmallVec<[Change<'_>; 8]> {
+/// Keeps operations off all of the streams at once. It gives up if this thread is inside an
+/// operation, as that may be the one that it is waiting for.
+fn change_all(slots: &[Arc<Slot>]) -> Option<SmallVec<[Change<'_>; 8]>> {
     let mut tries = 0;
     loop {
-        if let Some(changes) = slots.iter().map(|slot| slot.latch.try_change()).collect() {
+        let changes: Option<_> = slots.iter().map(|slot| slot.latch.try_change()).collect();
+        if changes.is_some() || thread::in_operation() && tries > PATIENCE {
             return changes;
-        }
-        // In a device closure the operation under way may be this very thread's, which has already
-        // entered what it uses.
-        if thread::in_closure() && tries > PATIENCE {
-            return SmallVec::new();
         }
         back_off(&mut tries);
     }
+}
+
+fn in_operation() -> Error {
+    Error::new(ErrorKind::Busy, OP, "a capture cannot end inside one of its own operations")
+        .with_help(
+            "it is discarded when that operation ends; end it outside closures and observers",
+        )
 }
 
 fn end(
@@ -255,10 +261,15 @@ fn end(
     let (origin, engine) = (&stream.slot, stream.slot.engine());
     let close = |log: &mut Log| {
         recording.open.store(false, Ordering::Release);
-        std::mem::take(&mut log.slots)
+        log.slots.clone()
     };
     let slots = recording.edit(close).unwrap_or_default();
-    let changes = change_all(&slots);
+    let Some(changes) = engine.is_callable().then(|| change_all(&slots)).flatten() else {
+        let (stream, recording) = (stream.clone(), Some(recording.clone()));
+        let later = Capture { recording, stream, location, _thread: PhantomData };
+        thread::after_operation(move || drop(later));
+        return Err(in_operation());
+    };
     // SAFETY: the stream is held.
     let ended = unsafe { engine.backend.end_capture(origin.raw) };
     slots.iter().filter(|slot| slot.is_in(recording)).for_each(|slot| slot.leave_capture());
@@ -310,9 +321,8 @@ impl Drop for Capture {
         if self.stream.slot.engine().process.has_forked() {
             return std::mem::forget(recording);
         }
-        // It is not `Send`, so only a thread-local could bring it into a callback.
         match end(&self.stream, &recording, self.location) {
-            Err(error) if error.kind() == ErrorKind::CaptureFailed => {}
+            Err(error) if matches!(error.kind(), ErrorKind::CaptureFailed | ErrorKind::Busy) => {}
             result => drop(log_failure(result)),
         }
     }

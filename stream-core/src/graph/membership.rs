@@ -235,9 +235,7 @@ impl Slot {
     pub(super) fn change(&self, op: &'static str) -> Result<Change<'_>> {
         let mut tries = 0;
         loop {
-            // Work in this thread's own capture holds no pass, so the latch would not tell.
-            let is_own_closure = thread::with(|state| state.closure_of.get()) == self.serial;
-            if !is_own_closure && let Some(change) = self.latch.try_change() {
+            if let Some(change) = self.latch.try_change() {
                 return Ok(change);
             }
             let busy = |when| {
@@ -248,8 +246,8 @@ impl Slot {
                 )
                 .with_help("use `GraphCache`, which captures on a stream of its own")
             };
-            if tries > PATIENCE && thread::in_closure() {
-                return Err(busy("from inside its own device closure"));
+            if tries > PATIENCE && thread::in_operation() {
+                return Err(busy("from inside one of its own operations"));
             }
             if tries > PATIENCE && self.host_waits.load(Ordering::Relaxed) > 0 {
                 return Err(busy("while another thread is waiting for it"));

@@ -75,7 +75,7 @@ impl Block {
         match slot.seal_if_needed() {
             Ok(fence) => *block.ready.lock() = Some(fence),
             Err(error) => {
-                crate::engine::log_failure(slot.synchronize());
+                slot.wait_instead_of_fence();
                 return Err(error);
             }
         }

@@ -129,8 +129,8 @@ impl Pinned {
             }
             if state.claims.exclude(write) {
                 drop(state);
-                // In a device closure the claim may be this very thread's.
-                if !wait || thread::in_closure() {
+                // Inside an operation the claim may be this very thread's.
+                if !wait || thread::in_operation() {
                     return Err(in_flight());
                 }
                 back_off(&mut tries);

@@ -47,6 +47,7 @@ impl Slot {
             }
         });
         let event = recorded.inspect_err(|_| self.unfenced.store(true, Ordering::Release))?;
+        self.lost.store(false, Ordering::Relaxed);
         let position = self.fences.fetch_add(1, Ordering::Relaxed);
         let fence = Fence { event, stream: self.serial, position, passed: AtomicBool::new(false) };
         match last.as_mut().and_then(Arc::get_mut) {
@@ -54,6 +55,17 @@ impl Slot {
             None => *last = Some(Arc::new(fence)),
         }
         Ok(last.clone().expect("it was just set"))
+    }
+
+    /// After a failed [`seal`](Self::seal), waits for the stream and returns whether that worked.
+    /// If not, nothing that the stream used is released until a later fence is recorded.
+    pub(crate) fn wait_instead_of_fence(&self) -> bool {
+        let failed = self.synchronize().is_err_and(|error| error.kind() != ErrorKind::DeviceFault);
+        if failed {
+            let _last = self.fence.lock();
+            self.lost.store(true, Ordering::Relaxed);
+        }
+        !failed
     }
 
     /// Makes the last fence cover all work. The caller holds a change.
@@ -67,6 +79,10 @@ impl Slot {
     }
 
     fn cover(&self, last: &mut Option<Arc<Fence>>) -> Result<()> {
+        if !self.is_owned() && self.lost.load(Ordering::Relaxed) {
+            let message = format!("two failures of the driver left {} with no fence", self.id());
+            return Err(Error::new(ErrorKind::Driver, "fence", message));
+        }
         if !self.is_owned()
             || !self.unfenced.load(Ordering::Acquire)
             || self.latch.flags() & GONE != 0
@@ -140,7 +156,9 @@ impl Slot {
     }
 
     fn is_gone_and_done(&self) -> bool {
-        self.latch.flags() & GONE != 0 && self.fence.lock().as_ref().is_none_or(|f| f.has_passed())
+        self.latch.flags() & GONE != 0
+            && !self.lost.load(Ordering::Relaxed)
+            && self.fence.lock().as_ref().is_none_or(|f| f.has_passed())
     }
 }
 

@@ -75,6 +75,8 @@ pub(crate) struct Slot {
     busy: AtomicBool,
     /// Something that keeps memory in use was queued after `fence`.
     pub(super) unfenced: AtomicBool,
+    /// Work was queued that neither a fence nor a wait could follow. It changes under `fence`.
+    pub(super) lost: AtomicBool,
     /// Memory was freed in its order, and may not be available to other streams yet.
     pub(super) has_frees: AtomicBool,
     pub(super) fence: Mutex<Option<Arc<Fence>>>,
@@ -113,6 +115,7 @@ impl Slot {
             host_waits: AtomicUsize::new(0),
             busy: AtomicBool::new(false),
             unfenced: AtomicBool::new(false),
+            lost: AtomicBool::new(false),
             has_frees: AtomicBool::new(false),
             fence: Mutex::default(),
             fences: AtomicU64::new(0),

@@ -16,25 +16,23 @@ use crate::kernel::Code;
 use crate::memory::{Backing, Claim, Pinned, Use};
 use crate::observe::{Access, Action, GraphId, Milestone};
 use crate::sync::{Arc, Ordering};
+use crate::thread::InOperation;
 use crate::{Error, ErrorKind, Result};
 
 /// An operation under way. While it lasts, the stream neither enters nor leaves a capture of ours.
 pub(crate) struct Entry<'a> {
     pub(crate) member: Option<Member>,
-    /// A capture that only this thread can end needs none.
-    _pass: Option<Pass<'a>>,
+    _pass: Pass<'a>,
+    _operation: InOperation,
 }
 
 impl Hold<Slot> {
     #[inline(always)]
     pub(crate) fn enter(&self, op: &'static str) -> Result<Entry<'_>> {
         self.admit(op)?;
-        if let Some(member) = self.own_member() {
-            return Ok(Entry { member: Some(member), _pass: None });
-        }
         let pass = self.latch.pass();
         let member = if pass.flags == 0 { None } else { self.member(op, true)? };
-        Ok(Entry { member, _pass: Some(pass) })
+        Ok(Entry { member, _pass: pass, _operation: InOperation::begin() })
     }
 
     /// [`enter`](Self::enter), for `what` has no place in a graph.
@@ -242,10 +240,7 @@ impl<'a> Submission<'a> {
                 Ok(_) => {}
                 Err(error) => {
                     result = Err(error);
-                    // With no fence, only a wait shows that the device is done.
-                    if slot.synchronize().is_err_and(|error| error.kind() != ErrorKind::DeviceFault)
-                    {
-                        std::mem::forget(std::mem::take(kept));
+                    if !slot.wait_instead_of_fence() {
                         claims.drain(..).for_each(Claim::abandon);
                     }
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::memory::Use;
 use crate::stream::Submission;
-use crate::{AsRegion, BoxError, Device, Error, ErrorKind, Result, thread};
+use crate::{AsRegion, BoxError, Device, Error, ErrorKind, Result};
 
 /// The stream and the memory that a device closure may use. See
 /// [`Work::device`](crate::Work::device).
@@ -26,8 +26,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let _bound = submission.slot.device.bind()?;
     let context = DeviceContext { submission, name, uses, _thread: PhantomData };
-    thread::setting(|state| &state.closure_of, submission.slot.serial, || launch(&context))
-        .map_err(|error| context.failure(error))
+    launch(&context).map_err(|error| context.failure(error))
 }
 
 impl DeviceContext<'_> {
