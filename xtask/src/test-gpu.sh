@@ -20,13 +20,19 @@ library_on_path() {
   for dir in ${LD_LIBRARY_PATH:-}; do compgen -G "$dir/$1*" >/dev/null && return; done
   return 1
 }
+has_python_module() {
+  python3 -c "import importlib.util as u; exit(u.find_spec('$1') is None)" 2>/dev/null
+}
 
 # Names that need something this host lacks, each with what that is.
 lacking=()
 has_library libcublas.so || lacking+=('::cublas::|::decode$=cuBLAS')
 has_library libnccl.so || lacking+=('::nccl::=NCCL')
-python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null ||
-  lacking+=('::pytorch::=PyTorch')
+has_python_module torch || lacking+=('::pytorch::=PyTorch')
+has_python_module triton || lacking+=('::on_gpu::triton_=Triton')
+has_library libnvrtc.so.13 || lacking+=('::on_gpu::nvrtc_=NVRTC 13')
+command -v nvcc >/dev/null || lacking+=('::on_gpu::nvcc_=nvcc')
+command -v python3 >/dev/null || lacking+=('::on_gpu::(nvcc|nvrtc)_=Python')
 command -v compute-sanitizer >/dev/null || lacking+=('^sanitizer::=compute-sanitizer')
 
 run_one() {

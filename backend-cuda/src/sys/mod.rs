@@ -1,6 +1,10 @@
 //! The driver's ABI: the constants, structures and functions of `cuda.h` that this crate uses.
+//!
+//! Each constant and structure here needs a line in `tests.rs`, which holds it to cudarc's bindings.
 
 pub(crate) mod table;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::c_void;
 use std::mem::offset_of;

@@ -3,4 +3,5 @@
 mod calls;
 mod contexts;
 mod fake;
+mod kernels;
 mod loader;

@@ -2,7 +2,7 @@
 //! was current, and fails the calls that a test tells it to.
 //!
 //! It is a crate of its own, and these `--cfg` flags make its variants: `stub`, `old`, `mismatch`,
-//! `no_device`, `zero_devices`, `no_required` and `no_optional`.
+//! `no_device`, `zero_devices`, `no_required`, `no_optional` and `no_reflection`.
 //!
 //! Device `d` has the primary context `0x100 + d`. Any other `0x?00 + d` is some other context on
 //! it. A stream's handle is its context's, shifted left by 16 bits, plus a serial number.
@@ -11,7 +11,7 @@
 
 use std::alloc::{Layout, alloc};
 use std::cell::Cell;
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, MutexGuard};
 
 type HostFn = unsafe extern "C" fn(*mut c_void);
@@ -148,7 +148,12 @@ functions! {
     cuDeviceGetName(name: *mut c_char, _: i32, _: i32) [] { name.copy_from(c"Fake".as_ptr(), 5) }
     cuDeviceTotalMem_v2(bytes: &mut usize, _: i32) [] { *bytes = 1 << 30 }
     cuDeviceGetAttribute(value: &mut i32, attribute: u32, _: i32) [] {
-        *value = if attribute == 16 { 32 } else { 1 }
+        *value = match attribute {
+            2..=7 => 10 * attribute as i32, // The limits of a block and of a grid.
+            16 => 32,                       // Multiprocessors.
+            97 => 0x10000,                  // Shared memory.
+            _ => 1,
+        }
     }
     cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) [device] {
         state().active[device as usize] = true;
@@ -283,6 +288,65 @@ functions! {
     cuGreenCtxRecordEvent(green: usize, _: usize) [green] {}
     cuGreenCtxStreamCreate(stream: &mut usize, green: usize, _: u32, _: i32) [] {
         *stream = green << 24 | serial()
+    }
+}
+
+/// The names and the parameters' sizes of every module's functions. A function's handle is its
+/// index here, plus one.
+const FUNCTIONS: [(&CStr, &[usize]); 2] = [(c"axpy", &[8, 4]), (c"idle", &[])];
+
+// An image that starts with "error" does not compile, and is its own log.
+#[cfg(not(no_optional))]
+functions! {
+    needs_context: true;
+
+    cuModuleLoadDataEx(
+        module: &mut usize, image: *const c_char, count: u32, options: &[u32; 2],
+        values: &[usize; 2]
+    ) [] {
+        assert_eq!((count, *options), (2, [5, 6]), "the options are a log and its size");
+        let image = CStr::from_ptr(image).to_bytes();
+        if image.starts_with(b"error") {
+            (values[0] as *mut u8).copy_from(image.as_ptr(), image.len().min(values[1]));
+            return 218;
+        }
+        *module = serial()
+    }
+    cuModuleUnload(_: usize) [] {}
+    cuModuleGetFunction(function: &mut usize, _: usize, name: *const c_char) [] {
+        match FUNCTIONS.iter().position(|known| known.0 == CStr::from_ptr(name)) {
+            Some(index) => *function = index + 1,
+            None => return 500,
+        }
+    }
+    // At most 512 threads, and 0x100 bytes of static shared memory.
+    cuFuncGetAttribute(value: &mut i32, attribute: u32, _: usize) [] {
+        *value = [512, 0x100][attribute as usize]
+    }
+    cuFuncSetAttribute(_: usize, attribute: u32, value: i32) [attribute, value] {}
+    // It logs the arguments of `axpy`.
+    cuLaunchKernel(
+        _: usize, bx: u32, by: u32, bz: u32, tx: u32, ty: u32, tz: u32, shared: u32, _: usize,
+        values: &[*const u32; 2], _: usize
+    ) [bx, by, bz, tx, ty, tz, shared, *values[0].cast::<u64>(), *values[1]] {}
+}
+
+#[cfg(not(any(no_optional, no_reflection)))]
+functions! {
+    needs_context: true;
+
+    cuModuleGetFunctionCount(count: &mut u32, _: usize) [] { *count = FUNCTIONS.len() as u32 }
+    cuModuleEnumerateFunctions(out: *mut usize, count: u32, _: usize) [] {
+        (0..count as usize).for_each(|index| *out.add(index) = index + 1)
+    }
+    cuFuncGetName(name: &mut *const c_char, function: usize) [] {
+        *name = FUNCTIONS[function - 1].0.as_ptr()
+    }
+    cuFuncGetParamInfo(function: usize, index: usize, _: &mut usize, size: &mut usize) [] {
+        match FUNCTIONS[function - 1].1.get(index) {
+            Some(&found) => *size = found,
+            None => return 1,
+        }
     }
 }
 

@@ -1,0 +1,138 @@
+//! Modules, their functions, and launches.
+
+use std::ptr;
+
+use stream_core_backend_cuda::{Context, ErrorKind, Function, Launch, Module, Result};
+
+use crate::fake::Fake;
+
+fn load(fake: &Fake, context: Context) -> Result<Module> {
+    // SAFETY: primary contexts stay live, and the text ends in a zero.
+    unsafe { fake.driver.load_module(context, b"any text\0") }
+}
+
+/// The function `axpy` of a new module.
+fn axpy(fake: &Fake, context: Context) -> (Module, Function) {
+    let module = load(fake, context).unwrap();
+    // SAFETY: the module is live.
+    (module, unsafe { fake.driver.find_function(context, module, c"axpy") }.unwrap().unwrap())
+}
+
+fn launch<'a>(function: Function, arguments: &'a [*const std::ffi::c_void]) -> Launch<'a> {
+    Launch { function, blocks: [1, 2, 3], threads: [4, 5, 6], shared_memory: 7, arguments }
+}
+
+#[test]
+fn each_call_runs_in_the_modules_context_and_leaves_the_threads_as_it_was() {
+    for found in [0, 0x100, 0x101, 0x200] {
+        let fake = Fake::new();
+        let (driver, stream) = (fake.driver, fake.stream(1));
+        let context = stream.context;
+        fake.set_current(found);
+        // SAFETY: each object is used only while it is live, and the fake runs no kernel.
+        let calls = fake.calls("", || unsafe {
+            let (module, function) = axpy(&fake, context);
+            driver.function_names(context, module).unwrap();
+            driver.prepare_function(context, function).unwrap();
+            let arguments = [ptr::from_ref(&0u64).cast(), ptr::from_ref(&0u32).cast()];
+            driver.launch_kernel(stream, &launch(function, &arguments)).unwrap();
+
+            fake.fail_once("cuModuleLoadDataEx", 2);
+            load(&fake, context).unwrap_err();
+            fake.fail_once("cuFuncGetName", 400);
+            driver.function_names(context, module).unwrap_err();
+            fake.fail_once("cuFuncGetParamInfo", 400);
+            driver.prepare_function(context, function).unwrap_err();
+            fake.fail_once("cuLaunchKernel", 1);
+            driver.launch_kernel(stream, &launch(function, &arguments)).unwrap_err();
+            driver.unload_module(context, module).unwrap();
+        });
+        let misplaced = |call: &&String| !call.starts_with("cuCtx") && !call.ends_with(" in 101");
+        assert_eq!(calls.iter().find(misplaced), None);
+        assert_eq!(fake.current(), found);
+    }
+}
+
+#[test]
+fn text_that_does_not_compile_gives_the_compilers_log() {
+    let fake = Fake::new();
+    let refusal = |image: &str| {
+        // SAFETY: primary contexts stay live, and the text ends in a zero.
+        unsafe { fake.driver.load_module(fake.context(0), format!("{image}\0").as_bytes()) }
+            .unwrap_err()
+    };
+    let error = refusal("error: line 3 is wrong\n");
+    assert_eq!((error.kind(), error.code()), (ErrorKind::InvalidArgument, Some(218)));
+    assert!(error.message().ends_with("\nerror: line 3 is wrong"), "{error}");
+
+    // This log fills all the room that the driver is offered, and has no zero of its own.
+    let error = refusal(&"error".repeat(10_000));
+    assert_eq!(error.message().lines().last().unwrap().len(), (16 << 10) - 1);
+
+    fake.fail_once("cuModuleLoadDataEx", 209);
+    let error = refusal("for another GPU");
+    assert_eq!((error.kind(), error.message().lines().count()), (ErrorKind::Unsupported, 1));
+}
+
+#[test]
+fn an_unknown_name_is_no_error_and_the_known_ones_are_listed() {
+    let fake = Fake::new();
+    let (driver, context) = (fake.driver, fake.context(0));
+    let module = load(&fake, context).unwrap();
+    // SAFETY: the module is live.
+    unsafe {
+        assert_eq!(driver.find_function(context, module, c"absent").unwrap(), None);
+        assert_eq!(driver.function_names(context, module).unwrap().unwrap(), ["axpy", "idle"]);
+        fake.fail_once("cuModuleGetFunction", 2);
+        let error = driver.find_function(context, module, c"axpy").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    }
+}
+
+#[test]
+fn a_prepared_function_may_use_all_the_shared_memory_that_it_leaves_free() {
+    let fake = Fake::new();
+    let context = fake.context(0);
+    let (_, function) = axpy(&fake, context);
+    // SAFETY: the function is live.
+    let prepare = || unsafe { fake.driver.prepare_function(context, function) }.unwrap();
+    assert_eq!(fake.calls("cuFuncSet", prepare), ["cuFuncSetAttribute(8, ff00) in 100"]);
+
+    let info = prepare();
+    assert_eq!(info.parameters, Some(vec![8, 4]));
+    assert_eq!((info.max_threads, info.max_blocks), ([20, 30, 40], [50, 60, 70]));
+    assert_eq!((info.max_threads_per_block, info.max_shared_memory), (512, 0xff00));
+}
+
+#[test]
+fn a_launch_passes_on_its_grid_and_its_arguments() {
+    let fake = Fake::new();
+    let stream = fake.stream(0);
+    let (_, function) = axpy(&fake, stream.context);
+    let arguments = [ptr::from_ref(&0xabcu64).cast(), ptr::from_ref(&0xdu32).cast()];
+    fake.set_current(0x100);
+    // SAFETY: those are the function's parameters, and the fake runs no kernel.
+    let run =
+        || unsafe { fake.driver.launch_kernel(stream, &launch(function, &arguments)) }.unwrap();
+    assert_eq!(fake.calls("", run), ["cuLaunchKernel(1, 2, 3, 4, 5, 6, 7, abc, d) in 100"]);
+}
+
+#[test]
+fn a_driver_before_12_4_tells_neither_names_nor_parameters() {
+    let fake = Fake::load("no_reflection").unwrap();
+    let context = fake.context(0);
+    let (module, function) = axpy(&fake, context);
+    // SAFETY: both are live.
+    unsafe {
+        assert_eq!(fake.driver.function_names(context, module).unwrap(), None);
+        let info = fake.driver.prepare_function(context, function).unwrap();
+        assert_eq!((info.parameters, info.max_threads_per_block), (None, 512));
+    }
+}
+
+#[test]
+fn a_driver_with_no_module_calls_says_so() {
+    let fake = Fake::load("no_optional").unwrap();
+    let error = load(&fake, fake.context(0)).unwrap_err();
+    assert_eq!((error.kind(), error.operation()), (ErrorKind::Unsupported, "cuModuleLoadDataEx"));
+}
