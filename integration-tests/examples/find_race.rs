@@ -29,7 +29,7 @@ fn stretch_all(runtime: &Runtime, keys: &[u32], version: Version) -> Result<Vec<
     let kernel = Stretcher::load(&device)?;
     let loader = device.stream_with(StreamOptions::new().name("loader"))?;
     let worker = device.stream_with(StreamOptions::new().name("worker"))?;
-    let (scratch, out) = (loader.alloc(KEYS)?, worker.alloc(keys.len())?);
+    let (scratch, out) = (loader.alloc(KEYS)?.named("scratch"), worker.alloc(keys.len())?);
     for (i, batch) in keys.chunks(KEYS).enumerate() {
         // The fix: the worker may still be reading the last batch. On a GPU so small a kernel is
         // nearly always done in time, which is how such a bug gets through testing.

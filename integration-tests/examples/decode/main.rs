@@ -6,10 +6,8 @@
 
 use anyhow::{Context, Result, ensure};
 use cudarc::cublas::{CudaBlas, Gemv, GemvConfig, sys};
-use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
-use cudarc::nvrtc::Ptx;
-use stream_core::cudarc_0_19::{self, Launcher};
-use stream_core::{Buffer, CacheStats, GpuOnly, GraphCache, Runtime, Stream};
+use stream_core::cudarc_0_19::Launcher;
+use stream_core::{Buffer, CacheStats, GraphCache, Grid, In, Kernel, Out, Runtime, Source, Stream};
 
 const WIDTH: usize = 128;
 const STEPS: u32 = 24;
@@ -18,17 +16,17 @@ const WORKSPACE_BYTES: usize = 4 << 20;
 struct Model {
     /// The query, key and value matrices, by rows.
     weights: [Buffer<f32>; 3],
-    gate: GpuOnly<CudaFunction>,
+    gate: Kernel,
 }
 
 impl Model {
     fn new(stream: &Stream, [q, k, v]: &[Vec<f32>; 3]) -> Result<Self> {
         ensure!([q, k, v].iter().all(|w| w.len() == WIDTH * WIDTH), "a matrix has the wrong size");
-        let device = stream.device();
-        let gate = GpuOnly::new(&device, || {
-            let ptx = Ptx::from_src(include_str!("gate.ptx"));
-            Ok(cudarc_0_19::context(&device)?.load_module(ptx)?.load_function("gate")?)
-        })?;
+        let module = stream.device().module(Source::ptx(include_str!("gate.ptx")))?;
+        let gate = module.kernel("gate")?.twin(|host| {
+            let [x, q, k, v] = [1, 2, 3, 4].map(|i| host.read(i));
+            host.write(0, &gate(&x, &[q, k, v], host.value(6)));
+        });
         Ok(Self { weights: [stream.upload(q)?, stream.upload(k)?, stream.upload(v)?], gate })
     }
 
@@ -40,31 +38,15 @@ impl Model {
             anyhow::Ok([on(0)?, on(1)?, on(2)?])
         })?;
 
-        let (out, shift) = (stream.alloc(WIDTH)?, shift(position));
-        let work = stream.work("gate").reads(x).reads(&q).reads(&k).reads(&v).writes(&out);
-        work.keep(self.gate.clone())
-            .device(|gpu| {
-                // SAFETY: only a kernel is queued, and the work keeps its module.
-                let cuda = unsafe { Launcher::new(gpu) }?;
-                let (out, len) = (cuda.output(&out)?, WIDTH as u32);
-                let [x, q, k, v] =
-                    [cuda.input(x)?, cuda.input(&q)?, cuda.input(&k)?, cuda.input(&v)?];
-                let mut launch = cuda.stream().launch_builder(self.gate.get()?);
-                launch.arg(&out).arg(&x).arg(&q).arg(&k).arg(&v).arg(&len).arg(&shift);
-                // SAFETY: those are its parameters, and each buffer has `len` values.
-                unsafe { launch.launch(LaunchConfig::for_num_elems(len)) }?;
-                Ok(())
-            })
-            .twin(move |host| {
-                let [x, q, k, v] = [0, 1, 2, 3].map(|i| host.read(i));
-                host.write(4, &gate(&x, &[q, k, v], shift));
-            })
-            .submit()?;
+        let out = stream.alloc(WIDTH)?;
+        let arguments = (Out(&out), In(x), In(&q), In(&k), In(&v), WIDTH as u32, shift(position));
+        // SAFETY: each buffer has the `WIDTH` values that the kernel touches.
+        unsafe { self.gate.launch(stream, Grid::cover(WIDTH, 128), arguments) }?;
         Ok(out)
     }
 }
 
-/// `matrix` times `x`, by the stream's own cuBLAS handle.
+/// `matrix` times `x`, by the stream's own cuBLAS handle. A library's call is queued as `Work`.
 fn project(stream: &Stream, matrix: &Buffer<f32>, x: &Buffer<f32>) -> Result<Buffer<f32>> {
     // Left to itself, cuBLAS may capture allocations of its own, and a graph with those cannot be
     // updated. Its workspace is therefore one more temporary of the step.

@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaContext, result, sys};
+use cudarc::nvrtc::Ptx;
 use futures_lite::future::block_on;
-use integration_tests::kernels::{Kernels, mixed};
-use stream_core::{BoxError, Error, GraphCache, Priority, Runtime, StreamOptions, cudarc_0_19};
+use integration_tests::kernels::{Kernels, PTX, mixed};
+use stream_core::{
+    BoxError, Error, GraphCache, Grid, Priority, Runtime, StreamOptions, cudarc_0_19,
+};
 
 /// Notes each call after which the context was not the expected one, and puts that back.
 struct Watch {
@@ -83,6 +86,7 @@ fn tour(expected: sys::CUcontext) -> Result<()> {
         watched!(stream.work("tracked").reads(&tracked).submit())?;
         // SAFETY: the wrapper is not used.
         watched!(unsafe { cudarc_0_19::wrap(&stream) })?;
+        watched!(stream.work("succeeds").device(|_| Ok(())).submit())?;
         let fail = |_: &stream_core::DeviceContext<'_>| Err(BoxError::from("on purpose"));
         ensure!(watched!(stream.work("fails").device(fail).submit()).is_err());
         ensure!(watched!(other.capture(|_| Err(Error::other("on purpose")))).is_err());
@@ -92,7 +96,14 @@ fn tour(expected: sys::CUcontext) -> Result<()> {
 
     // cudarc makes its context current when a module is dropped, here by the retire queue.
     let stream = device.stream()?;
-    watched!(stream.work("keeps a module").keep(kernels).submit())?;
+    let module = cudarc_0_19::context(&device)?.load_module(Ptx::from_src(PTX))?;
+    let function = module.load_function("spin")?;
+    watch.restore();
+    let spin = watched!(cudarc_0_19::kernel(&device, "spin", function))?;
+    // SAFETY: the kernel touches no memory.
+    watched!(unsafe { spin.launch(&stream, Grid::new(1, 1), (0u64,)) })?;
+    watched!(stream.work("holds a module").keep(module).submit())?;
+    watched!(drop((spin, kernels)));
     watched!(stream.synchronize())?;
     watched!(device.synchronize())?;
     watched!(device.trim())?;

@@ -1,11 +1,16 @@
 //! Work that the user launches: device closures, twins, and what is kept alive.
 
-use stream_core::{GpuOnly, Region};
+use cudarc::driver::{LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::Ptx;
+use integration_tests::kernels::PTX;
+use stream_core::cudarc_0_19::{self, Launcher};
+use stream_core::{DeviceContext, GpuOnly, Region};
 
 use crate::prelude::*;
 
 on_both!(
     a_kernel_and_its_twin_agree,
+    a_librarys_launch_is_ordered_eagerly_in_forks_and_in_graphs,
     each_backend_runs_only_its_own_closure,
     work_with_neither_closure_only_declares,
     a_twin_alone_is_an_error_on_a_gpu,
@@ -20,6 +25,38 @@ fn a_kernel_and_its_twin_agree(runtime: &Runtime) -> Result<()> {
     let (x, y) = (stream.upload(&Vec::from_iter(0..1000))?, stream.alloc(999)?);
     Kernels::load(&device)?.mix(&stream, &x.slice(1..), &y, 7, Duration::ZERO)?;
     assert_eq!(stream.download(&y)?, Vec::from_iter((1..1000).map(|x| mixed(x, 7))));
+    Ok(())
+}
+
+fn a_librarys_launch_is_ordered_eagerly_in_forks_and_in_graphs(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let function = GpuOnly::new(&device, || {
+        Ok(cudarc_0_19::context(&device)?.load_module(Ptx::from_src(PTX))?.load_function("mix")?)
+    })?;
+    let mix = |stream: &Stream, x: &Buffer<u32>, add: u32| {
+        let launch = |gpu: &DeviceContext<'_>| {
+            // SAFETY: only a kernel is queued, and `function` outlives the work and the graphs.
+            let cuda = unsafe { Launcher::new(gpu) }?;
+            let (address, len, nanos) = (gpu.ptr(x)?, x.len() as u32, SLOW.as_nanos() as u64);
+            let mut launch = cuda.stream().launch_builder(function.get()?);
+            launch.arg(&address).arg(&address).arg(&len).arg(&add).arg(&nanos);
+            // SAFETY: those are the kernel's parameters, and `x` has `len` values.
+            unsafe { launch.launch(LaunchConfig::for_num_elems(len)) }?;
+            Ok(())
+        };
+        let work = stream.work("mix").reads(x).writes(x).device(launch);
+        work.twin(move |host| host.update(1, |x: &mut [u32]| x[0] = mixed(x[0], add))).submit()
+    };
+    let x = stream.upload(&[1u32, 2])?;
+    let step = |stream: &Stream, add| {
+        stream.fork(2, |lanes| (0..2).try_for_each(|i| mix(lanes.get(i)?, &x.slice(i..=i), add)))
+    };
+
+    step(&stream, 3)?;
+    stream.launch(&stream.capture(|stream| step(stream, 4))?)?;
+    let mut cache = GraphCache::new();
+    (5..8).try_for_each(|add| cache.run(&stream, |stream| step(stream, add)))?;
+    assert_eq!(stream.download(&x)?, [1, 2].map(|first| (3..8).fold(first, mixed)));
     Ok(())
 }
 
