@@ -11,6 +11,8 @@ pub mod kernels;
 mod manual {
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/decoder.md")]
+    mod decoder {}
     #[doc = include_str!("../../docs/interop.md")]
     mod interop {}
     #[doc = include_str!("../../docs/timeline.md")]

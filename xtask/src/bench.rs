@@ -9,6 +9,9 @@ use anyhow::Result;
 /// it runs only the mock's benchmarks.
 #[derive(clap::Args)]
 pub(crate) struct Bench {
+    /// Runs only these groups of rows.
+    #[arg(value_name = "GROUP", value_parser = ["host", "steps", "latency", "decoder", "checker"])]
+    groups: Vec<String>,
     /// Prints JSON rather than a table.
     #[arg(long)]
     json: bool,
@@ -19,7 +22,8 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let args: &[&str] = if self.json { &["--json"] } else { &[] };
-        crate::bundle::run_or_bundle("bench", args, self.bundle.as_deref())
+        let groups = self.groups.iter().map(String::as_str);
+        let args: Vec<&str> = groups.chain(self.json.then_some("--json")).collect();
+        crate::bundle::run_or_bundle("integration-tests", "bench", &args, self.bundle.as_deref())
     }
 }

@@ -25,15 +25,14 @@ pub(crate) struct Artifact {
     pub(crate) is_library: bool,
 }
 
-/// Builds some targets of `integration-tests` in release mode.
-pub(crate) fn build(targets: &[&str]) -> Result<Vec<Artifact>> {
+/// Builds some targets of a package in release mode.
+pub(crate) fn build(package: &str, targets: &[&str]) -> Result<Vec<Artifact>> {
     let shell = Shell::new()?;
     shell.change_dir(root());
     let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     let format = "--message-format=json-render-diagnostics";
     let messages =
-        cmd!(shell, "{cargo} build --release --package integration-tests {format} {targets...}")
-            .read()?;
+        cmd!(shell, "{cargo} build --release --package {package} {format} {targets...}").read()?;
     let artifact = |message: Value| {
         let target = &message["target"];
         let is_library = target["crate_types"][0] == "cdylib";
@@ -53,15 +52,27 @@ pub(crate) fn exit_code(command: &mut Command) -> Result<ExitCode> {
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Runs one of the programs of `integration-tests`, or bundles it in `dir`.
-pub(crate) fn run_or_bundle(name: &str, args: &[&str], dir: Option<&Path>) -> Result<ExitCode> {
+/// Runs one of a package's programs, or bundles it in `dir`.
+pub(crate) fn run_or_bundle(
+    package: &str,
+    name: &str,
+    args: &[&str],
+    dir: Option<&Path>,
+) -> Result<ExitCode> {
     let bundle = dir.map(Bundle::open).transpose()?;
-    let artifacts = build(&["--bin", name])?;
+    let artifacts = build(package, &["--bin", name])?;
     let program =
         artifacts.into_iter().find(|a| a.name == name).context("cargo built no program")?;
     let Some(bundle) = bundle else { return exit_code(Command::new(program.path).args(args)) };
-    let script = format!("exec \"$here/{name}\" {} \"$@\"\n", args.join(" "));
-    bundle.write(&[(program.path, name.into())], &script).map(|_| ExitCode::SUCCESS)
+    bundle.write(&[(program.path, name.into())], &exec_line(name, args)?).map(|_| ExitCode::SUCCESS)
+}
+
+/// Shell code that runs a bundled program with `args`. The script's own arguments follow them, but
+/// go before any `--`, where they can still be options.
+fn exec_line(name: &str, args: &[&str]) -> Result<String> {
+    let (options, rest) = args.split_at(args.iter().position(|&a| a == "--").unwrap_or(args.len()));
+    let quote = |words: &[&str]| shlex::try_join(words.iter().copied());
+    Ok(format!("exec \"$here/{name}\" {} \"$@\" {}\n", quote(options)?, quote(rest)?))
 }
 
 /// A folder that is missing or empty, or that holds an earlier bundle.
@@ -132,6 +143,27 @@ mod tests {
         assert!(!dir.join("tests/old").exists());
         assert_eq!(fs::read_to_string(dir.join("new"))?, "binary");
         assert_eq!(fs::read_to_string(dir.join("notes"))?, "mine");
+        Ok(())
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_script_passes_its_arguments_unchanged() -> Result<()> {
+        use std::os::unix::fs::PermissionsExt as _;
+
+        let temp = tempfile::tempdir()?;
+        let program = temp.path().join("program");
+        fs::write(&program, "#!/bin/sh\nprintf '[%s]' \"$@\"\n")?;
+        fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
+        let prompt = "it's \"$HOME\" `pwd` *\n\\ é";
+        let line = exec_line("show", &["--model=a b", "--", prompt])?;
+        let script =
+            Bundle::open(&temp.path().join("out"))?.write(&[(program, "show".into())], &line)?;
+        let output = Command::new("bash").arg(script).arg("--tokens=3").output()?;
+        assert_eq!(
+            str::from_utf8(&output.stdout)?,
+            format!("[--model=a b][--tokens=3][--][{prompt}]")
+        );
         Ok(())
     }
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-/// Runs one step on one stream, forked and as a graph, then shows the checker finding a race. It
-/// uses the GPU if there is one, and the mock otherwise.
+/// Runs a small Llama decoder on seeded weights, eagerly and as graphs, then shows the checker
+/// finding a race. It uses the GPU if there is one, and the mock otherwise.
 #[derive(clap::Args)]
 pub(crate) struct Demo {
     /// Instead of running, puts the program and a run.sh in DIR, for a host with no Rust.
@@ -16,6 +16,6 @@ pub(crate) struct Demo {
 
 impl Demo {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        crate::bundle::run_or_bundle("demo", &[], self.bundle.as_deref())
+        crate::bundle::run_or_bundle("integration-tests", "demo", &[], self.bundle.as_deref())
     }
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod bundle;
 mod demo;
+mod generate;
 mod replay;
 mod test_gpu;
 
@@ -15,6 +16,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Command {
     Demo(demo::Demo),
+    Generate(generate::Generate),
     TestGpu(test_gpu::TestGpu),
     Bench(bench::Bench),
     Replay(replay::Replay),
@@ -23,6 +25,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Demo(command) => command.run(),
+        Command::Generate(command) => command.run(),
         Command::TestGpu(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Replay(command) => command.run(),

@@ -33,7 +33,9 @@ impl TestGpu {
 fn build(dir: &Path) -> Result<PathBuf> {
     let bundle = Bundle::open(dir)?;
     let mut files = Vec::new();
-    for artifact in bundle::build(&["--test", "*", "--examples"])? {
+    let mut artifacts = bundle::build("integration-tests", &["--test", "*", "--examples"])?;
+    artifacts.extend(bundle::build("generate", &["--test", "transformers"])?);
+    for artifact in artifacts {
         let place = match (artifact.kind.as_str(), artifact.is_library) {
             ("test", _) => Path::new("tests").join(&artifact.name),
             ("example", false) => Path::new("examples").join(&artifact.name),

@@ -1,0 +1,111 @@
+//! The forward pass.
+
+use half::bf16;
+use stream_core::{Buffer, Error, ErrorKind, Result, Stream};
+
+use crate::batch::Scratch;
+use crate::kernels::Kernels;
+use crate::launch::{Launcher, Place};
+use crate::{Batch, Config, Weights, seeded_tensor};
+
+/// A Llama model on a device.
+#[derive(Debug)]
+pub struct Decoder {
+    config: Config,
+    kernels: Kernels,
+    weights: Weights<Buffer<bf16>>,
+    frequencies: Buffer<f32>,
+}
+
+impl Decoder {
+    /// Uploads a model, in the order of `stream`. `tensor` is given each tensor's name and shape,
+    /// and returns its values.
+    ///
+    /// # Errors
+    ///
+    /// If `config` is unsupported, `tensor` fails or returns too many or too few values, or memory
+    /// runs out.
+    pub fn new<E: From<Error>>(
+        stream: &Stream,
+        config: Config,
+        mut tensor: impl FnMut(&str, &[usize]) -> Result<Vec<bf16>, E>,
+    ) -> Result<Self, E> {
+        config.validate()?;
+        let kernels = Kernels::load(&stream.device())?;
+        let weights = Weights::load(&config, |name, shape| {
+            let values = tensor(name, shape)?;
+            if values.len() != shape.iter().product::<usize>() {
+                let message = format!("{name} has {} values for the shape {shape:?}", values.len());
+                return Err(Error::new(ErrorKind::InvalidArgument, "Decoder::new", message).into());
+            }
+            Ok::<_, E>(stream.upload(&values)?.named(name.to_owned()))
+        })?;
+        let frequencies = stream.upload(&config.rope_frequencies())?.named("frequencies");
+        Ok(Self { config, kernels, weights, frequencies })
+    }
+
+    /// A model of any shape whose weights come from [`seeded_tensor`].
+    pub fn seeded(stream: &Stream, config: Config, seed: u64) -> Result<Self> {
+        Self::new(stream, config, |name, shape| Ok(seeded_tensor(seed, name, shape)))
+    }
+
+    /// Its shape.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Queues one step, which replaces each row's token with the likeliest next one.
+    ///
+    /// A row's token is at `position` plus the row's [offset](Batch::offsets), and earlier steps
+    /// must have seen its earlier positions. The step never waits, so it can be captured.
+    ///
+    /// # Errors
+    ///
+    /// If `batch` is for another shape of model, or `position` is past its context.
+    pub fn step(&self, stream: &Stream, batch: &Batch, position: u32) -> Result<()> {
+        self.check(batch, position)?;
+        let Self { config, kernels, weights, frequencies } = self;
+        let Batch { tokens, offsets, hidden, features, logits, .. } = batch;
+        let launch = Launcher { kernels, config, stream, rows: batch.rows };
+        let place = Place { offsets, position, context: batch.context };
+
+        // SAFETY: the weights and the batch are whole allocations made for `config`, which is
+        // valid, and for the batch's rows and context. Each goes where its size is expected.
+        unsafe {
+            launch.embed(hidden, &weights.embedding, tokens)?;
+            for (layer, cache) in weights.layers.iter().zip(&batch.caches) {
+                let Scratch { normed, q, k, v, attended, gate, up, gated } = match &batch.scratch {
+                    Some(kept) => kept,
+                    None => &Scratch::new(stream, config, batch.rows)?,
+                };
+                launch.rmsnorm(normed, &layer.attention_norm, hidden)?;
+                launch.matvec(q, &layer.q, normed)?;
+                launch.matvec(k, &layer.k, normed)?;
+                launch.matvec(v, &layer.v, normed)?;
+                launch.rope(q, cache, k, v, frequencies, place)?;
+                launch.attend(attended, q, cache, place)?;
+                launch.matvec_add(hidden, &layer.o, attended)?;
+
+                launch.rmsnorm(normed, &layer.mlp_norm, hidden)?;
+                launch.matvec(gate, &layer.gate, normed)?;
+                launch.matvec(up, &layer.up, normed)?;
+                launch.swiglu(gated, gate, up)?;
+                launch.matvec_add(hidden, &layer.down, gated)?;
+            }
+            launch.rmsnorm(features, &weights.final_norm, hidden)?;
+            launch.matvec(logits, weights.output(), features)?;
+            launch.argmax(tokens, logits)
+        }
+    }
+
+    fn check(&self, batch: &Batch, position: u32) -> Result<()> {
+        let problem = if batch.config != self.config {
+            "the batch was made for another shape of model".to_owned()
+        } else if position >= batch.context {
+            format!("position {position} is past the batch's context of {}", batch.context)
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, "Decoder::step", problem))
+    }
+}

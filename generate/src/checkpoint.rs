@@ -1,0 +1,83 @@
+//! A model as transformers saves it.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
+use decoder::{Config, Decoder};
+use stream_core::Stream;
+use tokenizers::Tokenizer;
+
+use crate::config;
+use crate::files::{Files, Folder, damaged, read_json};
+use crate::hub::Hub;
+use crate::tensors::{Shard, Tensors};
+
+/// A Llama checkpoint. Each of its files is fetched when it is first needed.
+#[derive(Debug)]
+pub struct Checkpoint {
+    files: Box<dyn Files>,
+    config: Config,
+    end_tokens: Vec<u32>,
+}
+
+impl Checkpoint {
+    /// Reads config.json from the folder `model`, or else from the hub's model of that name.
+    ///
+    /// # Errors
+    ///
+    /// If the file is missing or damaged, or describes a model that the decoder cannot run.
+    pub fn open(model: &str) -> Result<Self> {
+        let path = Path::new(model);
+        if path.is_dir() {
+            return Self::in_folder(path);
+        }
+        ensure!(!path.exists(), "{model} is a file; name the folder that holds config.json");
+        Self::new(Box::new(Hub::new(model)?))
+    }
+
+    /// [`open`](Self::open) for a folder only.
+    pub fn in_folder(folder: &Path) -> Result<Self> {
+        Self::new(Box::new(Folder(folder.to_owned())))
+    }
+
+    fn new(files: Box<dyn Files>) -> Result<Self> {
+        let path = files.get("config.json")?;
+        let (config, end_tokens) = config::parse(&read_json(&path)?)
+            .with_context(|| format!("cannot run the model in {}", path.display()))?;
+        Ok(Self { files, config, end_tokens })
+    }
+
+    /// The model's shape.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The tokens that end a text.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// Reads tokenizer.json. Any truncation or padding that it asks for is turned off.
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        let path = self.files.get("tokenizer.json")?;
+        // The tokenizers crate can panic on a file that is not JSON, so that is checked first.
+        let mut tokenizer: Tokenizer =
+            serde_json::from_value(read_json(&path)?).with_context(|| damaged(&path))?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
+        Ok(tokenizer)
+    }
+
+    /// Uploads the weights, whose files must not change meanwhile. Also returns how many of their
+    /// values changed in being rounded to bf16.
+    ///
+    /// # Errors
+    ///
+    /// If a file or a tensor is missing or damaged, a tensor has the wrong shape or an unsupported
+    /// type, or the device runs out of memory.
+    pub fn load(&self, stream: &Stream) -> Result<(Decoder, usize)> {
+        let shards = Shard::open_all(&*self.files)?;
+        let mut tensors = Tensors::new(&shards)?;
+        let decoder = Decoder::new(stream, self.config, |name, shape| tensors.read(name, shape))?;
+        Ok((decoder, tensors.rounded))
+    }
+}

@@ -1,0 +1,111 @@
+//! The decoder at SmolLM2-135M's shape, on seeded weights, with each token read as it comes.
+
+use std::cell::{OnceCell, RefCell};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use decoder::{Activations, Batch, Config, Decoder};
+use stream_core::{Device, GraphCache, Stream};
+
+use crate::cudarc_decoder::{CudarcBatch, CudarcDecoder};
+use crate::measure::{interleave, nanos_since};
+use crate::report::Report;
+
+const MODEL: Config = Config::SMOLLM2_135M;
+const SEED: u64 = 1;
+/// The rows of a batch, the steps of a sample, and the rounds.
+const CASES: [(u32, u32, usize); 3] = [(1, 32, 31), (8, 32, 9), (64, 12, 7)];
+
+/// What every rival does at one size of batch.
+struct Race<'a> {
+    stream: &'a Stream,
+    first_tokens: Vec<u32>,
+    steps: u32,
+    /// The tokens of the first sample, which every other must repeat.
+    expected: OnceCell<Vec<u32>>,
+}
+
+impl Race<'_> {
+    /// The mean time of `step`, which takes a position and reads each row's token into a slice.
+    fn time(&self, mut step: impl FnMut(u32, &mut [u32]) -> Result<()>) -> Result<f64> {
+        let rows = self.first_tokens.len();
+        let mut tokens = vec![0; rows * self.steps as usize];
+        let began = Instant::now();
+        (0..).zip(tokens.chunks_mut(rows)).try_for_each(|(position, new)| step(position, new))?;
+        let time = nanos_since(began) / f64::from(self.steps);
+        ensure!(tokens == *self.expected.get_or_init(|| tokens.clone()), "rivals' tokens differ");
+        Ok(time)
+    }
+
+    fn ours(
+        &self,
+        batch: &Batch,
+        mut step: impl FnMut(u32) -> stream_core::Result<()>,
+    ) -> Result<f64> {
+        self.stream.upload_into(&self.first_tokens, batch.tokens())?;
+        self.stream.fill(batch.offsets(), 0)?;
+        self.stream.synchronize()?;
+        self.time(|position, tokens| {
+            step(position)?;
+            Ok(self.stream.download_into(batch.tokens(), tokens)?)
+        })
+    }
+
+    fn cudarc(
+        &self,
+        batch: &RefCell<CudarcBatch>,
+        mut step: impl FnMut(&CudarcBatch, u32) -> Result<()>,
+    ) -> Result<f64> {
+        let mut batch = batch.borrow_mut();
+        batch.restart(&self.first_tokens)?;
+        self.time(|position, tokens| {
+            step(&batch, position)?;
+            batch.read_tokens(tokens)
+        })
+    }
+}
+
+pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
+    let stream = &device.stream()?;
+    let ours = Decoder::seeded(stream, MODEL, SEED)?;
+    let theirs = CudarcDecoder::seeded(device.ordinal(), MODEL, SEED)?;
+    for (rows, steps, rounds) in CASES {
+        let first_tokens = (500..).take(rows as usize).collect();
+        let race = Race { stream, first_tokens, steps, expected: OnceCell::new() };
+        let kept = &Batch::new(stream, &MODEL, rows, steps, Activations::Kept)?;
+        let per_layer = &Batch::new(stream, &MODEL, rows, steps, Activations::PerLayer)?;
+        let plain = &RefCell::new(theirs.batch(rows, steps)?);
+
+        // A replayed graph takes its position from device memory, which one fill sets.
+        let serial = stream.capture(|stream| ours.step(stream, kept, 0))?;
+        let replay = |at| stream.fill(kept.offsets(), at).and_then(|()| stream.launch(&serial));
+        let forked = theirs.capture_forked(&plain.borrow())?;
+        let mut cache = GraphCache::new();
+        let mut cached = |at| cache.run(stream, |stream| ours.step(stream, kept, at));
+
+        let all = interleave(
+            rounds,
+            [
+                ("cudarc, eager", &mut || race.cudarc(plain, |b, at| theirs.step(b, at))),
+                ("ours, eager", &mut || race.ours(kept, |at| ours.step(stream, kept, at))),
+                ("ours, allocating in each layer", &mut || {
+                    race.ours(per_layer, |at| ours.step(stream, per_layer, at))
+                }),
+                ("serial Graph, replayed", &mut || race.ours(kept, replay)),
+                ("cudarc, hand-forked graph, replayed", &mut || {
+                    race.cudarc(plain, |b, at| b.replay(&forked, at))
+                }),
+                ("GraphCache", &mut || race.ours(kept, &mut cached)),
+            ],
+        )?;
+        let [cudarc, eager, allocating, serial, forked, cached, ..] = &all;
+        let row = report.row(format!("a step of SmolLM2-135M, seeded weights, batch {rows}"), &all);
+        if rows == 1 {
+            row.at_most("ours / cudarc, eager", eager.over(cudarc), 1.03);
+            row.at_most("allocating / kept", allocating.over(eager), 1.15);
+        }
+        row.figure("serial Graph / hand-forked graph", serial.over(forked));
+        row.figure("GraphCache / hand-forked graph", cached.over(forked));
+    }
+    Ok(())
+}

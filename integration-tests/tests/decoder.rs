@@ -1,0 +1,240 @@
+//! The Llama decoder, on seeded weights.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use decoder::{Activations, Batch, Config, Decoder, bf16, seeded_tensor};
+use integration_tests::on_both;
+use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
+
+on_both!(
+    every_way_of_running_a_step_gives_the_same_results,
+    a_batch_equals_its_rows_run_alone,
+    rows_can_be_at_different_positions,
+    tokens_and_offsets_out_of_range_are_clamped,
+    of_equal_logits_the_first_wins,
+    what_does_not_fit_is_refused,
+);
+
+const STEPS: u32 = 8;
+const FIRST_TOKENS: [u32; 3] = [3, 100, 255];
+
+/// One row's token and logits after a step.
+type Outcome = (u32, Vec<f32>);
+
+struct Rig {
+    stream: Stream,
+    decoder: Decoder,
+}
+
+impl Rig {
+    fn new(runtime: &Runtime, config: Config) -> Result<Self> {
+        let stream = runtime.device(0)?.stream()?;
+        Ok(Self { decoder: Decoder::seeded(&stream, config, 1)?, stream })
+    }
+
+    fn batch(&self, tokens: &[u32], context: u32, activations: Activations) -> Result<Batch> {
+        let (config, rows) = (self.decoder.config(), tokens.len() as u32);
+        let batch = Batch::new(&self.stream, config, rows, context, activations)?;
+        self.stream.upload_into(tokens, batch.tokens())?;
+        Ok(batch)
+    }
+
+    fn read(&self, batch: &Batch) -> Result<Vec<Outcome>> {
+        let logits = self.stream.download(batch.logits())?;
+        let rows = logits.chunks(self.decoder.config().vocabulary as usize).map(<[f32]>::to_vec);
+        Ok(self.stream.download(batch.tokens())?.into_iter().zip(rows).collect())
+    }
+
+    fn step(&self, batch: &Batch, position: u32) -> Result<Vec<Outcome>> {
+        self.decoder.step(&self.stream, batch, position)?;
+        self.read(batch)
+    }
+
+    /// The outcomes of [`STEPS`] eager steps, by step and row.
+    fn eager(&self, tokens: &[u32]) -> Result<Vec<Vec<Outcome>>> {
+        let batch = self.batch(tokens, STEPS, Activations::Kept)?;
+        (0..STEPS).map(|position| self.step(&batch, position)).collect()
+    }
+}
+
+fn every_way_of_running_a_step_gives_the_same_results(runtime: &Runtime) -> Result<()> {
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let Rig { stream, decoder } = &rig;
+    let expected = rig.eager(&FIRST_TOKENS)?;
+    let distinct: HashSet<_> = expected.iter().flatten().map(|(token, _)| token).collect();
+    assert!(
+        distinct.len() > 2 * FIRST_TOKENS.len(),
+        "the tokens {distinct:?} are too alike to prove much"
+    );
+
+    for activations in [Activations::Kept, Activations::PerLayer] {
+        let batch = || rig.batch(&FIRST_TOKENS, STEPS, activations);
+        let (eager, captured, cached) = (batch()?, batch()?, batch()?);
+        let graph = stream.capture(|stream| decoder.step(stream, &captured, 0))?;
+        let mut cache = GraphCache::new();
+        for (position, expected) in (0..).zip(&expected) {
+            decoder.step(stream, &eager, position)?;
+            stream.fill(captured.offsets(), position)?;
+            stream.launch(&graph)?;
+            cache.run(stream, |stream| decoder.step(stream, &cached, position))?;
+            for (way, batch) in [("eager", &eager), ("captured", &captured), ("cached", &cached)] {
+                assert!(rig.read(batch)? == *expected, "{way}, {activations:?}, at {position}");
+            }
+        }
+        assert_eq!(cache.stats().instantiations, 1);
+    }
+    Ok(())
+}
+
+fn a_batch_equals_its_rows_run_alone(runtime: &Runtime) -> Result<()> {
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let together = rig.eager(&FIRST_TOKENS)?;
+    for (row, token) in FIRST_TOKENS.into_iter().enumerate() {
+        for (together, alone) in together.iter().zip(rig.eager(&[token])?) {
+            assert_eq!(together[row], alone[0]);
+        }
+    }
+    Ok(())
+}
+
+fn rows_can_be_at_different_positions(runtime: &Runtime) -> Result<()> {
+    const LATE: u32 = 3;
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let expected = rig.eager(&[5, 6])?;
+
+    // Row 1 decodes something else at first, then starts again as a new sequence.
+    let batch = rig.batch(&[5, 77], STEPS, Activations::Kept)?;
+    for position in 0..LATE {
+        rig.step(&batch, position)?;
+    }
+    rig.stream.fill(&batch.tokens().slice(1..), 6)?;
+    rig.stream.upload_into(&[LATE, 0], batch.offsets())?;
+    for position in 0..STEPS - LATE {
+        let outcomes = rig.step(&batch, position)?;
+        assert_eq!(outcomes[0], expected[(position + LATE) as usize][0]);
+        assert_eq!(outcomes[1], expected[position as usize][1]);
+    }
+    Ok(())
+}
+
+fn tokens_and_offsets_out_of_range_are_clamped(runtime: &Runtime) -> Result<()> {
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let batch = rig.batch(&[Config::TINY.vocabulary - 1, u32::MAX], STEPS, Activations::Kept)?;
+    rig.stream.upload_into(&[STEPS - 1, u32::MAX], batch.offsets())?;
+    let outcomes = rig.step(&batch, 0)?;
+    assert_eq!(outcomes[0], outcomes[1]);
+    Ok(())
+}
+
+fn of_equal_logits_the_first_wins(runtime: &Runtime) -> Result<()> {
+    let stream = runtime.device(0)?.stream()?;
+    let config = Config { vocabulary: 2000, layers: 1, ..Config::TINY };
+    // The output projection repeats every 100 tokens, and token 0 scores NaN.
+    let decoder = Decoder::new(&stream, config, |name, shape| {
+        let mut values = seeded_tensor(1, name, shape);
+        if name == "lm_head.weight" {
+            values = values[..100 * shape[1]].repeat(20);
+            values[0] = bf16::NAN;
+        }
+        Ok::<_, stream_core::Error>(values)
+    })?;
+    let rig = Rig { stream, decoder };
+    for (token, logits) in rig.step(&rig.batch(&FIRST_TOKENS, 1, Activations::Kept)?, 0)? {
+        let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        assert_eq!(logits.iter().position(|&logit| logit == highest), Some(token as usize));
+        assert_eq!(logits[token as usize + 100], highest);
+    }
+    Ok(())
+}
+
+fn what_does_not_fit_is_refused(runtime: &Runtime) -> Result<()> {
+    let Rig { stream, decoder } = &Rig::new(runtime, Config::TINY)?;
+    let batch =
+        |config, rows, context| Batch::new(stream, &config, rows, context, Activations::Kept);
+    let (tiny, other) = (Config::TINY, Config { hidden_size: 16, ..Config::TINY });
+    for (result, expected) in [
+        (batch(tiny, 0, 4).map(drop), "rows, not 0"),
+        (batch(tiny, 65536, 4).map(drop), "rows, not 65536"),
+        (batch(tiny, 1, 257).map(drop), "from 1 to 256 positions"),
+        (decoder.step(stream, &batch(tiny, 1, 4)?, 4), "position 4 is past"),
+        (decoder.step(stream, &batch(other, 1, 4)?, 0), "another shape"),
+        (Decoder::new(stream, tiny, |_, _| Ok(vec![bf16::ONE])).map(drop), "for the shape [32]"),
+    ] {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    Ok(())
+}
+
+/// The GPU's kernels against their twins, which run on a mock in the same process.
+mod twins {
+    use super::*;
+
+    integration_tests::on_gpu!(agree_on_odd_shapes, agree_over_a_long_context);
+
+    /// Logits have a standard deviation near 1.
+    const TOLERANCE: f32 = 1e-3;
+
+    /// Runs two batches on the GPU and one on the mock, each fed the mock's tokens.
+    fn compare(runtime: &Runtime, config: Config, rows: usize, steps: u32) -> Result<()> {
+        let mock = Runtime::mock();
+        let (gpu, host) = (Rig::new(runtime, config)?, Rig::new(&mock, config)?);
+        let batch = |rig: &Rig| rig.batch(&FIRST_TOKENS[..rows], steps, Activations::Kept);
+        let (first, second, reference) = (batch(&gpu)?, batch(&gpu)?, batch(&host)?);
+        for position in 0..steps {
+            let context = format!("at position {position} of {config:?}");
+            let (actual, expected) =
+                (gpu.step(&first, position)?, host.step(&reference, position)?);
+            for ((token, logits), (_, twins)) in actual.iter().zip(&expected) {
+                for (logit, twin) in logits.iter().zip(twins) {
+                    assert!((logit - twin).abs() < TOLERANCE, "{logit} for {twin} {context}");
+                }
+                let highest = logits[*token as usize];
+                assert!(logits.iter().all(|&logit| logit <= highest), "a wrong token {context}");
+            }
+            assert!(gpu.step(&second, position)? == actual, "two runs differ {context}");
+            let tokens: Vec<u32> = expected.iter().map(|&(token, _)| token).collect();
+            gpu.stream.upload_into(&tokens, first.tokens())?;
+            gpu.stream.upload_into(&tokens, second.tokens())?;
+        }
+        mock.assert_clean();
+        Ok(())
+    }
+
+    fn agree_on_odd_shapes(runtime: &Runtime) -> Result<()> {
+        for (vocabulary, hidden_size, intermediate_size, heads, kv_heads, head_size) in [
+            (257, 8, 8, 1, 1, 8),
+            (1025, 40, 104, 6, 2, 24),
+            (17001, 264, 776, 5, 5, 80),
+            (301, 776, 1544, 7, 1, 128),
+            (259, 8192, 24, 2, 1, 256),
+        ] {
+            let config = Config {
+                vocabulary,
+                hidden_size,
+                intermediate_size,
+                heads,
+                kv_heads,
+                head_size,
+                tied_embeddings: heads == kv_heads,
+                ..Config::TINY
+            };
+            compare(runtime, config, 3, 40)?;
+        }
+        Ok(())
+    }
+
+    fn agree_over_a_long_context(runtime: &Runtime) -> Result<()> {
+        let config = Config {
+            heads: 2,
+            kv_heads: 1,
+            head_size: 24,
+            layers: 1,
+            max_context: 5000,
+            ..Config::TINY
+        };
+        compare(runtime, config, 1, config.max_context)
+    }
+}
