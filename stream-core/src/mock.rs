@@ -41,9 +41,20 @@ impl Runtime {
 ///
 /// If the configuration is invalid.
 pub fn runtime(config: &Config) -> Result<(Runtime, Mock)> {
+    open(config, false)
+}
+
+/// Like [`runtime`], but owned as CUDA's runtime is: it is never freed, and its handles are not
+/// counted. It lets this library's own tests run those paths with no GPU.
+#[doc(hidden)]
+pub fn immortal_runtime(config: &Config) -> Result<(Runtime, Mock)> {
+    open(config, true)
+}
+
+fn open(config: &Config, immortal: bool) -> Result<(Runtime, Mock)> {
     let backend = MockBackend::new(config)?;
     let mock = backend.0.mock();
-    Ok((Runtime::open(Dispatch::Mock(backend), false), mock))
+    Ok((Runtime::open(Dispatch::Mock(backend), immortal), mock))
 }
 
 /// Runs `test` on a new mock under each of `schedules` seeds.
