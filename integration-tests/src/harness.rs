@@ -1,100 +1,215 @@
 //! Running one test on every backend.
 
 use anyhow::Result;
-use stream_core::Runtime;
 use stream_core::mock::{self, Config, Live, Mock};
+use stream_core::{ErrorKind, Runtime};
 
-/// Makes tests of each named `fn(&Runtime) -> anyhow::Result<()>`: `mock::NAME`, and `cuda::NAME`
-/// and `cuda::unobserved::NAME`, which are ignored unless `cargo xtask test-gpu` runs them.
+/// Makes tests of each named [`Test`]: `mock::NAME`, and `cuda::NAME` and `cuda::unobserved::NAME`,
+/// which are ignored unless `cargo xtask test-gpu` runs them.
 ///
 /// With no observer the hot calls take shorter paths, so each also runs with the checker off. A
-/// test that reads findings turns it on for itself; a list that begins with `checked:` has only
-/// such.
+/// test that reads findings turns it on for itself. A list that begins with `checked:` runs only
+/// with the checker on.
 #[macro_export]
 macro_rules! on_both {
     (checked: $($name:ident),+ $(,)?) => {
-        mod mock {$(
-            #[test]
-            fn $name() {
-                $crate::harness::on_mock(super::$name);
-            }
-        )+}
+        $crate::on_both!(@mock [On] $($name),+);
         $crate::on_gpu!($($name),+);
     };
     ($($name:ident),+ $(,)?) => {
-        mod mock {$(
-            #[test]
-            fn $name() {
-                $crate::harness::on_mock(super::$name);
-                $crate::harness::on_mock(|runtime| $crate::harness::unobserved(runtime, super::$name));
+        $crate::on_both!(@mock [On, Off] $($name),+);
+        mod cuda {
+            $($crate::on_gpu!(@test On $name super::$name);)+
+            mod unobserved {
+                $($crate::on_gpu!(@test Off $name super::super::$name);)+
             }
-        )+}
-        $crate::on_gpu!($($name),+; mod unobserved {$(
-            #[test]
-            #[ignore = "needs a GPU: cargo xtask test-gpu"]
-            fn $name() {
-                $crate::harness::on_cuda(|runtime| $crate::harness::unobserved(runtime, super::super::$name));
-            }
-        )+});
+        }
+    };
+    (@mock $checkers:tt $($name:ident),+) => {
+        mod mock {
+            use $crate::harness::Checker::*;
+            $(
+                #[test]
+                fn $name() {
+                    for checker in $checkers {
+                        $crate::harness::on_mock(checker, super::$name);
+                    }
+                }
+            )+
+        }
     };
 }
 
 /// Like [`on_both`], with only the `cuda::NAME` tests.
 #[macro_export]
 macro_rules! on_gpu {
-    ($($name:ident),+ $(,)? $(; $more:item)?) => {
-        mod cuda {$($more)? $(
-            #[test]
-            #[ignore = "needs a GPU: cargo xtask test-gpu"]
-            fn $name() {
-                $crate::harness::on_cuda(super::$name);
-            }
-        )+}
+    ($($name:ident),+ $(,)?) => {
+        mod cuda {
+            $($crate::on_gpu!(@test On $name super::$name);)+
+        }
+    };
+    (@test $checker:ident $name:ident $test:path) => {
+        #[test]
+        #[ignore = "needs a GPU: cargo xtask test-gpu"]
+        fn $name() {
+            $crate::harness::on_cuda($crate::harness::Checker::$checker, $test);
+        }
     };
 }
 
-/// Runs `test` on the mock under a few seeds, with the checks of [`with_mock`].
-pub fn on_mock(test: fn(&Runtime) -> Result<()>) {
-    for seed in 0..3 {
-        with_mock(&Config::new().seed(seed), |runtime, _| test(runtime));
+/// What a [`Test`] can ask for as a parameter.
+pub trait Fixture: Sized {
+    /// Makes one for a run. `mock` controls the runtime, unless that is CUDA's.
+    fn new(runtime: &Runtime, mock: Option<&Mock>) -> Result<Self>;
+}
+
+impl Fixture for Runtime {
+    fn new(runtime: &Runtime, _: Option<&Mock>) -> Result<Self> {
+        Ok(runtime.clone())
     }
 }
 
-/// Runs `test` with the checker off, unless it turns that on.
-pub fn unobserved(runtime: &Runtime, test: impl FnOnce(&Runtime) -> Result<()>) -> Result<()> {
-    runtime.set_checking(false);
-    let result = test(runtime);
-    runtime.set_checking(true);
-    result
+/// A function that takes references to one or two [`Fixture`]s, as in `fn(&Runtime) -> Result<()>`.
+pub trait Test<Fixtures> {
+    /// Makes the fixtures, and calls the function.
+    fn run(&self, runtime: &Runtime, mock: Option<&Mock>) -> Result<()>;
+}
+
+impl<A: Fixture, F: Fn(&A) -> Result<()>> Test<(A,)> for F {
+    fn run(&self, runtime: &Runtime, mock: Option<&Mock>) -> Result<()> {
+        self(&A::new(runtime, mock)?)
+    }
+}
+
+impl<A: Fixture, B: Fixture, F: Fn(&A, &B) -> Result<()>> Test<(A, B)> for F {
+    fn run(&self, runtime: &Runtime, mock: Option<&Mock>) -> Result<()> {
+        self(&A::new(runtime, mock)?, &B::new(runtime, mock)?)
+    }
+}
+
+/// Whether the checker is on when a test starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Checker {
+    /// It must still be on at the end, with no finding unread.
+    On,
+    /// A test that turns it on must read every finding.
+    Off,
+}
+
+impl Checker {
+    fn run(self, runtime: &Runtime, test: impl FnOnce() -> Result<()>) {
+        runtime.set_checking(self == Self::On);
+        if let Err(error) = test() {
+            panic!("{error:?}");
+        }
+        match self {
+            Self::On => runtime.assert_clean(),
+            Self::Off => {
+                let unread = Vec::from_iter(runtime.findings().iter().map(ToString::to_string));
+                assert!(unread.is_empty(), "the test left findings:\n\n{}", unread.join("\n\n"));
+            }
+        }
+    }
+}
+
+/// How long a runtime lives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ownership {
+    /// Until its last handle is dropped, as a user's mock does.
+    Counted,
+    /// For ever, as CUDA's does. Handles are cloned with no count, and each thread keeps an event.
+    Immortal,
+}
+
+/// Runs `test` on CUDA. It must succeed, and leave no finding unread and no capture open. The
+/// runtime is the process's, so such tests run one at a time.
+pub fn on_cuda<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
+    let runtime = Runtime::cuda().unwrap_or_else(|error| panic!("{error}"));
+    checker.run(&runtime, || test.run(&runtime, None));
+    runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
+}
+
+/// Runs `test` on the mock under a few seeds and each [`Ownership`], by [`with_one_mock`].
+pub fn on_mock<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
+    use Ownership::{Counted, Immortal};
+    for (seed, ownership) in (0..).zip([Counted, Counted, Counted, Immortal]) {
+        let config = Config::new().seed(seed);
+        with_one_mock(&config, ownership, checker, |runtime, mock| test.run(runtime, Some(mock)));
+    }
+}
+
+/// Runs `test` with the checker on, by [`with_one_mock`], once for each [`Ownership`].
+pub fn with_mock(config: &Config, test: impl FnMut(&Runtime, &Mock) -> Result<()>) {
+    with_both_ownerships(config, Checker::On, test);
+}
+
+/// [`with_mock`] with the checker off.
+pub fn with_unobserved_mock(config: &Config, test: impl FnMut(&Runtime, &Mock) -> Result<()>) {
+    with_both_ownerships(config, Checker::Off, test);
+}
+
+fn with_both_ownerships(
+    config: &Config,
+    checker: Checker,
+    mut test: impl FnMut(&Runtime, &Mock) -> Result<()>,
+) {
+    for ownership in [Ownership::Counted, Ownership::Immortal] {
+        with_one_mock(config, ownership, checker, &mut test);
+    }
 }
 
 /// Runs `test` on a new mock. It must succeed, leave no finding unread, use no dead handle, and
-/// leak nothing once the runtime is dropped.
-pub fn with_mock(config: &Config, test: impl FnOnce(&Runtime, &Mock) -> Result<()>) {
-    let (runtime, mock) = mock::runtime(config).expect("the configuration is valid");
-    if let Err(error) = test(&runtime, &mock) {
-        panic!("under seed {}: {error:?}", mock.seed());
-    }
-    runtime.assert_clean();
-    // A kept value may hold the runtime until it is reaped. A faulted device refuses the wait.
+/// leak nothing.
+pub fn with_one_mock(
+    config: &Config,
+    ownership: Ownership,
+    checker: Checker,
+    test: impl FnOnce(&Runtime, &Mock) -> Result<()>,
+) {
+    let opened = match ownership {
+        Ownership::Counted => mock::runtime(config),
+        Ownership::Immortal => mock::immortal_runtime(config),
+    };
+    let (runtime, mock) = opened.expect("the configuration is valid");
+    // The output of a test that fails ends with the run in which it did.
+    println!("seed {}, ownership {ownership:?}, checker {checker:?}", mock.seed());
+    checker.run(&runtime, || test(&runtime, &mock));
+
+    // A kept value may hold the runtime until it is released. A faulted device refuses the wait.
     for ordinal in 0..runtime.device_count() {
         _ = runtime.device(ordinal).and_then(|device| device.synchronize());
     }
+    let expected = match ownership {
+        Ownership::Counted => Some(Live::default()),
+        Ownership::Immortal => kept_after_trim(&runtime, &mock),
+    };
     drop(runtime);
     assert_eq!(mock.dead_handle_uses(), 0, "a handle was used after it was destroyed");
-    assert_eq!(mock.live(), Live::default(), "objects outlived the runtime");
+    if let Some(expected) = expected {
+        assert_eq!(mock.live(), expected, "objects were leaked");
+    }
 }
 
-/// Runs `test` on CUDA with the checker on. It must succeed, and leave no finding unread and no
-/// capture open. The runtime is the process's, so such tests run one at a time.
-pub fn on_cuda(test: fn(&Runtime) -> Result<()>) {
-    let runtime = Runtime::cuda().unwrap_or_else(|error| panic!("{error}"));
-    runtime.set_checking(true);
-    if let Err(error) = test(&runtime) {
-        panic!("{error:?}");
+/// Has a runtime give back all that it can, and returns what it may keep: the streams and events
+/// that its pools count, such as shared streams. `None` if a device has faulted, and frees nothing.
+fn kept_after_trim(runtime: &Runtime, mock: &Mock) -> Option<Live> {
+    let mut kept = Live::default();
+    for ordinal in 0..runtime.device_count() {
+        let trimmed = runtime.device(ordinal).and_then(|device| {
+            device.trim()?;
+            device.synchronize()?;
+            device.trim().map(|()| device.pool_stats())
+        });
+        let stats = match trimmed {
+            Err(error) if error.kind() == ErrorKind::DeviceFault => return None,
+            trimmed => trimmed.expect("a device that works can be trimmed"),
+        };
+        kept.streams += stats.live_streams;
+        kept.events += stats.live_events;
     }
-    runtime.assert_clean();
-    runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
+    // Each device may also have one stream that no pool counts, on which it frees memory.
+    kept.streams = mock.live().streams.clamp(kept.streams, kept.streams + runtime.device_count());
+    Some(kept)
 }
 
 /// The GPU if there is one; otherwise says why not, and gives a mock made from `config`.

@@ -1,10 +1,14 @@
 //! What the tests, the examples, the demo and the benchmarks share.
 
+pub mod checks;
+pub mod child;
 #[cfg(doctest)]
 mod compile_fail;
 pub mod harness;
 pub mod heap;
 pub mod kernels;
+pub mod other_library;
+pub mod threads;
 
 /// The manual's examples, as doctests.
 #[cfg(doctest)]

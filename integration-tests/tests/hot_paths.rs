@@ -128,16 +128,29 @@ fn open() -> Result<(Device, Stream)> {
     device.stream().map(|stream| (device, stream))
 }
 
-/// The calls and the allocations of `path`, once it is warm.
+/// Enough rounds to fill every pool, and to go once round the shared streams.
+const COLD_ROUNDS: usize = 40;
+/// Enough that a list which grows by one in each round would have to allocate.
+const WARM_ROUNDS: u64 = 1000;
+
+/// The calls that `path` makes in each warm round, and its allocations in all of them together.
+#[track_caller]
 fn warm<T>(mut path: impl FnMut() -> Result<T>) -> (String, u64) {
-    let mut allocations = 0;
-    for _ in 0..40 {
+    let mut round = || {
         CALLS.with_borrow_mut(Vec::clear);
         let before = Heap::now().allocations;
         drop(path().unwrap());
-        allocations = Heap::now().allocations - before;
+        let allocations = Heap::now().allocations - before;
+        (CALLS.with_borrow(|calls| calls.join(" ")), allocations)
+    };
+    (0..COLD_ROUNDS).for_each(|_| drop(round()));
+    let (first_calls, mut total) = round();
+    for index in 1..WARM_ROUNDS {
+        let (calls, allocations) = round();
+        assert_eq!(calls, first_calls, "warm round {index} differs from the first");
+        total += allocations;
     }
-    (CALLS.with_borrow(|calls| calls.join(" ")), allocations)
+    (first_calls, total)
 }
 
 /// Asserts that a warm `path` makes exactly these calls, and allocates nothing.
@@ -152,7 +165,13 @@ fn touch(stream: &Stream, lanes: usize, used: usize) -> Result<()> {
 
 #[test]
 fn the_counter_sees_an_allocation() {
-    assert_eq!(warm(|| Ok(std::hint::black_box(Box::new(1)))), (String::new(), 1));
+    assert_eq!(warm(|| Ok(std::hint::black_box(Box::new(1)))), (String::new(), WARM_ROUNDS));
+    let mut growing = Vec::new();
+    let push = || {
+        growing.push(0u8);
+        Ok(())
+    };
+    assert!(warm(push).1 > 0);
 }
 
 #[test]

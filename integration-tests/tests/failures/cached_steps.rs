@@ -3,12 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::on_both;
+use integration_tests::threads::on_thread;
 use stream_core::testing::Gate;
 use stream_core::{AsRegion, Buffer, CaptureStatus, ErrorKind, GraphCache, Stream};
 
-use crate::rig::{Kind, MODES, Rig, assert_usable, elsewhere, refused};
+use crate::rig::{Kind, MODES, Rig};
 
-scenarios!(
+on_both!(
+    checked:
     s28_buffers_of_earlier_steps_are_dropped_while_their_launches_are_pending,
     s29_ten_thousand_steps_with_temporaries_run_in_flat_memory,
     s30_another_threads_work_on_the_stream_stays_out_of_the_step,
@@ -80,7 +84,7 @@ fn s30_another_threads_work_on_the_stream_stays_out_of_the_step(rig: &Rig) -> Re
         let (mut cache, clone) = (GraphCache::new(), a.clone());
         cache.run(a, |stream| {
             stream.fill(&stepped, 30)?;
-            elsewhere(|| {
+            on_thread(|| {
                 if kind == Kind::PerThread {
                     refused(clone.record(), ErrorKind::WrongThread, "another thread's");
                     return Ok(());
@@ -127,7 +131,7 @@ fn s31_a_step_that_uses_its_outer_stream_is_refused(rig: &Rig) -> Result<()> {
             assert_eq!(outer.download(&x)?, [0]);
             cache.run(outer, |given| given.fill(&x, 0))?;
         }
-        assert_usable(outer)
+        assert_can_fork(outer)
     })
 }
 

@@ -5,13 +5,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use anyhow::{Result, anyhow};
 use futures_lite::future::block_on;
+use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::on_both;
+use integration_tests::threads::on_thread;
 use stream_core::{
     AsRegion, CaptureStatus, ErrorKind, EventOptions, GraphCache, Priority, Stream, StreamOptions,
 };
 
-use crate::rig::{By, Capturer, Kind, MODES, Rig, assert_usable, elsewhere, refused};
+use crate::rig::{By, Capturer, Kind, MODES, Rig};
 
-scenarios!(
+on_both!(
+    checked:
     s09_another_thread_awaits_takes_and_drops_during_a_capture,
     s10_a_device_wait_during_a_capture_is_refused,
     s11_anything_can_be_dropped_inside_a_capture,
@@ -88,14 +92,14 @@ fn s09_another_thread_awaits_takes_and_drops_during_a_capture(rig: &Rig) -> Resu
             }
             anyhow::Ok(rig.device.trim()?)
         };
-        survives(rig, capturer, |_, _| elsewhere(bystander))
+        survives(rig, capturer, |_, _| on_thread(bystander))
     })
 }
 
 fn s10_a_device_wait_during_a_capture_is_refused(rig: &Rig) -> Result<()> {
     rig.each_capture(|capturer| {
         survives(rig, capturer, |stream, _| {
-            for result in [elsewhere(|| rig.device.synchronize()), rig.device.synchronize()] {
+            for result in [on_thread(|| rig.device.synchronize()), rig.device.synchronize()] {
                 refused(result, ErrorKind::Capture, "would break the capture of");
             }
             if let By::Us(_) = capturer.by {
@@ -103,7 +107,7 @@ fn s10_a_device_wait_during_a_capture_is_refused(rig: &Rig) -> Result<()> {
             }
             Ok(())
         })?;
-        Ok(elsewhere(|| rig.device.synchronize())?)
+        Ok(on_thread(|| rig.device.synchronize())?)
     })
 }
 
@@ -131,7 +135,7 @@ fn s12_pools_and_caches_can_first_be_used_inside_a_capture(rig: &Rig) -> Result<
         let (kind, by) = (capturer.kind, capturer.by);
         device.trim()?;
         // A new thread's caches are empty.
-        elsewhere(|| {
+        on_thread(|| {
             rig.capturer(kind, by)?.run(|stream| {
                 let (side, mut event) = (stream.side(3)?, device.cached_event(2)?);
                 event.record(stream)?;
@@ -178,7 +182,7 @@ fn s14_a_wait_for_an_event_of_an_ended_capture_is_refused(rig: &Rig) -> Result<(
         survives(rig, capturer, |_, lane| Ok(event.record(lane)?))?;
         for waiter in [&other, &capturer.stream] {
             refused(waiter.wait(&event), ErrorKind::Capture, "capture that has ended");
-            assert_usable(waiter)?;
+            assert_can_fork(waiter)?;
         }
         refused(event.query(), ErrorKind::Capture, "recorded in a capture");
         refused(event.synchronize(), ErrorKind::Capture, "recorded in a capture");
@@ -234,7 +238,7 @@ fn s15_a_fork_that_fails_inside_a_capture_leaves_every_stream_usable(rig: &Rig) 
             })?;
             assert_eq!(rig.values(&x)?, [2 + u32::from(panics); 2]);
         }
-        lanes_seen.iter().chain([&capturer.stream]).try_for_each(assert_usable)
+        lanes_seen.iter().chain([&capturer.stream]).try_for_each(assert_can_fork)
     })
 }
 
@@ -260,7 +264,7 @@ fn s16_a_fork_that_is_not_joined_is_named(rig: &Rig) -> Result<()> {
             let error: stream_core::Error = outcome.unwrap_err().downcast()?;
             assert!(!error.to_string().contains("tidy"), "{error}");
             refused(Err::<(), _>(error), ErrorKind::CaptureFailed, &format!("{stray:?}"));
-            [&stray, &tidy, &capturer.stream].into_iter().try_for_each(assert_usable)?;
+            [&stray, &tidy, &capturer.stream].into_iter().try_for_each(assert_can_fork)?;
         }
         assert_eq!(rig.values(&x)?, [0, 0]);
         survives(rig, capturer, |_, _| Ok(()))
@@ -294,7 +298,7 @@ fn s17_streams_taken_during_a_capture_are_not_in_it(rig: &Rig) -> Result<()> {
                 anyhow::Ok(held)
             };
             let mine = take(0..50)?;
-            elsewhere(|| {
+            on_thread(|| {
                 take(50..100)?.iter().chain(&mine).try_for_each(Stream::synchronize)?;
                 assert_eq!(rig.values(&x)?, [17; 100], "their work runs now");
                 Ok(())
@@ -367,7 +371,7 @@ fn s19_a_graph_keeps_the_values_that_it_uploads(rig: &Rig) -> Result<()> {
             By::Neighbour(_) => {
                 capturer.run(|stream| {
                     step(stream, &out)?;
-                    elsewhere(|| rig.buffer(&[0xbad; 2]).map(drop))
+                    on_thread(|| rig.buffer(&[0xbad; 2]).map(drop))
                 })?;
                 assert_eq!(rig.values(&out)?, [1, 2, 3, 4]);
                 return Ok(());

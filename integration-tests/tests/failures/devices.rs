@@ -2,19 +2,23 @@
 
 use anyhow::Result;
 use backend_mock as sim;
+use integration_tests::checks::assert_can_fork;
+use integration_tests::harness::{Fixture, with_mock};
+use integration_tests::other_library::Other;
+use integration_tests::threads::on_thread;
 use stream_core::mock::Config;
 use stream_core::testing::Gate;
 use stream_core::{Device, GraphCache};
 
-use crate::neighbour::Neighbour;
-use crate::rig::{Rig, Via, assert_usable, elsewhere, on_mock};
+use crate::rig::{Rig, Via};
 
 /// Runs `test` with the raw driver and the two devices' contexts.
 fn on_two_devices(test: impl Fn(&Rig, &sim::Driver, [sim::Context; 2]) -> Result<()>) {
     for seed in 0..3 {
-        on_mock(&Config::new().devices(2).seed(seed), |rig| {
-            let Neighbour::Mock(driver, first) = &rig.neighbour else { unreachable!() };
-            test(rig, driver, [*first, driver.open_device(1)?.context])
+        with_mock(&Config::new().devices(2).seed(seed), |runtime, mock| {
+            let rig = Rig::new(runtime, Some(mock))?;
+            let Other::Mock(driver, first) = &rig.neighbour else { unreachable!() };
+            test(&rig, driver, [*first, driver.open_device(1)?.context])
         });
     }
 }
@@ -40,7 +44,7 @@ fn s21_two_devices_are_used_in_turn_on_one_thread_and_from_a_new_one() {
                     [device.stream()?, stream.side(1)?, device.per_thread_stream()?, current]
                 {
                     assert_eq!(&other.device(), device);
-                    assert_usable(&other)?;
+                    assert_can_fork(&other)?;
                 }
                 assert_eq!(driver.current_context(), context, "the thread's context changed");
             }
@@ -48,9 +52,9 @@ fn s21_two_devices_are_used_in_turn_on_one_thread_and_from_a_new_one() {
             anyhow::Ok(())
         };
         take_turns()?;
-        elsewhere(take_turns)?;
+        on_thread(take_turns)?;
         for context in contexts {
-            elsewhere(|| driver.bind(context).map_err(Into::into).and_then(|_| take_turns()))?;
+            on_thread(|| driver.bind(context).map_err(Into::into).and_then(|_| take_turns()))?;
         }
         Ok(())
     });

@@ -5,13 +5,16 @@ use std::sync::mpsc;
 
 use anyhow::Result;
 use futures_lite::future::block_on;
+use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::on_both;
 use stream_core::{
     Device, ErrorKind, FindingKind, GraphCache, Priority, Runtime, Stream, StreamOptions,
 };
 
-use crate::rig::{Kind, Rig, Via, assert_usable, foreign, refused};
+use crate::rig::{Kind, Rig, Via, foreign};
 
-scenarios!(
+on_both!(
+    checked:
     s20_a_stream_with_a_reused_handle_inherits_nothing,
     s20_a_borrowed_stream_with_a_reused_handle_is_described_anew,
     s24_a_callback_that_calls_the_library_gets_errors,
@@ -31,7 +34,7 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
         let mut reused = false;
         for _ in 0..TRIES {
             // The neighbour destroys its stream without a word, so the library gets no owner.
-            let lender = (kind == Kind::Borrowed).then(|| rig.neighbour.stream(0)).transpose()?;
+            let lender = (kind == Kind::Borrowed).then(|| rig.neighbours_stream(0)).transpose()?;
             let old = match &lender {
                 // SAFETY: the borrow is dropped before the stream is.
                 Some(lender) => unsafe { rig.runtime.borrow_stream(lender.raw, ()) }?,
@@ -69,13 +72,13 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
 fn s20_a_borrowed_stream_with_a_reused_handle_is_described_anew(rig: &Rig) -> Result<()> {
     let mut handles = Vec::new();
     for level in [0, 0, 1, 1].repeat(TRIES) {
-        let owner = rig.neighbour.stream(level)?;
+        let owner = rig.neighbours_stream(level)?;
         handles.push(owner.raw);
         // SAFETY: the owner keeps the stream.
         let stream = unsafe { rig.runtime.borrow_stream(owner.raw, owner) }?;
         assert_eq!(stream.priority(), level);
         assert_eq!(stream.fork(2, |lanes| lanes.get(1).map(Stream::priority))?, level);
-        assert_usable(&stream)?;
+        assert_can_fork(&stream)?;
     }
     assert!(handles.windows(2).any(|pair| pair[0] == pair[1]), "none was reused: {handles:x?}");
     Ok(())
@@ -129,7 +132,7 @@ fn s24_a_callback_that_calls_the_library_gets_errors(rig: &Rig) -> Result<()> {
         let (x, host) = (own.upload(&[1u32])?, rig.device.pinned::<u32>(1)?);
         let objects = (own.capture(|own| own.copy(&x, &host))?, own.record()?, x, host, own);
         stream.callback(move || drop(objects))?;
-        assert_usable(stream)
+        assert_can_fork(stream)
     })
 }
 
@@ -174,7 +177,7 @@ fn s25_a_wild_priority_is_refused_unless_it_is_clamped(rig: &Rig) -> Result<()> 
         }
         assert_eq!(request(Priority::exact(most))?, most);
     }
-    assert_usable(&stream)
+    assert_can_fork(&stream)
 }
 
 fn s26_an_event_that_was_never_recorded_is_refused(rig: &Rig) -> Result<()> {
@@ -203,14 +206,14 @@ fn s26_an_event_that_was_never_recorded_is_refused(rig: &Rig) -> Result<()> {
 
 fn s26_a_borrowed_event_that_was_never_recorded_counts_as_done(rig: &Rig) -> Result<()> {
     rig.each_stream(|_, stream| {
-        let owner = rig.neighbour.event()?;
+        let owner = rig.neighbour.event()?.ignoring_failure();
         // SAFETY: the owner keeps the event.
         let event = unsafe { rig.device.borrow_event(owner.raw, owner) }?;
         stream.wait(&event)?;
         assert!(event.query()?);
         event.synchronize()?;
         block_on(event.into_future())?;
-        assert_usable(stream)
+        assert_can_fork(stream)
     })
 }
 

@@ -6,10 +6,13 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use futures_lite::future::{block_on, poll_once};
+use integration_tests::checks::assert_can_fork;
+use integration_tests::child;
+use integration_tests::harness::Fixture;
+use integration_tests::threads::on_thread;
 use stream_core::{GraphCache, Runtime, Stream};
 
-use crate::child;
-use crate::rig::{Kind, Rig, assert_usable, elsewhere};
+use crate::rig::{Kind, Rig};
 
 fn mock() -> Result<Rig> {
     let (runtime, mock) = stream_core::mock::runtime(&stream_core::mock::Config::new())?;
@@ -51,7 +54,7 @@ fn exit_with_live_objects(open: fn() -> Result<Rig>) {
         let rig = open()?;
         let keep_locally =
             |kind| everything(&rig, kind).map(|all| LOCAL.with_borrow_mut(|l| l.push(all)));
-        elsewhere(|| Kind::ALL.into_iter().try_for_each(keep_locally))?;
+        on_thread(|| Kind::ALL.into_iter().try_for_each(keep_locally))?;
         for kind in Kind::ALL {
             keep_locally(kind)?;
             if role.contains("statics") {
@@ -67,8 +70,7 @@ fn exit_with_live_objects(open: fn() -> Result<Rig>) {
         Ok(())
     });
     for role in ["early", "late", "early, statics", "late, statics", "early, statics, capture"] {
-        let child = child::run(role, &[]);
-        assert!(child.succeeded && child.stderr.is_empty(), "{role}: {child:#?}");
+        child::run(&mut child::command(role)).quiet_success().expect(role);
     }
 }
 
@@ -87,9 +89,8 @@ fn s22_exit_with_objects_in_thread_locals_and_statics_on_cuda() {
 fn use_after_fork(open: fn() -> Result<Rig>) {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
+    use integration_tests::checks::refused;
     use stream_core::ErrorKind;
-
-    use crate::rig::refused;
 
     // The fork is made in a process with no other test's threads, which could be holding any lock.
     child::serve(|_| {
@@ -134,12 +135,11 @@ fn use_after_fork(open: fn() -> Result<Rig>) {
             assert_eq!(unsafe { libc::waitpid(pid, &raw mut status, 0) }, pid);
             assert_eq!(status, 0, "the wait status of the fork that used a {kind:?} stream");
             assert_eq!(stream.download(&x)?, [23]);
-            assert_usable(&stream)?;
+            assert_can_fork(&stream)?;
         }
         Ok(rig.device.synchronize()?)
     });
-    let child = child::run("parent of the fork", &[]);
-    assert!(child.succeeded && child.stderr.is_empty(), "{child:#?}");
+    child::run(&mut child::command("parent of the fork")).quiet_success().unwrap();
 }
 
 #[test]

@@ -2,15 +2,19 @@
 
 use anyhow::Result;
 use futures_lite::future::block_on;
+use integration_tests::checks::refused;
+use integration_tests::on_both;
+use integration_tests::threads::on_thread;
 use stream_core::FindingKind::{
     FreedInUse, HostAccess, ReadAfterWrite, Uncaptured, WriteAfterRead, WriteAfterWrite,
 };
 use stream_core::testing::Gate;
 use stream_core::{Buffer, ErrorKind, Stream};
 
-use crate::rig::{By, Kind, Rig, Via, elsewhere, foreign, refused};
+use crate::rig::{By, Kind, Rig, Via, foreign};
 
-scenarios!(
+on_both!(
+    checked:
     s01_a_buffer_dropped_while_another_stream_reads_it_is_not_reused,
     s01_foreign_memory_reused_while_another_stream_reads_it_is_found,
     s02_a_refill_that_does_not_wait_for_the_reader_is_found,
@@ -244,7 +248,7 @@ fn s08_default_stream_work_that_conflicts_with_a_capture_is_found(rig: &Rig) -> 
             default.fill(&after, 1)?;
             rig.expect(&[Uncaptured]);
             default.fill(&apart, 8)?;
-            Ok(elsewhere(|| default.synchronize())?)
+            Ok(on_thread(|| default.synchronize())?)
         })?;
         assert_eq!(rig.values(&x)?, [8; 3]);
         Ok(())
@@ -264,12 +268,12 @@ fn s33_an_await_on_one_thread_orders_a_use_on_another(rig: &Rig) -> Result<()> {
                 _ => a.completion(),
             };
             let download = a.download_async(&x);
-            elsewhere(|| match way {
+            on_thread(|| match way {
                 "download" => block_on(download).map(drop),
                 "never awaited" => Ok(()),
                 _ => block_on(future),
             })?;
-            let seen = elsewhere(|| b.download(&x))?;
+            let seen = on_thread(|| b.download(&x))?;
             if way == "never awaited" {
                 rig.expect(&[ReadAfterWrite]);
             } else {

@@ -5,15 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use integration_tests::harness::with_mock;
+use integration_tests::harness::Fixture;
 use integration_tests::kernels::Kernels;
-use stream_core::mock::{Config, Mock};
+use integration_tests::other_library::{Other, Owned};
+use stream_core::mock::Mock;
 use stream_core::{
-    Buffer, CaptureMode, CaptureStatus, Device, Error, ErrorKind, Finding, FindingKind, GraphCache,
-    Priority, Region, Runtime, Stream, StreamOptions,
+    Buffer, CaptureMode, Device, Finding, FindingKind, GraphCache, Priority, Region, Runtime,
+    Stream, StreamOptions,
 };
-
-use crate::neighbour::Neighbour;
 
 pub(crate) const MODES: [CaptureMode; 3] =
     [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
@@ -111,8 +110,9 @@ impl Capturer<'_> {
             By::Us(mode) => stream.launch(&stream.capture_with(mode, body)?.0)?,
             By::Cache => GraphCache::new().run(stream, body)?,
             By::Neighbour(mode) => {
-                // SAFETY: `self` holds the stream.
-                unsafe { self.rig.neighbour.capture_and_run(stream.raw(), mode, || body(stream)) }?
+                let (neighbour, raw) = (&self.rig.neighbour, stream.raw());
+                let (graph, ()) = neighbour.capture_in(mode, raw, || body(stream))?;
+                neighbour.run(&graph, raw)?;
             }
         }
         Ok(stream.synchronize()?)
@@ -123,19 +123,23 @@ pub(crate) struct Rig {
     pub(crate) runtime: Runtime,
     pub(crate) device: Device,
     pub(crate) mock: Option<Mock>,
-    pub(crate) neighbour: Neighbour,
+    pub(crate) neighbour: Other,
     kernels: Kernels,
 }
 
-pub(crate) fn on_mock(config: &Config, test: impl FnOnce(&Rig) -> Result<()>) {
-    with_mock(config, |runtime, mock| test(&Rig::new(runtime, Some(mock))?));
+impl Fixture for Rig {
+    fn new(runtime: &Runtime, mock: Option<&Mock>) -> Result<Self> {
+        let device = runtime.device(0)?;
+        let (neighbour, kernels) = (Other::unbound(&device, mock)?, Kernels::load(&device)?);
+        Ok(Self { runtime: runtime.clone(), device, mock: mock.cloned(), neighbour, kernels })
+    }
 }
 
 impl Rig {
-    pub(crate) fn new(runtime: &Runtime, mock: Option<&Mock>) -> Result<Self> {
-        let device = runtime.device(0)?;
-        let (neighbour, kernels) = (Neighbour::new(&device, mock)?, Kernels::load(&device)?);
-        Ok(Self { runtime: runtime.clone(), device, mock: mock.cloned(), neighbour, kernels })
+    /// A non-blocking stream that the neighbour owns. Greater levels are more urgent.
+    pub(crate) fn neighbours_stream(&self, level: i32) -> Result<Owned> {
+        let raw = self.neighbour.create_stream(level, false)?;
+        Ok(self.neighbour.own_stream(raw).ignoring_failure())
     }
 
     pub(crate) fn stream(&self, kind: Kind) -> Result<Stream> {
@@ -146,12 +150,12 @@ impl Rig {
             Kind::Unpooled => device.stream_with(StreamOptions::new().destroy_on_drop(true)),
             Kind::Shared => device.shared_stream(Priority::NORMAL),
             Kind::Borrowed => {
-                let owner = neighbour.stream(0)?;
+                let owner = self.neighbours_stream(0)?;
                 // SAFETY: the owner keeps the stream.
                 unsafe { runtime.borrow_stream(owner.raw, owner) }
             }
             // SAFETY: the stream is new, and the neighbour forgets it.
-            Kind::Adopted => unsafe { runtime.adopt_stream(neighbour.create_stream(0)?) },
+            Kind::Adopted => unsafe { runtime.adopt_stream(neighbour.create_stream(0, false)?) },
             Kind::Blocking => device.stream_with(StreamOptions::new().blocking(true)),
             Kind::PerThread => device.per_thread_stream(),
             Kind::Default => device.default_stream(),
@@ -239,28 +243,4 @@ impl Rig {
 pub(crate) fn foreign(bytes: usize) -> Region {
     static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
     Region::foreign(NEXT.fetch_add(bytes, Ordering::Relaxed) as u64, bytes)
-}
-
-/// Runs `body` on a new thread, and waits until that has gone.
-pub(crate) fn elsewhere<T: Send>(body: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(body).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-/// Checks that a call failed with an error of `kind` that says `words`.
-#[track_caller]
-pub(crate) fn refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) {
-    let Err(error) = result else { panic!("it succeeded, instead of failing with {kind:?}") };
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(words), "{words:?} is missing from: {error}");
-}
-
-/// Checks that the stream is in no capture, and runs work.
-#[track_caller]
-pub(crate) fn assert_usable(stream: &Stream) -> Result<()> {
-    assert_eq!(stream.capture_status()?, CaptureStatus::None, "{stream:?}");
-    let x = stream.alloc::<u32>(2)?;
-    stream.fork(2, |lanes| (0..2).try_for_each(|i| lanes.get(i)?.fill(&x.slice(i..=i), 77)))?;
-    assert_eq!(stream.download(&x)?, [77, 77], "{stream:?}");
-    Ok(())
 }

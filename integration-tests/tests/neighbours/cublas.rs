@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig, sys};
+use integration_tests::threads::on_thread;
 use stream_core::cudarc_0_19::Launcher;
 use stream_core::{Buffer, CaptureMode, GraphCache, Runtime, Stream};
 
@@ -159,7 +160,7 @@ fn dropping_a_handle_breaks_no_capture(runtime: &Runtime) -> Result<()> {
             device.stream()?.synchronize()?;
             device.trim()
         };
-        std::thread::scope(|scope| scope.spawn(release).join().expect("it does not panic"))?;
+        on_thread(release)?;
         stream.fill(&out, 7)
     })?;
     capturing.launch(&graph)?;

@@ -8,6 +8,7 @@ use cudarc::driver::{
     CudaContext, CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg,
 };
 use cudarc::nvrtc::Ptx;
+use integration_tests::checks::findings;
 use integration_tests::kernels::{Kernels, PTX, mixed};
 use stream_core::cudarc_0_19::{self, Launcher};
 use stream_core::{
@@ -175,8 +176,7 @@ fn the_checker_knows_its_slices(runtime: &Runtime) -> Result<()> {
     ours.work("beside").reads(&app.slice.slice(100..)).submit()?;
     runtime.assert_clean();
     ours.work("consume").reads(&app.slice.slice(99..)).submit()?;
-    let kinds: Vec<_> = runtime.findings().iter().map(|finding| finding.kind()).collect();
-    assert_eq!(kinds, [FindingKind::ReadAfterWrite]);
+    assert_eq!(findings(runtime), [FindingKind::ReadAfterWrite]);
     Ok(())
 }
 

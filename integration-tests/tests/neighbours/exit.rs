@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_lite::future::{block_on, poll_once};
+use integration_tests::child;
 use integration_tests::kernels::Kernels;
 use stream_core::{Device, Runtime};
 
-use crate::child;
 use crate::load::Load;
 
 const AT_ONCE: usize = 16;
@@ -72,17 +72,21 @@ fn end_busy(runtime: &Runtime, ending: Ending) -> Result<()> {
     Ok(())
 }
 
-fn exits(module: &str, name: &str, times: usize, runtime: fn() -> Runtime, ending: Ending) {
-    if child::enter() {
+fn exits(times: usize, runtime: fn() -> Runtime, ending: Ending) {
+    if child::enter().is_some() {
         return end_busy(&runtime(), ending).expect("all works until the exit");
     }
     let (started, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     thread::scope(|scope| {
         for _ in 0..AT_ONCE {
-            scope.spawn(|| {
+            let (mut command, started, failures) = (child::command("busy"), &started, &failures);
+            scope.spawn(move || {
                 while started.fetch_add(1, Ordering::Relaxed) < times {
-                    let failure = child::run(&mut child::command(module, name)).err();
-                    failures.lock().expect("no thread panics").extend(failure);
+                    let failure = child::run(&mut command).quiet_success().err();
+                    failures
+                        .lock()
+                        .expect("no thread panics")
+                        .extend(failure.map(|e| e.to_string()));
                 }
             });
         }
@@ -98,7 +102,7 @@ macro_rules! endings {
             #[test]
             fn $name() {
                 let runtime = stream_core::Runtime::mock;
-                super::exits(module_path!(), stringify!($name), 3, runtime, super::Ending::$ending);
+                super::exits(3, runtime, super::Ending::$ending);
             }
         )+}
         mod alone {$(
@@ -106,7 +110,7 @@ macro_rules! endings {
             #[ignore = "needs a GPU: cargo xtask test-gpu"]
             fn $name() {
                 let runtime = || stream_core::Runtime::cuda().expect("there is a GPU");
-                super::exits(module_path!(), stringify!($name), 50, runtime, super::Ending::$ending);
+                super::exits(50, runtime, super::Ending::$ending);
             }
         )+}
     };

@@ -1,7 +1,6 @@
 //! The library beside others in one process, under load, at exit, after a fault and on a timeline.
 #![cfg(target_os = "linux")]
 
-mod child;
 mod context;
 mod cublas;
 mod cudarc_streams;

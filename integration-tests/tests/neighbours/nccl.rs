@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use cudarc::nccl::{Comm, Id, ReduceOp};
-use integration_tests::harness::on_cuda;
+use integration_tests::child;
+use integration_tests::harness::{Checker, on_cuda};
 use integration_tests::kernels::{Kernels, mixed};
 use stream_core::cudarc_0_19::{self, Launcher};
 use stream_core::{Buffer, Priority, Runtime, Stream};
-
-use crate::child;
 
 fn all_reduce(stream: &Stream, comm: &Comm, from: &Buffer<u32>, to: &Buffer<u32>) -> Result<()> {
     let work = stream.work("all_reduce").reads(from).writes(to).device(|gpu| {
@@ -83,8 +82,8 @@ fn installed_library() -> Result<PathBuf> {
 #[test]
 #[ignore = "needs a GPU and NCCL: cargo xtask test-gpu"]
 fn a_collective_is_ordered_eagerly_and_in_a_graph() -> Result<()> {
-    if child::enter() {
-        on_cuda(reduce_between_kernels);
+    if child::enter().is_some() {
+        on_cuda(Checker::On, reduce_between_kernels);
         child::done();
         return Ok(());
     }
@@ -95,8 +94,7 @@ fn a_collective_is_ordered_eagerly_and_in_a_graph() -> Result<()> {
     let inherited = std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
     let path = std::env::join_paths(inherited.chain([links.path().to_owned()]))?;
 
-    let mut child =
-        child::command(module_path!(), "a_collective_is_ordered_eagerly_and_in_a_graph");
+    let mut child = child::command("one rank");
     // One rank needs no network, so NCCL is kept to sockets on the loopback interface.
     child.env("LD_LIBRARY_PATH", path).envs([
         ("NCCL_SOCKET_IFNAME", "lo"),
@@ -107,5 +105,5 @@ fn a_collective_is_ordered_eagerly_and_in_a_graph() -> Result<()> {
         ("NCCL_DEBUG", "WARN"),
     ]);
     child.env_remove("NCCL_COMM_ID");
-    child::run(&mut child).map_err(anyhow::Error::msg)
+    child::run(&mut child).quiet_success()
 }

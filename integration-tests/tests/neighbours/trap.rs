@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_lite::future::{block_on, poll_once};
+use integration_tests::child;
 use integration_tests::harness::with_mock;
 use integration_tests::kernels::Kernels;
 use stream_core::mock::Config;
 use stream_core::{ErrorKind, GraphCache, Runtime};
-
-use crate::child;
 
 fn every_wait_fails(runtime: &Runtime) -> Result<()> {
     let device = runtime.device(0)?;
@@ -73,8 +72,8 @@ fn on_the_mock() {
 #[test]
 #[ignore = "needs a GPU: cargo xtask test-gpu"]
 fn in_a_child_alone() -> Result<()> {
-    if child::enter() {
+    if child::enter().is_some() {
         return every_wait_fails(&Runtime::cuda()?).map(|()| child::done());
     }
-    child::run(&mut child::command(module_path!(), "in_a_child_alone")).map_err(anyhow::Error::msg)
+    child::run(&mut child::command("trap")).quiet_success()
 }

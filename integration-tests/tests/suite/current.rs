@@ -77,7 +77,7 @@ fn guards_and_closures_restore_on_panic(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
-fn three_devices(test: impl FnOnce(&Runtime, [Device; 3], &dyn Fn() -> usize) -> Result<()>) {
+fn three_devices(test: impl Fn(&Runtime, [Device; 3], &dyn Fn() -> usize) -> Result<()>) {
     with_mock(&Config::new().devices(3), |runtime, _| {
         let devices = [runtime.device(0)?, runtime.device(1)?, runtime.device(2)?];
         test(runtime, devices, &|| runtime.current_device().unwrap().ordinal())

@@ -69,7 +69,7 @@ fn objects_of_two_runtimes_do_not_mix(runtime: &Runtime) -> Result<()> {
     assert_usable(&ours)
 }
 
-fn two_devices(test: impl FnOnce(&Runtime, &Mock, [Stream; 2]) -> Result<()>) {
+fn two_devices(test: impl Fn(&Runtime, &Mock, [Stream; 2]) -> Result<()>) {
     with_mock(&Config::new().devices(2), |runtime, mock| {
         test(runtime, mock, [runtime.device(0)?.stream()?, runtime.device(1)?.stream()?])
     });

@@ -2,10 +2,11 @@
 
 use std::sync::mpsc;
 
-use crate::other_library::{Other, beside_other, borrow};
+use integration_tests::other_library::{Other, borrow};
+
 use crate::prelude::*;
 
-beside_other!(
+on_both!(
     the_driver_sees_our_priorities_and_flags,
     a_borrowed_stream_is_described_by_the_driver,
     our_work_is_ordered_with_the_owners,
@@ -307,7 +308,7 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 
 /// Borrows a stream of a new context. `linger` leaves something of the library's in that context,
 /// and returns what ends it. Nothing of the kind may be left when the owner is dropped.
-fn assert_context_outlives<F: FnOnce()>(linger: impl FnOnce(Stream, &Buffer<u32>) -> Result<F>) {
+fn assert_context_outlives<F: FnOnce()>(linger: impl Fn(Stream, &Buffer<u32>) -> Result<F>) {
     with_mock(&Config::new(), |runtime, mock| {
         let Other::Mock(driver, _) = Other::on_mock(mock, 0)? else { unreachable!() };
         let (context, (device, ours)) = (driver.create_context(0)?, open(runtime)?);

@@ -1,9 +1,10 @@
 //! Captures that another library began, and graphs that it launches.
 
-use crate::other_library::{Other, beside_other, borrow};
+use integration_tests::other_library::{Other, borrow};
+
 use crate::prelude::*;
 
-beside_other!(
+on_both!(
     a_capturing_stream_can_be_borrowed,
     a_live_borrow_keeps_its_identity_in_a_capture,
     forks_work_inside,
@@ -264,8 +265,7 @@ fn a_raw_graph_bars_the_host_from_its_pinned_memory(
 /// With the checker off, `draw_in` must fail to make a shared or default stream wait for a stream
 /// that the other library is capturing, and the capture must survive.
 fn assert_kept_out(draw_in: fn(&Stream, &Stream) -> stream_core::Result<()>) {
-    with_mock(&Config::new(), |runtime, mock| {
-        runtime.set_checking(false);
+    with_unobserved_mock(&Config::new(), |runtime, mock| {
         let (device, other) = (runtime.device(0)?, Other::on_mock(mock, 0)?);
         for common in [device.shared_stream(Priority::NORMAL)?, device.default_stream()?] {
             let theirs = other.stream()?;
@@ -279,7 +279,6 @@ fn assert_kept_out(draw_in: fn(&Stream, &Stream) -> stream_core::Result<()>) {
             other.run(&graph, theirs.raw)?;
             assert_eq!(stream.download(&x)?, [3]);
         }
-        runtime.set_checking(true);
         Ok(())
     });
 }

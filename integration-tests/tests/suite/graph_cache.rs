@@ -1,5 +1,7 @@
 //! `GraphCache`: updates, keys, replay and its switches.
 
+use integration_tests::child;
+
 use crate::prelude::*;
 
 on_both!(
@@ -301,7 +303,7 @@ fn one_cache_serves_several_devices() {
 
 #[test]
 fn the_environment_can_bypass_graphs() {
-    crate::child::serve(|role| {
+    child::serve(|role| {
         with_mock(&Config::new(), |runtime, mock| {
             let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed());
             run_batch(&mut cache, &stream, 2)?;
@@ -315,7 +317,7 @@ fn the_environment_can_bypass_graphs() {
         Ok(())
     });
     for (value, role) in [("1", "direct"), ("0", "graph")] {
-        let child = crate::child::run(role, &[("STREAM_CORE_NO_GRAPHS", value)]);
-        assert!(child.succeeded, "with {value}: {}\n{}", child.stdout, child.stderr);
+        let child = child::run(child::command(role).env("STREAM_CORE_NO_GRAPHS", value));
+        assert!(child.succeeded(), "with {value}: {child:#?}");
     }
 }

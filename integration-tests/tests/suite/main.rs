@@ -4,8 +4,6 @@
 mod auto_traits;
 mod callbacks;
 mod capture;
-#[path = "../failures/child.rs"]
-mod child;
 mod current;
 mod devices;
 mod dot;
@@ -24,7 +22,6 @@ mod locals;
 mod memory;
 mod names;
 mod observers;
-mod other_library;
 mod partitions;
 mod pinned;
 mod pool;

@@ -1,20 +1,21 @@
 //! What every topic uses.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 pub(crate) use std::sync::Arc;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicUsize, Ordering};
 pub(crate) use std::time::Duration;
 
 pub(crate) use anyhow::Result;
-pub(crate) use integration_tests::harness::with_mock;
+pub(crate) use integration_tests::checks::{assert_usable, fails, findings, panics, refused};
+pub(crate) use integration_tests::harness::{with_mock, with_unobserved_mock};
 pub(crate) use integration_tests::kernels::{Kernels, mixed};
 pub(crate) use integration_tests::on_both;
+pub(crate) use integration_tests::threads::{on_thread, on_threads};
 pub(crate) use stream_core::mock::{Call, Calls, Config, Mock};
 pub(crate) use stream_core::testing::Gate;
 pub(crate) use stream_core::{
-    AsRegion, Buffer, CaptureMode, CaptureStatus, Device, Error, ErrorKind, FindingKind,
-    GraphCache, Priority, Runtime, Stream, StreamKind, StreamOptions,
+    AsRegion, Buffer, CaptureMode, CaptureStatus, Device, ErrorKind, FindingKind, GraphCache,
+    Priority, Runtime, Stream, StreamKind, StreamOptions,
 };
 
 /// Long enough that work which fails to wait for it overtakes it on a GPU.
@@ -29,62 +30,6 @@ pub(crate) fn open(runtime: &Runtime) -> Result<(Device, Stream)> {
     let device = runtime.device(0)?;
     let stream = device.stream()?;
     Ok((device, stream))
-}
-
-/// The error, which must be of this kind.
-#[track_caller]
-pub(crate) fn fails<T>(result: stream_core::Result<T>, kind: ErrorKind) -> Error {
-    let Err(error) = result else { panic!("it succeeded, where {kind:?} was expected") };
-    assert_eq!(error.kind(), kind, "{error}");
-    error
-}
-
-/// [`fails`], with a message that contains `text`.
-#[track_caller]
-pub(crate) fn refused<T>(result: stream_core::Result<T>, kind: ErrorKind, text: &str) {
-    let message = fails(result, kind).to_string();
-    assert!(message.contains(text), "{message:?} does not mention {text:?}");
-}
-
-/// `body` must panic with a message that contains `text`.
-#[track_caller]
-pub(crate) fn panics<T>(text: &str, body: impl FnOnce() -> T) {
-    let Err(payload) = catch_unwind(AssertUnwindSafe(body)) else { panic!("it did not panic") };
-    let message = payload.downcast_ref::<String>().map(String::as_str);
-    let message = message.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-    assert!(message.contains(text), "it panicked with {message:?}, not {text:?}");
-}
-
-/// The stream is in no capture, and runs work.
-#[track_caller]
-pub(crate) fn assert_usable(stream: &Stream) -> Result<()> {
-    assert_eq!(stream.capture_status()?, CaptureStatus::None);
-    let values = stream.upload(&[1u32, 2, 3])?;
-    stream.fill(&values.slice(1..2), 9)?;
-    assert_eq!(stream.download(&values)?, [1, 9, 3]);
-    Ok(())
-}
-
-/// Takes the checker's findings, and gives their kinds.
-pub(crate) fn findings(runtime: &Runtime) -> Vec<FindingKind> {
-    runtime.findings().iter().map(|finding| finding.kind()).collect()
-}
-
-/// Runs `body` on a new thread, and waits until that has exited and dropped its thread-locals.
-pub(crate) fn on_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(body).join().expect("the thread panicked"))
-}
-
-/// [`on_thread`] for `count` threads at once, each given its index.
-pub(crate) fn on_threads<T: Send>(
-    count: usize,
-    body: impl Fn(usize) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let body = &body;
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || body(index))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
-    })
 }
 
 /// The driver calls that `body` makes.

@@ -133,9 +133,8 @@ mod ten_thousand_short_lived {
 
 #[test]
 fn another_threads_wait_never_breaks_a_capture() {
-    with_mock(&Config::new(), |runtime, _| {
-        // With no observer, a wait takes its shortest path.
-        runtime.set_checking(false);
+    // With no observer, a wait takes its shortest path.
+    with_unobserved_mock(&Config::new(), |runtime, _| {
         let ((device, stream), done) = (open(runtime)?, AtomicBool::new(false));
         let (event, start) = (device.stream()?.record()?, std::sync::Barrier::new(2));
         let outcomes = on_threads(2, |thread| {
@@ -151,7 +150,6 @@ fn another_threads_wait_never_breaks_a_capture() {
             }
             Ok(())
         });
-        runtime.set_checking(true);
         outcomes.and_then(|_| assert_usable(&stream))
     });
 }

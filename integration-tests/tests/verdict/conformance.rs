@@ -1,7 +1,6 @@
 //! The conformance suite passes good backends, and fails broken ones.
 
-use std::panic::catch_unwind;
-
+use integration_tests::checks::panics;
 use stream_core::mock::{self, Config, Live};
 use stream_core::testing::conformance::{self, Outcome, Report};
 use stream_core::{Error, ErrorKind, Runtime};
@@ -81,6 +80,5 @@ fn each_flaw_fails_the_case_that_is_about_it() {
 fn a_runtime_that_does_not_open_fails_every_case_and_the_assertion() {
     let report = conformance::run(|| Err(Error::new(ErrorKind::Unsupported, "open", "no card")));
     assert_eq!(report.failed().count(), report.cases().count());
-    let panic = catch_unwind(|| report.assert_passed()).unwrap_err();
-    assert!(panic.downcast_ref::<String>().unwrap().contains("FAILED   gates: open: no card"));
+    panics("FAILED   gates: open: no card", || report.assert_passed());
 }

@@ -1,8 +1,6 @@
 //! Whether a test's verdict can be trusted: the checker, the mock and the tools in `testing`, each
 //! against something that is independent of it.
 
-#[path = "../failures/child.rs"]
-mod child;
 mod conformance;
 mod interleavings;
 mod minimal;

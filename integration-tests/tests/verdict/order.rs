@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_lite::future::block_on;
+use integration_tests::checks::findings;
 use stream_core::{
     AsRegion, Buffer, Device, FindingKind, GraphCache, Runtime, Stream, StreamOptions,
 };
@@ -30,10 +31,6 @@ fn ready_buffer(device: &Device) -> Result<Buffer<u32>> {
     Ok(buffer)
 }
 
-fn kinds(runtime: &Runtime) -> Vec<FindingKind> {
-    runtime.findings().iter().map(stream_core::Finding::kind).collect()
-}
-
 /// The findings, and the values that the reader got.
 fn write_then_read(runtime: &Runtime, between: Between) -> Result<(Vec<FindingKind>, Vec<u32>)> {
     let device = runtime.device(0)?;
@@ -42,7 +39,7 @@ fn write_then_read(runtime: &Runtime, between: Between) -> Result<(Vec<FindingKi
     between(&a, &b)?;
     let values = b.download(&x)?;
     device.synchronize()?;
-    Ok((kinds(runtime), values))
+    Ok((findings(runtime), values))
 }
 
 fn until(done: impl Fn() -> stream_core::Result<bool>) -> Result<()> {
@@ -155,7 +152,7 @@ fn the_default_stream_orders_blocking_streams(runtime: &Runtime) -> Result<()> {
 
     a.fill(&x, 5)?;
     b.fill(&x, 6)?;
-    assert_eq!(kinds(runtime), [FindingKind::WriteAfterWrite], "nothing came between the two");
+    assert_eq!(findings(runtime), [FindingKind::WriteAfterWrite], "nothing came between the two");
     Ok(())
 }
 
@@ -174,7 +171,7 @@ fn launches_of_one_graph_are_ordered_and_those_of_two_are_not(runtime: &Runtime)
 
     a.launch(&graph)?;
     b.launch(&other)?;
-    assert_eq!(kinds(runtime), [FindingKind::WriteAfterWrite]);
+    assert_eq!(findings(runtime), [FindingKind::WriteAfterWrite]);
     Ok(())
 }
 
@@ -188,7 +185,7 @@ fn a_recycled_stream_orders_nothing(runtime: &Runtime) -> Result<()> {
     let second = device.stream()?;
     assert_eq!(second.raw(), raw);
     assert_eq!(second.download(&x)?, [1; 4], "the accident does give the right values");
-    assert_eq!(kinds(runtime), [FindingKind::ReadAfterWrite]);
+    assert_eq!(findings(runtime), [FindingKind::ReadAfterWrite]);
     Ok(())
 }
 

@@ -1,13 +1,14 @@
 //! A finding or a failing schedule cannot go unnoticed.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, bail, ensure};
+use integration_tests::checks::panic_of;
+use integration_tests::child;
 use stream_core::mock::{self, Config};
 use stream_core::{Runtime, StreamOptions};
 
-use crate::{child, minimal};
+use crate::minimal;
 
 /// Races twice, with four call sites.
 fn race(runtime: &Runtime) -> Result<()> {
@@ -40,12 +41,6 @@ const BOTH_RACES: &[&str] = &[
     "wait_stream",
 ];
 
-fn panic_of(body: impl FnOnce()) -> String {
-    let panic = catch_unwind(AssertUnwindSafe(body)).expect_err("it should panic");
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).expect("the panic has a message").to_owned()
-}
-
 #[test]
 fn assert_clean_fails_with_every_finding_and_takes_them() -> Result<()> {
     let runtime = Runtime::mock();
@@ -77,8 +72,8 @@ fn a_runtime_dropped_with_unread_findings_says_so() {
         ensure!(role == "unread" || runtime.findings().len() == 2);
         Ok(())
     });
-    let (unread, read) = (child::run("unread", &[]), child::run("read", &[]));
-    assert!(unread.succeeded && read.succeeded, "{unread:#?} {read:#?}");
+    let [unread, read] = ["unread", "read"].map(|role| child::run(&mut child::command(role)));
+    assert!(unread.succeeded() && read.succeeded(), "{unread:#?} {read:#?}");
     assert_says(&unread.stderr, &["nobody read 2 findings"]);
     assert_says(&unread.stderr, BOTH_RACES);
     assert_eq!(read.stderr, "");
@@ -87,9 +82,9 @@ fn a_runtime_dropped_with_unread_findings_says_so() {
 fn the_variable_turns_the_checker_on(open: fn() -> Result<Runtime>) {
     child::serve(|_| race(&open()?));
     for (value, is_on) in [(Some("1"), true), (Some("0"), false), (None, false)] {
-        let variables = Vec::from_iter(value.map(|value| ("STREAM_CORE_CHECK", value)));
-        let child = child::run("racer", &variables);
-        assert!(child.succeeded, "{child:#?}");
+        let variable = value.map(|value| ("STREAM_CORE_CHECK", value));
+        let child = child::run(child::command("racer").envs(variable));
+        assert!(child.succeeded(), "{child:#?}");
         if is_on {
             assert_says(&child.stderr, BOTH_RACES);
             assert_eq!(child.stderr.matches(" race on ").count(), 2, "{}", child.stderr);
@@ -136,15 +131,17 @@ fn explore_prints_the_failing_seed_and_the_variable_repeats_it() {
     });
     let seed = winners.iter().position(|&winner| winner != winners[0]).unwrap();
     let words = [&*format!("STREAM_CORE_SEED={seed}\n"), &format!("lane {} won", winners[seed])];
-    let with_seed = |seed: &str| child::run("explorer", &[("STREAM_CORE_SEED", seed)]);
+    let with_seed =
+        |seed: &str| child::run(child::command("explorer").env("STREAM_CORE_SEED", seed));
 
-    let (first, again) = (child::run("explorer", &[]), with_seed(&seed.to_string()));
+    let (first, again) =
+        (child::run(&mut child::command("explorer")), with_seed(&seed.to_string()));
     for (child, schedules) in [(first, seed + 1), (again, 1)] {
-        assert!(!child.succeeded, "{child:#?}");
+        assert!(!child.succeeded(), "{child:#?}");
         assert_says(&child.stderr, &words);
         assert_eq!(child.stdout.matches("a schedule ran").count(), schedules);
     }
-    assert!(with_seed("0").succeeded);
+    assert!(with_seed("0").succeeded());
     assert_says(&with_seed("soon").stderr, &["STREAM_CORE_SEED must be a whole number"]);
 }
 

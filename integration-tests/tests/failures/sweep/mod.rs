@@ -4,6 +4,7 @@ mod log;
 mod programs;
 
 use anyhow::{Result, ensure};
+use integration_tests::harness::Fixture;
 use stream_core::mock::{self, Call, Config, Live, Mock};
 use stream_core::{CaptureStatus, Error, Stream};
 

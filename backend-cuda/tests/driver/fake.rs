@@ -1,10 +1,8 @@
-//! Builds the fake driver in `libcuda.rs`, loads it, and steers it.
+//! Loads the fake driver, and steers it.
 
 use std::collections::BTreeMap;
-use std::env::{self, consts::DLL_EXTENSION};
+use std::env::consts::DLL_EXTENSION;
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 use std::sync::Mutex;
 
 use libloading::Library;
@@ -30,7 +28,10 @@ impl Fake {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let path = directory.path().join("fake").with_extension(DLL_EXTENSION);
         let mut built = BUILT.lock().unwrap();
-        let image = built.entry(variant).or_insert_with(|| build(variant, &path));
+        let image = built.entry(variant).or_insert_with(|| {
+            fake_driver::build(variant, &path);
+            fs::read(&path).unwrap()
+        });
         fs::write(&path, image).unwrap();
         drop(built);
 
@@ -96,17 +97,4 @@ impl Fake {
         // SAFETY: the type is right, and the driver keeps the library loaded for good.
         *unsafe { self.library.get(name) }.unwrap()
     }
-}
-
-fn build(variant: &str, output: &Path) -> Vec<u8> {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/driver/fake/libcuda.rs");
-    let rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
-        .args(["--edition=2021", "--crate-type=cdylib", "-Cstrip=debuginfo", "--cfg", variant])
-        .arg(source)
-        .arg("-o")
-        .arg(output)
-        .output()
-        .expect("rustc runs");
-    assert!(rustc.status.success(), "{}", String::from_utf8_lossy(&rustc.stderr));
-    fs::read(output).unwrap()
 }

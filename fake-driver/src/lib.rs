@@ -1,0 +1,21 @@
+//! Builds `libcuda.rs`, a stand-in for the CUDA driver, as a shared library for a test to load.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+/// Writes the library to `output`. `variant` is `"complete"`, or one that `libcuda.rs` lists.
+///
+/// # Panics
+///
+/// If `rustc` is missing or fails.
+pub fn build(variant: &str, output: &Path) {
+    let rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+        .args(["--edition=2021", "--crate-type=cdylib", "-Cstrip=debuginfo", "--cfg", variant])
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("libcuda.rs"))
+        .arg("-o")
+        .arg(output)
+        .output()
+        .expect("rustc runs");
+    assert!(rustc.status.success(), "{}", String::from_utf8_lossy(&rustc.stderr));
+}
