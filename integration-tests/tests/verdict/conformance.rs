@@ -45,11 +45,13 @@ fn a_backend_with_only_the_required_methods_passes_and_skips_the_rest() {
         "abandoned capture",
         "order of launches",
         "graph updates",
+        "values tied to a graph",
+        "kernels",
     ];
     assert_eq!(Vec::from_iter(report.skipped()), optional);
     let text = report.to_string();
     assert!(text.contains("skipped  callbacks: callback: this backend has no host callbacks\n"));
-    assert!(text.ends_with("18 passed, 0 failed, 11 skipped"), "{text}");
+    assert!(text.ends_with("18 passed, 0 failed, 13 skipped"), "{text}");
 }
 
 #[test]

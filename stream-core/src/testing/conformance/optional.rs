@@ -1,12 +1,14 @@
 //! What a backend must do if it has the ability at all.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::time::Duration;
 
 use super::{Case, Scene, require, same};
+use crate::backend::{Captures as _, GraphPriority, RawGraph};
 use crate::testing::Gate;
 use crate::{
-    CaptureMode, CaptureStatus, Device, ForkOptions, GraphCache, Priority, Result, Stream,
-    StreamOptions,
+    CaptureMode, CaptureStatus, Device, ForkOptions, GraphCache, Grid, In, Out, Priority, Result,
+    Source, Stream, StreamOptions,
 };
 
 pub(super) const CASES: &[Case] = &[
@@ -21,6 +23,8 @@ pub(super) const CASES: &[Case] = &[
     ("abandoned capture", abandoned_capture),
     ("order of launches", order_of_launches),
     ("graph updates", graph_updates),
+    ("values tied to a graph", values_tied_to_a_graph),
+    ("kernels", kernels),
 ];
 
 fn callbacks(device: &Device) -> Result<()> {
@@ -170,4 +174,58 @@ fn graph_updates(device: &Device) -> Result<()> {
         })?;
     }
     same("each launch's own arguments", &scene.a.download(&out)?, &[1, 2, 3, 4])
+}
+
+/// The core relies on `retain_in_capture` for graphs that another library owns, so this case plays
+/// that library, and calls the backend itself.
+fn values_tied_to_a_graph(device: &Device) -> Result<()> {
+    let scene = Scene::new(device)?;
+    let (backend, stream) = (&device.engine().backend, scene.a.slot.raw);
+    let (value, watch) = mpsc::channel::<()>();
+    let is_kept = || watch.try_recv() == Err(TryRecvError::Empty);
+
+    let capture = scene.a.begin_capture()?;
+    scene.a.fill(&scene.x, 1)?;
+    // SAFETY: `scene` holds the stream, which is capturing.
+    unsafe { backend.retain_in_capture(stream, Box::new(value)) }?;
+    let graph = RawGraph(capture.end_raw()?);
+    let kept_by_graph = is_kept();
+    // SAFETY: both graphs are ours alone, and each is destroyed once, after its last use. `scene`
+    // holds the stream, and the memory that the launch writes.
+    let kept_by_executable = unsafe {
+        let exec = backend.instantiate(stream.context, graph, GraphPriority::OfLaunch)?;
+        backend.destroy_graph(graph)?;
+        backend.launch(exec, stream)?;
+        device.synchronize()?;
+        let kept = is_kept();
+        backend.destroy_exec(exec)?;
+        kept
+    };
+    require(kept_by_graph, "the value was dropped while its graph lived")?;
+    require(kept_by_executable, "the value was dropped while an executable graph lived")?;
+    scene.expect(&scene.a, 1, "after a launch")?;
+
+    // A driver may drop the value later, on a thread of its own.
+    device.synchronize()?;
+    let dropped =
+        watch.recv_timeout(Duration::from_secs(30)) == Err(RecvTimeoutError::Disconnected);
+    require(dropped, "the value outlived its graphs")
+}
+
+/// It skips on a backend that takes no PTX.
+fn kernels(device: &Device) -> Result<()> {
+    let scene = Scene::new(device)?;
+    let module = device.module(Source::ptx(include_str!("report.ptx")))?;
+    require(module.kernel("absent").is_err(), "a kernel that does not exist was found")?;
+    let report = module.kernel("report")?.twin(|host| {
+        let (sum, grid) = (host.read::<u32>(2)[0] + host.value::<u32>(1), host.grid());
+        host.write(0, &[&[sum][..], &grid.blocks(), &grid.threads()].concat());
+    });
+    let out = scene.a.upload(&[0u32; 7])?;
+    scene.write_late(&scene.a, 1)?;
+    let (grid, arguments) = (Grid::new([2, 3, 4], [5, 6, 7]), (Out(&out), 10u32, In(&scene.x)));
+    // SAFETY: the kernel reads one value and writes seven.
+    unsafe { report.launch(&scene.a, grid, arguments) }?;
+    drop((report, module));
+    same("the kernel's sum and grid", &scene.a.download(&out)?, &[11, 2, 3, 4, 5, 6, 7])
 }
