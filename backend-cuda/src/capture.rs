@@ -64,7 +64,8 @@ impl Driver {
         })
     }
 
-    /// Keeps set-up that the caller cannot foresee from breaking anybody's capture.
+    /// Puts the thread in relaxed mode until the guard is dropped. One-time set-up, such as
+    /// creating a pool, can happen inside any call, and must not break a capture that is open then.
     pub(crate) fn relax(&self) -> Relaxed<'_> {
         Relaxed { driver: self, previous: self.exchange_capture_mode(CaptureMode::Relaxed) }
     }
@@ -121,7 +122,7 @@ impl Driver {
         const END: &str = "cuStreamEndCapture";
         let api = need(&self.graphs)?;
         let mut graph = 0;
-        // SAFETY: the stream is live, and a graph that the driver gives out is this call's own.
+        // SAFETY: the stream is live, and a graph that the driver returns is owned by this call.
         unsafe {
             let _bound = self.enter(stream.context)?;
             match (self.check(api.cuStreamEndCapture(stream.handle, &mut graph)), graph) {
@@ -180,7 +181,8 @@ impl Driver {
     }
 }
 
-/// Beginning a capture twice, or ending none, has a code that is not specific to captures.
+/// The driver reports beginning a capture twice, or ending none, with a general code. This gives
+/// such an error the kind `Capture`.
 fn wrong_capture_state(error: Error) -> Error {
     error.reclassify(&[code::ILLEGAL_STATE], ErrorKind::Capture)
 }

@@ -1,126 +1,9 @@
-//! Contexts, and making them current for the length of a call.
+//! Making a context current for the length of a call.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fmt, ptr};
-
-use crate::device::Device;
+use crate::handles::Device;
 use crate::sys::table::Status;
 use crate::sys::{Handle, code};
-use crate::{Driver, Result, Stream};
-
-/// A device's primary context, a partition of a device, or a context that another library made.
-///
-/// It points at a few words that are never freed, so reading it takes no lock. Two values are
-/// equal if they stand for the same context.
-#[derive(Clone, Copy)]
-pub struct Context(&'static Record);
-
-struct Record {
-    device: &'static Device,
-    /// What the driver reports as the context of its streams.
-    handle: Handle,
-    kind: Kind,
-    /// What is made current on its behalf.
-    bound: Handle,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Primary,
-    Partition { green: Handle },
-    Foreign,
-}
-
-impl Context {
-    pub(crate) fn new(device: &'static Device, handle: Handle, kind: Kind, bound: Handle) -> Self {
-        Self(Box::leak(Box::new(Record { device, handle, kind, bound })))
-    }
-
-    /// The context as a number, which is not a `CUcontext`.
-    #[inline]
-    pub fn to_raw(self) -> usize {
-        ptr::from_ref(self.0).expose_provenance()
-    }
-
-    /// Undoes [`to_raw`](Self::to_raw).
-    ///
-    /// # Safety
-    ///
-    /// The number came from `to_raw`.
-    #[inline]
-    pub unsafe fn from_raw(raw: usize) -> Self {
-        // SAFETY: it is the address of a record, and those are never freed.
-        Self(unsafe { &*ptr::with_exposed_provenance(raw) })
-    }
-
-    /// The `CUcontext` that [`Driver::bind`] makes current. For a partition that is its device's
-    /// primary context, because a green context may be current on only one thread.
-    #[inline]
-    pub fn driver_handle(self) -> usize {
-        self.0.bound
-    }
-
-    /// The ordinal of its device.
-    pub fn ordinal(self) -> usize {
-        self.0.device.ordinal
-    }
-
-    #[inline]
-    pub(crate) fn device(self) -> &'static Device {
-        self.0.device
-    }
-
-    pub(crate) fn kind(self) -> Kind {
-        self.0.kind
-    }
-}
-
-impl PartialEq for Context {
-    fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.0, other.0)
-    }
-}
-
-impl Eq for Context {}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Context({:?}, {:#x}, device {})", self.kind(), self.0.handle, self.ordinal())
-    }
-}
-
-/// The live partitions, and the foreign contexts seen so far.
-#[derive(Default)]
-pub(crate) struct Registry(Mutex<Vec<Context>>);
-
-impl Registry {
-    pub(crate) fn add(&self, partition: Context) {
-        self.lock().push(partition);
-    }
-
-    pub(crate) fn remove(&self, partition: Context) {
-        self.lock().retain(|&known| known != partition);
-    }
-
-    fn partition(&self, handle: Handle) -> Option<Context> {
-        self.lock().iter().copied().find(|c| c.0.handle == handle && c.kind() != Kind::Foreign)
-    }
-
-    /// The device is part of the key, since a destroyed context's handle may return on another.
-    fn foreign(&self, device: &'static Device, handle: Handle) -> Context {
-        let mut known = self.lock();
-        let same = |c: &Context| c.0.handle == handle && c.ordinal() == device.ordinal;
-        known.iter().copied().find(same).unwrap_or_else(|| {
-            let context = Context::new(device, handle, Kind::Foreign, handle);
-            known.push(context);
-            context
-        })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Context>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+use crate::{Context, Driver, Result, Stream};
 
 /// Puts back the thread's earlier context when dropped.
 #[must_use]
@@ -229,8 +112,8 @@ impl Driver {
         }
     }
 
-    /// A checked [`on_stream`](Self::on_stream) for the calls whose cost is counted in nanoseconds:
-    /// all but success on a created stream is out of line.
+    /// [`on_stream`](Self::on_stream) followed by [`check`](Self::check), for the hottest calls.
+    /// Only a successful call on a non-default stream is inlined.
     #[inline(always)]
     pub(crate) unsafe fn on_hot_stream(
         &self,
@@ -263,7 +146,8 @@ impl Driver {
         }
     }
 
-    /// [`on_object`](Self::on_object) for a call that any context would serve.
+    /// Makes a call that concerns only this thread. If the driver demands a current context, the
+    /// call is repeated with any open device's context bound.
     #[inline]
     pub(crate) fn on_thread(&self, mut call: impl FnMut() -> Status) -> Status {
         let status = call();
@@ -276,8 +160,8 @@ impl Driver {
         status
     }
 
-    /// Repeats a call with `context`, which must be live, bound. If that cannot be, the first
-    /// answer stands.
+    /// Repeats a call with `context`, which must be live, bound. If binding fails, it returns
+    /// `first`, the status of the first attempt.
     #[cold]
     #[inline(never)]
     unsafe fn repeat_in(
@@ -297,9 +181,10 @@ impl Driver {
         self.devices.iter().filter_map(Device::opened)
     }
 
-    /// The value that stands for `handle`, which must be a live `CUcontext`. It creates no context.
+    /// The [`Context`] for `handle`, which must be a live `CUcontext`. It makes the driver create
+    /// no context.
     pub(crate) unsafe fn identify(&self, handle: Handle) -> Result<Context> {
-        let primary = self.open_contexts().find(|primary| primary.0.handle == handle);
+        let primary = self.open_contexts().find(|primary| primary.reported_handle() == handle);
         if let Some(ours) = primary.or_else(|| self.contexts.partition(handle)) {
             return Ok(ours);
         }
@@ -310,14 +195,15 @@ impl Driver {
             self.output(|device| self.api.cuCtxGetDevice(device))?
         })?;
 
-        // Only retaining a primary context tells its handle, and that would create an inactive one.
+        // The only way to learn a primary context's handle is to retain it, which would create the
+        // context if it were inactive. So ask first whether it is active.
         // SAFETY: the device is the driver's, and the call only writes its outputs.
         let active = self.output(|active| unsafe {
             self.api.cuDevicePrimaryCtxGetState(device.handle, &mut 0, active)
         })?;
         if active != 0 {
             let primary = self.primary(device)?;
-            if primary.0.handle == handle {
+            if primary.reported_handle() == handle {
                 return Ok(primary);
             }
         }

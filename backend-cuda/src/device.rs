@@ -1,10 +1,7 @@
 //! Devices and their primary contexts.
 
-use std::sync::OnceLock;
-
-use crate::context::Kind;
 use crate::error::FIND_DEVICE;
-use crate::memory::Allocator;
+use crate::handles::{Device, Kind};
 use crate::{Context, Driver, Error, ErrorKind, Result, sys};
 
 /// A device or a partition of one.
@@ -25,25 +22,6 @@ pub struct DeviceInfo {
     pub multiprocessors: u32,
     /// Whether it has default streams. A partition has none.
     pub default_streams: bool,
-}
-
-/// What is kept for a device. Nothing is made on it until it is used.
-pub(crate) struct Device {
-    pub(crate) ordinal: usize,
-    pub(crate) handle: i32,
-    pub(crate) allocator: OnceLock<Allocator>,
-    primary: OnceLock<Context>,
-}
-
-impl Device {
-    pub(crate) fn new(ordinal: usize, handle: i32) -> Self {
-        Self { ordinal, handle, allocator: OnceLock::new(), primary: OnceLock::new() }
-    }
-
-    /// Its primary context, if that was retained.
-    pub(crate) fn opened(&self) -> Option<Context> {
-        self.primary.get().copied()
-    }
 }
 
 impl Driver {
@@ -109,7 +87,8 @@ impl Driver {
             return Err(Error::new(ErrorKind::Unsupported, "open a device", message));
         }
         let _relaxed = self.relax();
-        // Threads that race here get one handle, and a second reference to it does no harm.
+        // Threads that race here all get the same handle. The context is never released, so the
+        // extra references do no harm.
         // SAFETY: the device is the driver's, and the call only writes its output.
         let handle = self.output(|context| unsafe {
             self.api.cuDevicePrimaryCtxRetain(context, device.handle)

@@ -8,10 +8,9 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use crate::context::Registry;
-use crate::device::Device;
 use crate::error::{FIND_DEVICE, UPDATE_DRIVER};
-use crate::gate::GatePages;
+use crate::gate_slots::GatePages;
+use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
     CaptureState, ErrorTexts, GraphEdits, GraphUpdates, Graphs, GreenContexts, HostFunctions,
@@ -190,7 +189,7 @@ impl fmt::Debug for Driver {
     }
 }
 
-/// Opens, for good, the first of `names` that can be opened.
+/// Opens the first of `names` that can be opened. It is never closed.
 ///
 /// # Safety
 ///

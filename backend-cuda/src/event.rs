@@ -10,7 +10,7 @@ use crate::{Context, Driver, Result, Stream, sys};
 pub struct Event(pub usize);
 
 impl Driver {
-    /// Creates an event. A host that waits for a `sleeping` one sleeps rather than spins.
+    /// Creates an event. With `sleeping`, a thread that waits for it sleeps instead of spinning.
     ///
     /// # Safety
     ///

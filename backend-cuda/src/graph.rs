@@ -52,7 +52,7 @@ impl Driver {
     ) -> Result<Exec> {
         const BY_NODE: u64 = sys::GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         let api = need(&self.graphs)?;
-        // SAFETY: both are live and the graph is this thread's, as is a clone of it.
+        // SAFETY: both are live, and no other thread uses the graph or its clone.
         unsafe {
             let _bound = self.enter(context)?;
             let instantiate = |graph, flags| {
@@ -79,7 +79,7 @@ impl Driver {
     /// All three are live, and no other thread is using either graph.
     pub unsafe fn update(&self, context: Context, exec: Exec, graph: Graph) -> Result<bool> {
         let Ok(api) = &self.graph_updates else { return Ok(false) };
-        // SAFETY: all three are live, and both graphs are this thread's.
+        // SAFETY: all three are live, and no other thread uses either graph.
         let status = unsafe {
             let _bound = self.enter(context)?;
             api.cuGraphExecUpdate(exec.0, graph.0, &mut GraphExecUpdateResultInfo::default())
@@ -120,7 +120,7 @@ impl Driver {
     }
 
     /// Makes each kernel, those of child graphs too, at least as urgent as `level`. The graph must
-    /// be live and this thread's.
+    /// be live, and no other thread may be using it.
     unsafe fn raise(&self, graph: Handle, level: i32) -> Result<()> {
         const PRIORITY: u32 = sys::KERNEL_NODE_ATTRIBUTE_PRIORITY;
         let api = need(&self.graph_edits)?;

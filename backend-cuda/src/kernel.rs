@@ -191,7 +191,8 @@ impl Driver {
         }
     }
 
-    /// The driver has no count of parameters: it calls the first index past them invalid.
+    /// The driver cannot be asked how many parameters there are, so this asks about each index
+    /// until one is invalid.
     ///
     /// # Safety
     ///

@@ -12,6 +12,12 @@
 //! are plain integers, every symbol has an ABI that 12.x and 13.x drivers share, and a symbol that
 //! only an optional ability needs makes only that ability [`ErrorKind::Unsupported`].
 //!
+//! # Layout
+//!
+//! `sys` is the driver's ABI; `error`, `handles` and `gate_slots` are data that needs no
+//! [`Driver`]; `driver` loads the library. Each other module adds the methods for one topic to
+//! `Driver`.
+//!
 //! # Contexts
 //!
 //! Every method but [`Driver::bind`] leaves the thread's current context as it found it.
@@ -35,7 +41,9 @@ mod driver;
 mod error;
 mod event;
 mod gate;
+mod gate_slots;
 mod graph;
+mod handles;
 mod kernel;
 mod memory;
 mod partition;
@@ -43,12 +51,12 @@ mod stream;
 mod sys;
 
 pub use capture::{CaptureMode, CaptureStatus};
-pub use context::Context;
 pub use device::DeviceInfo;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
-pub use gate::Gate;
+pub use gate_slots::Gate;
 pub use graph::{Exec, Graph, GraphPriority};
+pub use handles::{Context, Stream};
 pub use kernel::{Function, FunctionInfo, Launch, Module};
-pub use stream::{Stream, StreamInfo};
+pub use stream::StreamInfo;

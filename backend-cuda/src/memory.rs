@@ -2,21 +2,13 @@
 
 use std::ptr;
 
-use crate::device::Device;
 use crate::error::need;
+use crate::handles::{Allocator, Device};
 use crate::sys::{self, Handle, MemPoolProps, code};
 use crate::{Context, Driver, Error, ErrorKind, Result, Stream};
 
 /// The alignment of pinned memory.
 pub(crate) const PAGE: usize = 4096;
-
-/// Where a device's memory comes from.
-#[derive(Clone, Copy)]
-pub(crate) struct Allocator {
-    /// `None` where the driver or the device has no pools.
-    pool: Option<Handle>,
-    capacity: usize,
-}
 
 impl Driver {
     /// Allocates device memory, aligned to 256 bytes, for use after this point in the stream.
@@ -34,7 +26,8 @@ impl Driver {
         unsafe {
             let _bound = self.enter(stream.context)?;
             let Allocator { pool, capacity } = self.allocator(stream.context.device())?;
-            // The driver calls some such sizes invalid, and may fill the pool trying for others.
+            // Asked for more than the device has, the driver may report an invalid value rather
+            // than a lack of memory, or may fill the pool before it fails.
             if bytes > capacity {
                 return Err(too_large("allocate device memory", bytes, capacity));
             }
@@ -106,7 +99,7 @@ impl Driver {
             self.api.cuMemHostAlloc(&mut base, bytes + PAGE, FLAGS)
         })
         .map_err(|error| {
-            // Only the size can be at fault.
+            // The size is the only argument that can be invalid.
             error.reclassify(&[code::INVALID_VALUE, code::OPERATING_SYSTEM], ErrorKind::OutOfMemory)
         })?;
         // SAFETY: the driver aligns `base` to a word at least, so between a word and a page is
@@ -127,7 +120,7 @@ impl Driver {
     /// and nothing uses it any more.
     pub unsafe fn free_pinned(&self, context: Context, memory: *mut u8) -> Result<()> {
         // SAFETY: `alloc_pinned` left the driver's own address in the word before the memory.
-        // Binding first keeps a driver that has shut down, and unmapped it, from being touched.
+        // A driver that has shut down has unmapped the memory; binding fails then, before the read.
         self.check(unsafe {
             let _bound = self.enter(context)?;
             self.api.cuMemFreeHost(memory.cast::<*mut u8>().sub(1).read())
@@ -213,7 +206,7 @@ impl Driver {
         if let (Some(spare), Ok(api)) = (pool, &self.pools)
             && chosen.pool != pool
         {
-            // SAFETY: another thread's pool was chosen, so this one was never used.
+            // SAFETY: another thread installed its pool first, so this one was never used.
             let _ = unsafe { api.cuMemPoolDestroy(spare) };
         }
         Ok(chosen)

@@ -1,7 +1,7 @@
 //! Partitions of a device's multiprocessors, made of green contexts.
 
-use crate::context::Kind;
 use crate::error::need;
+use crate::handles::Kind;
 use crate::sys::{self, DevResource, Handle, code};
 use crate::{Context, DeviceInfo, Driver, Error, ErrorKind, Result};
 
@@ -47,7 +47,7 @@ impl Driver {
         };
         let api = need(&self.green_contexts)?;
         self.contexts.remove(context);
-        // SAFETY: the partition is live and not used again; what is bound for it outlives it.
+        // SAFETY: the partition is live and not used again; the context bound for it outlives it.
         self.check(unsafe { self.on_object(context, || api.cuGreenCtxDestroy(green)) })
     }
 
@@ -58,7 +58,7 @@ impl Driver {
         green: Handle,
     ) -> Result<()> {
         let api = need(&self.green_contexts)?;
-        // SAFETY: the partition is live, and the event, made on its device, is this call's own.
+        // SAFETY: the partition is live, and the event, made on its device, is used only here.
         unsafe {
             let event = self.create_event(context, false, false)?;
             let waited = self

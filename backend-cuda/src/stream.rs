@@ -2,31 +2,10 @@
 
 use std::ffi::c_void;
 
-use crate::context::Kind;
 use crate::error::need;
+use crate::handles::{Kind, is_default};
 use crate::sys::{self, code};
-use crate::{CaptureStatus, Context, Driver, Error, ErrorKind, Result};
-
-/// A stream, with the context that it belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stream {
-    /// The context, which is what tells one device's default stream from another's.
-    pub context: Context,
-    /// The `CUstream`. 0 and 1 are the legacy default stream, and 2 is the calling thread's own.
-    pub handle: usize,
-}
-
-impl Stream {
-    #[inline]
-    pub(crate) fn is_default(self) -> bool {
-        is_default(self.handle)
-    }
-}
-
-#[inline]
-fn is_default(handle: usize) -> bool {
-    handle <= sys::STREAM_PER_THREAD
-}
+use crate::{CaptureStatus, Context, Driver, Error, ErrorKind, Result, Stream};
 
 /// What the driver says of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,7 +127,8 @@ impl Driver {
             if !stream.is_default() {
                 let ask = || self.api.cuStreamGetPriority(handle, &mut info.priority);
                 let status = self.on_stream(stream, ask)?;
-                // A broken capture's stream must still be borrowed, if only to end the capture.
+                // The priority cannot be asked in a broken capture. That is no error here, as a
+                // caller may need to borrow the stream in order to end the capture.
                 if status.code != code::STREAM_CAPTURE_INVALIDATED {
                     self.check(status)?;
                 }

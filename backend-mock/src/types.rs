@@ -87,16 +87,16 @@ pub struct StreamInfo {
     pub blocking: Option<bool>,
 }
 
-/// Which threads a capture keeps from making calls that a graph would not repeat, such as a host
-/// wait. As a thread's own mode, which captures it heeds.
+/// Which threads may not make calls that a graph would not repeat, such as a host wait, during a
+/// capture. Each capture has a mode, and so has each thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum CaptureMode {
-    /// All threads; all captures. Threads start in this mode.
+    /// A capture restricts its own thread and every thread in this mode. Threads start in it.
     #[default]
     Global,
-    /// The thread that began it; the thread's own captures.
+    /// A capture restricts only its own thread. A thread is restricted only by its own captures.
     ThreadLocal,
-    /// None.
+    /// A capture restricts no thread. A thread is restricted by no capture.
     Relaxed,
 }
 

@@ -1,7 +1,8 @@
 //! The lock around the simulation, and the running of work on the threads that wait for it.
 //!
-//! User code never runs under the lock. Bodies and host functions are called between two holds of
-//! it, and whatever may own a user's value goes to a trash that is emptied on release.
+//! User code never runs under the lock. The lock is released around each kernel's body and host
+//! function. Anything that may own a user's value is put in the scheduler's trash list, and is
+//! dropped after the lock is released.
 
 use std::any::Any;
 use std::fmt;

@@ -193,7 +193,8 @@ impl Other {
         self.capture_in(CaptureMode::Global, stream, body)
     }
 
-    /// Captures what `body` queues, and returns the graph. It ends the capture even if `body` fails.
+    /// Captures what `body` queues, and returns the graph. It ends the capture even if `body`
+    /// fails.
     pub fn capture_in<T>(
         &self,
         mode: CaptureMode,

@@ -32,7 +32,7 @@ pub(crate) struct Missing {
 /// The table of an ability that the driver may lack.
 pub(crate) type Optional<T> = Result<T, Missing>;
 
-/// Declares tables. Each function becomes a method, whose duties are those given in `cuda.h`.
+/// Declares tables. Each function becomes a method, whose safety conditions are those in `cuda.h`.
 macro_rules! tables {
     ($($table:ident for $ability:literal {
         $(fn $name:ident $($suffix:literal)? ($($argument:ident: $type:ty),*);)*
@@ -180,7 +180,8 @@ tables! {
         fn cuMemFreeAsync(address: u64, stream: Handle);
     }
 
-    // Apart from `Graphs`, because another library's captures must be respected even so.
+    // Separate from `Graphs`: even if we cannot capture, we must not break another library's
+    // capture.
     CaptureState for "graph capture" {
         fn cuThreadExchangeStreamCaptureMode(mode: &mut u32);
         fn cuStreamGetCaptureInfo "_v2" (

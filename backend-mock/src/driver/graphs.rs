@@ -9,9 +9,9 @@ use crate::{
 };
 
 impl Driver {
-    /// Sets which captures this thread heeds, and returns the earlier mode.
+    /// Sets which captures restrict this thread, and returns the earlier mode.
     ///
-    /// While a capture that it heeds is under way, these fail and break that capture: queries and
+    /// While such a capture is under way, these fail and break that capture: queries and
     /// host waits, allocations and frees that are not captured, and the making, updating and
     /// destroying of executable graphs.
     pub fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {

@@ -78,7 +78,7 @@ impl Driver {
         self.enter_regardless(call, body).and_then(|(_, injected, ())| injected)
     }
 
-    /// Makes a call whatever was injected, keeps the lock, and returns the injected result too.
+    /// Makes a call even if a failure is injected. Keeps the lock, and also returns that failure.
     fn enter_regardless<T>(
         &self,
         call: Call,
@@ -94,7 +94,7 @@ impl Driver {
         }
     }
 
-    /// Makes a call that adds to a stream, and then works off any backlog.
+    /// Makes a call that adds to a stream, and then runs work if too much is queued.
     fn queue<T>(
         &self,
         call: Call,

@@ -123,7 +123,7 @@ impl Driver {
         })
     }
 
-    /// The action is only lent, so that a refused one is dropped here, outside the lock.
+    /// The state only borrows the action, so that a refused one is dropped here, outside the lock.
     pub(super) fn submit(&self, call: Call, stream: Stream, action: Action) -> Result<()> {
         self.queue(call, stream, |state, key| state.submit(key, &action))
     }

@@ -5,16 +5,14 @@
 
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::event::Record;
 use super::graph::{GraphData, Node, Retained};
-use super::stream::StreamState;
+use super::keys::Frontier;
+use super::stream::{Membership, StreamState};
 use super::{Action, State, StreamKey, ThreadKey};
 use crate::{CaptureMode, CaptureStatus, Code, Error, Graph, Result};
-
-/// Indices of captured nodes, sorted.
-pub(super) type Frontier = SmallVec<[usize; 8]>;
 
 pub(super) struct Capture {
     origin: StreamKey,
@@ -24,13 +22,6 @@ pub(super) struct Capture {
     /// The origin, and every stream that has waited for an event of this capture.
     members: Vec<StreamKey>,
     pub(super) graph: GraphData,
-}
-
-/// A stream's part in a capture.
-pub(super) struct Membership {
-    capture: u64,
-    /// What its next node will depend on.
-    pub(super) frontier: Frontier,
 }
 
 fn broken() -> Error {
@@ -127,7 +118,7 @@ impl State {
         nodes.push(Node { action, dependencies, place: stream.place, priority: stream.priority });
     }
 
-    /// The error for a host's question about an event that was recorded in this capture.
+    /// The error for a query of, or a wait for, an event that was recorded in this capture.
     pub(super) fn captured_event_error(&self, capture: u64) -> Error {
         if self.is_active(capture) {
             Error::new(Code::CapturedEvent, "the event was recorded in a capture, so it never runs")
@@ -136,7 +127,8 @@ impl State {
         }
     }
 
-    /// Applies a stream's wait for an event to captures. Returns `false` if it concerns none.
+    /// Handles a stream's wait for an event if either is in a capture. Returns `false` if neither
+    /// is.
     pub(super) fn capture_wait(&mut self, key: StreamKey, record: &Record) -> Result<bool> {
         let own = self.accept_work(key)?;
         let (capture, frontier) = match (record, own) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::scheduler::Place;
+use super::keys::Place;
 use super::{State, Target};
 use crate::{Code, Config, Context, ContextInfo, Error, Result};
 

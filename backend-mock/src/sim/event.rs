@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::capture::Frontier;
 use super::context::Kind;
-use super::scheduler::StampId;
+use super::keys::{Frontier, StampId};
 use super::{Action, State, StreamKey, Target, TaskId};
 use crate::{Code, Context, Error, Event, Result};
 
@@ -80,7 +79,7 @@ impl State {
         Ok(())
     }
 
-    /// What a host wait for the event, or a query of it, is about.
+    /// The tasks that must finish for a host wait or a query of the event to succeed.
     pub(crate) fn event_target(&mut self, event: Event) -> Result<Target> {
         let &EventState { device, ref record, .. } = self.events.get(event.0)?;
         self.check_device(device)?;

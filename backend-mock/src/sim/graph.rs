@@ -3,8 +3,7 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use super::capture::Frontier;
-use super::scheduler::{Place, TaskIds};
+use super::keys::{Frontier, Place, TaskIds};
 use super::space::is_device_address;
 use super::{Action, State, StreamKey, TaskId};
 use crate::{Context, Error, Exec, Graph, GraphNode, GraphPriority, NodeKind, Result};

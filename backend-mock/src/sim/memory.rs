@@ -1,9 +1,9 @@
 //! The allocator of device memory.
 //!
-//! The host's books change when a call is made, and the device's [`Space`] when the stream gets
-//! there. Between a free's call and its turn, the block and its bytes are the freeing stream's
-//! alone to reuse. Addresses are handed out in classes of power-of-two size, newest first, so that
-//! reuse is the rule.
+//! The allocator's accounts change when a call is made, and the device's [`Space`] changes when the
+//! stream reaches that call. Between the two moments of a free, only the freeing stream may reuse
+//! the block or its share of the capacity. Sizes are rounded up to a power of two, their *class*,
+//! and the address freed last is reused first, so that a use after free is likely to show.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,12 +13,12 @@ use crate::{Code, Config, Error, Result};
 
 const ALIGNMENT: u64 = 256;
 
-/// What an allocation takes of its device's memory.
+/// How many bytes of its device's capacity an allocation counts as.
 fn charge(bytes: usize) -> u64 {
     (bytes as u64).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX)
 }
 
-/// What it takes of the address space.
+/// How many bytes of address space an allocation takes.
 fn class(bytes: usize) -> u64 {
     charge(bytes).checked_next_power_of_two().unwrap_or(u64::MAX)
 }
@@ -27,7 +27,7 @@ fn class(bytes: usize) -> u64 {
 struct Allocation {
     device: usize,
     bytes: usize,
-    /// The address is a graph's, and is used again by its next launch only.
+    /// The address belongs to a graph's allocation node. Only that graph's launches reuse it.
     of_graph: bool,
 }
 
@@ -35,7 +35,8 @@ struct Allocation {
 #[derive(Clone, Copy)]
 pub(crate) struct PendingFree {
     pub(super) address: u64,
-    /// `None` in a graph's node, which is entered in the books at each launch.
+    /// The allocation, the freeing stream and a serial number, its *ticket*. `None` in a graph's
+    /// node, as each launch makes an entry of its own.
     entry: Option<(Allocation, StreamKey, u64)>,
 }
 
@@ -101,7 +102,7 @@ impl Memory {
     }
 
     /// Returns the address, and whether the stream must still map it: it does if the block's
-    /// earlier life is not over.
+    /// earlier free has not run yet.
     fn alloc(
         &mut self,
         device: usize,
@@ -222,7 +223,7 @@ impl Memory {
         needs.into_iter().try_for_each(|(device, need)| self.check_room(device, Some(stream), need))
     }
 
-    /// Enters a node of a graph that is being launched in the books. Returns its action.
+    /// Updates the accounts for one node of a graph that is being launched. Returns its action.
     pub(super) fn launch_node(
         &mut self,
         stream: StreamKey,

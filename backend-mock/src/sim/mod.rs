@@ -1,11 +1,17 @@
 //! The state of a simulated machine. Nothing here locks, sleeps, or calls user code.
+//!
+//! [`State`] holds it all, and each topic's module adds the methods for that topic. A *task* is one
+//! queued operation, an *action* is what a task does, and a *marker* is an action that only orders
+//! others. *User code* is a kernel's body or a host function.
 
 mod action;
 mod capture;
 mod context;
 mod event;
+mod fill;
 mod graph;
 mod handles;
+mod keys;
 mod memory;
 mod scheduler;
 mod space;
@@ -15,11 +21,11 @@ mod wait;
 
 use std::collections::BTreeMap;
 
-pub(crate) use action::{Action, Body, Fill};
-pub(crate) use scheduler::{Step, TaskId};
-pub(crate) use stream::StreamKey;
+pub(crate) use action::{Action, Body};
+pub(crate) use fill::Fill;
+pub(crate) use keys::{StreamKey, Target, TaskId};
+pub(crate) use scheduler::Step;
 pub(crate) use thread::ThreadKey;
-pub(crate) use wait::Target;
 
 use crate::inject::Injector;
 use crate::{Call, Calls, Code, Config, Error, Gate, Live, Result};
@@ -100,7 +106,7 @@ impl State {
         Ok(())
     }
 
-    /// Counts the result if it is the use of a dead handle.
+    /// Adds to `dead_handle_uses` if the result is the error for a dead handle.
     pub(crate) fn tally<T>(&mut self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| self.dead_handle_uses += u64::from(error.is_dead_handle()))
     }
@@ -128,7 +134,7 @@ impl State {
         }
     }
 
-    /// Disposes of work that a faulted device will never do. Its frees still count.
+    /// Drops work that a faulted device will never do. A free still gives its memory back.
     fn skip(&mut self, action: Action) {
         if let Action::Unmap(free) = &action {
             self.memory.complete_free(free);
@@ -138,8 +144,8 @@ impl State {
 
     /// Fails if the device has a fault.
     ///
-    /// A caller that sees the fault may free what the device's host functions use, so it is kept
-    /// back while one of them is still running.
+    /// A caller that sees the fault may free what the device's host functions use, so the fault
+    /// is not reported while one of them is still running.
     pub(crate) fn check_device(&self, device: usize) -> Result<()> {
         let in_the_way = |code: &Running| code.device == device && code.is_host_function;
         match &self.faults[device] {

@@ -2,42 +2,26 @@
 //!
 //! A task is blocked until its dependencies finish. It may then wait for the clock to reach the
 //! time of its launch, and for a turn on its device. Once started it has its effect, in one step,
-//! at some moment before it finishes. A finished task is removed, so a stale id means "done". A
-//! step costs nothing for idle streams or blocked tasks.
+//! at some moment before it finishes. A finished task is removed, so a stale id means "done".
+//! Idle streams and blocked tasks add nothing to the cost of a step.
 //!
-//! There are two clocks. The device's moves only when nothing can happen at the present moment;
-//! the host's is ahead of it by the cost of the launches that the device has yet to reach. Each
-//! task carries its own times, so they stay exact when one thread moves the clock while another
-//! runs a body.
+//! There are two clocks. The device clock advances only when nothing more can happen at the
+//! present moment. The host clock is ahead of it by the cost of the launches that the device has
+//! yet to reach. Each task stores its own times, so they stay exact when one thread advances the
+//! clock while another runs a kernel's body.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::mem;
 use std::time::Duration;
 
-use slotmap::{SlotMap, new_key_type};
-use smallvec::SmallVec;
+use slotmap::SlotMap;
 
 use super::action::Action;
+use super::keys::{Place, StampId, TaskId, TaskIds};
 use crate::{Config, Context};
 
-new_key_type! {
-    pub(crate) struct TaskId;
-    pub(crate) struct StampId;
-}
-
-pub(super) type TaskIds = SmallVec<[TaskId; 2]>;
 type Nanos = u64;
-
-/// Where work runs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
-    pub(super) device: usize,
-    /// The device or partition for whose turns kernels compete.
-    pub(super) share: Context,
-    /// How many turns that has, if they are limited.
-    pub(super) turns: Option<u32>,
-}
 
 struct Task {
     action: Action,
@@ -45,12 +29,12 @@ struct Task {
     priority: i32,
     /// Until it starts, the earliest time at which it may; then, the time at which it finishes.
     time: Nanos,
-    /// Its unfinished dependencies, and one more while it is held.
+    /// How many unfinished dependencies it has, plus one until [`Scheduler::release`] is called.
     blockers: usize,
     dependencies: TaskIds,
     dependents: TaskIds,
     has_turn: bool,
-    /// Its action is with a thread that will report back.
+    /// A thread is running its action, and will then call [`Scheduler::ran`].
     in_step: bool,
 }
 
@@ -83,7 +67,8 @@ pub(crate) struct Scheduler {
     ready: Vec<TaskId>,
     agenda: BinaryHeap<Reverse<(Nanos, u64, Due, TaskId)>>,
     turns: BTreeMap<Context, Turns>,
-    /// Tasks whose finish is yet to be passed on. A list, as a chain of markers can be very long.
+    /// Finished tasks whose dependents are not yet unblocked. Recursion instead of this list would
+    /// overflow the stack on a long chain of markers.
     finishing: Vec<TaskId>,
     stamps: SlotMap<StampId, Nanos>,
     device_clock: Nanos,
@@ -91,7 +76,8 @@ pub(crate) struct Scheduler {
     launch_cost: Nanos,
     copy_bandwidth: Option<u64>,
     rng: fastrand::Rng,
-    /// Grows with every change, so it also breaks ties.
+    /// Counts changes, so that sleeping threads can tell that something happened. It also orders
+    /// tasks that have the same time or priority.
     changes: u64,
     /// Actions that may own a user's values, to be dropped outside the lock.
     trash: Vec<Action>,
@@ -305,7 +291,8 @@ impl Scheduler {
     fn start(&mut self, id: TaskId, start: Nanos) {
         let end = start.saturating_add(self.duration(&self.tasks[id].action));
         self.tasks[id].time = end;
-        // The two ends are favoured, as that is where instant work can fall on either side.
+        // Favour the very start and end: only there can the effect come either before or after
+        // that of work which takes no time.
         let effect = match (end > start).then(|| self.rng.u32(..3)) {
             None | Some(0) => start,
             Some(1) => end,

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::action::Fill;
+use super::fill::Fill;
 use crate::{Code, Error, POISON, Result};
 
 /// Device addresses start here, above any that a 64-bit host gives to a process.
@@ -146,7 +146,7 @@ impl Space {
         }
         match self.find("read", address, bytes.len())? {
             (Block::Device(pages), offset) => pages.read(offset, bytes),
-            // SAFETY: `find` has checked the bounds; for the rest see the module's account.
+            // SAFETY: `find` has checked the bounds; the module's docs cover aliasing.
             (Block::Pinned(pinned), offset) => unsafe {
                 pinned.memory.as_ptr().add(offset).copy_to(bytes.as_mut_ptr(), bytes.len());
             },
@@ -160,7 +160,7 @@ impl Space {
         }
         match self.find("write", address, bytes.len())? {
             (Block::Device(pages), offset) => pages.write(offset, bytes),
-            // SAFETY: `find` has checked the bounds; for the rest see the module's account.
+            // SAFETY: `find` has checked the bounds; the module's docs cover aliasing.
             (Block::Pinned(pinned), offset) => unsafe {
                 pinned.memory.as_ptr().add(offset).copy_from(bytes.as_ptr(), bytes.len());
             },

@@ -3,33 +3,35 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
-use slotmap::{SlotMap, new_key_type};
+use slotmap::SlotMap;
 
-use super::capture::{Frontier, Membership};
 use super::context::{ContextState, Kind};
 use super::handles::Handles;
-use super::scheduler::{Place, Scheduler, TaskIds};
+use super::keys::{Frontier, Place, StreamKey, TaskIds};
+use super::scheduler::Scheduler;
 use super::{Action, State, Target, TaskId, ThreadKey};
 use crate::{Code, Context, Error, Result, Stream, StreamInfo};
 
 /// A stream with more operations queued than this makes its caller run work.
 const STREAM_BACKLOG: usize = 1024;
-/// So does a machine with more than this, be they on many streams or inside graphs.
+/// The same limit for the whole machine, counting all streams and the nodes of launched graphs.
 const TOTAL_BACKLOG: usize = 1 << 16;
 const MIN_PRUNE_AT: usize = 64;
-
-new_key_type! {
-    /// Unlike a handle, it never comes to mean another stream.
-    pub(crate) struct StreamKey;
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Created,
-    /// Kept until its work is done.
+    /// Its handle was destroyed. The stream is kept until its work is done.
     Destroyed,
     Legacy,
     PerThread(ThreadKey),
+}
+
+/// A stream's part in a capture.
+pub(super) struct Membership {
+    pub(super) capture: u64,
+    /// The nodes on which the stream's next node will depend.
+    pub(super) frontier: Frontier,
 }
 
 pub(super) struct StreamState {
@@ -168,7 +170,7 @@ impl State {
     /// Finds a stream, even on a faulted device. A default stream's key is good only until the
     /// next look-up or release of the lock, unless it has work or is capturing.
     pub(crate) fn find_stream(&mut self, stream: Stream) -> Result<StreamKey> {
-        // The legacy stream's operations go through the watched streams, so it prunes each time.
+        // An operation on the legacy stream scans every watched stream, so keep that list short.
         if stream.handle <= Stream::LEGACY || self.streams.watched.len() >= self.streams.prune_at {
             self.streams.prune(&self.scheduler);
         }
@@ -250,7 +252,7 @@ impl State {
         Ok((self.streams[key].id, self.streams[key].blocking))
     }
 
-    /// What a host wait for the stream, or a query of it, is about.
+    /// The tasks that must finish for a host wait or a query of the stream to succeed.
     pub(crate) fn stream_target(&mut self, key: StreamKey) -> Result<Target> {
         self.refuse_if_capturing(key, "queried or synchronised")?;
         self.check_legacy(key)?;
@@ -322,8 +324,8 @@ impl State {
         task
     }
 
-    /// The unfinished task that an event recorded now stands for. On a blocking stream that follows
-    /// the legacy stream too, although the stream itself does not until it is given work.
+    /// The unfinished task that an event recorded now stands for. An event on a blocking stream
+    /// also waits for the legacy stream, although the stream itself does so only for real work.
     pub(super) fn enqueue_record(&mut self, key: StreamKey) -> Option<TaskId> {
         let tail = self.enqueue_marker(key, None);
         if self.streams[key].is_legacy() {
@@ -375,7 +377,8 @@ impl State {
         self.scheduler.add_held(action, place, priority, dependencies)
     }
 
-    /// A test of whether the caller, having added to this stream, must still run work.
+    /// Returns a test of whether too much work is queued. Whoever has added to this stream runs
+    /// work until the test is false.
     pub(crate) fn backlog(&self, key: StreamKey) -> impl Fn(&State) -> bool + use<> {
         let stream = &self.streams[key];
         let runs = stream.capture.is_none();

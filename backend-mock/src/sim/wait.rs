@@ -2,16 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::scheduler::TaskIds;
-use super::{Action, State, StreamKey, TaskId, ThreadKey};
+use super::{Action, State, StreamKey, Target, TaskId, ThreadKey};
 use crate::{Code, Error, Gate, Result};
-
-/// Tasks that the host waits for, and the device whose fault would end the wait.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub(super) device: usize,
-    pub(super) tasks: TaskIds,
-}
 
 pub(super) struct GateState {
     task: TaskId,
@@ -50,7 +42,7 @@ impl State {
     }
 
     /// Fails if this thread's wait for the target needs a gate that only this thread will open,
-    /// either directly or through the keepers of other gates who are waiting themselves.
+    /// either directly, or because a thread that would open another gate is itself waiting.
     pub(crate) fn check_deadlock(&self, target: &Target) -> Result<()> {
         let me = ThreadKey::current();
         if !self.gates.values().any(|gate| gate.keeper == Some(me)) {

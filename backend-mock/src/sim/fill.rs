@@ -1,0 +1,38 @@
+//! The arguments of a fill.
+
+use crate::{Error, Result};
+
+/// `count` writes of a pattern, `stride` bytes apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Fill {
+    pub(super) address: u64,
+    pub(super) value: [u8; 4],
+    pub(super) width: usize,
+    pub(super) stride: usize,
+    pub(super) count: usize,
+    /// From the first byte written to the last.
+    pub(super) span: usize,
+}
+
+impl Fill {
+    pub(crate) fn new(address: u64, pattern: &[u8], stride: usize, count: usize) -> Result<Self> {
+        let width = pattern.len();
+        if !matches!(width, 1 | 2 | 4) {
+            return Err(Error::invalid(format!("a pattern has 1, 2 or 4 bytes, not {width}")));
+        }
+        if !address.is_multiple_of(width as u64) || !stride.is_multiple_of(width) || stride == 0 {
+            return Err(Error::invalid(format!(
+                "address {address:#x} and stride {stride} do not suit a pattern of {width} bytes"
+            )));
+        }
+        let span = count.checked_sub(1).and_then(|n| n.checked_mul(stride)?.checked_add(width));
+        let Some(span) = span else {
+            return Err(Error::invalid(format!(
+                "cannot fill {count} values, {stride} bytes apart"
+            )));
+        };
+        let mut value = [0; 4];
+        value[..width].copy_from_slice(pattern);
+        Ok(Self { address, value, width, stride, count, span })
+    }
+}

@@ -1,0 +1,38 @@
+//! The plain values by which the parts of the simulation refer to each other's objects.
+
+use slotmap::new_key_type;
+use smallvec::SmallVec;
+
+use crate::Context;
+
+new_key_type! {
+    /// One queued operation. The id of a finished task refers to nothing.
+    pub(crate) struct TaskId;
+    /// The cell in which a timed event's time is stored.
+    pub(crate) struct StampId;
+    /// A stream. Unlike a raw handle, it is never reused for another stream.
+    pub(crate) struct StreamKey;
+}
+
+pub(super) type TaskIds = SmallVec<[TaskId; 2]>;
+
+/// The sorted indices of the last captured nodes of a stream or an event. Whatever is captured
+/// next depends on them.
+pub(super) type Frontier = SmallVec<[usize; 8]>;
+
+/// Where work runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) device: usize,
+    /// The device or partition whose limit on concurrent kernels applies.
+    pub(super) share: Context,
+    /// That limit, if there is one. A running kernel holds one *turn*.
+    pub(super) turns: Option<u32>,
+}
+
+/// Tasks that the host waits for, and the device whose fault would end the wait.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(super) device: usize,
+    pub(super) tasks: TaskIds,
+}
