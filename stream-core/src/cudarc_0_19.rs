@@ -36,15 +36,15 @@ use cudarc::driver::{
     DevicePtrMut, DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop, sys,
 };
 
-use crate::backend::cuda::CudaBackend;
-use crate::backend::{CaptureStatus, Captures as _, Dispatch, RawStream};
-use crate::device::{DeviceState, Role};
+use crate::backend::{CaptureStatus, RawStream};
+use crate::base::shared::Ref;
+use crate::base::sync::Mutex;
+use crate::base::thread;
+use crate::driver::Context;
 use crate::memory::Backing;
-use crate::stream::Slot;
-use crate::sync::Mutex;
 use crate::{
     AsRegion, Device, DeviceContext, Elements, Error, ErrorKind, Kernel, Region, Result, Runtime,
-    Stream, thread,
+    Stream,
 };
 
 /// cudarc's context for `device`, for loading modules. It is the same each time. A partition has
@@ -56,34 +56,30 @@ use crate::{
 ///
 /// If the device is not CUDA's. Build GPU objects inside [`GpuOnly::new`](crate::GpuOnly::new).
 pub fn context(device: &Device) -> Result<Arc<CudaContext>> {
-    device.engine().admit("cudarc context")?;
-    context_of(device.state())
+    device.driver().check_callable("cudarc context")?;
+    context_of(device.context())
 }
 
-fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
+fn context_of(device: &Ref<Context>) -> Result<Arc<CudaContext>> {
     const OP: &str = "cudarc context";
     // Never dropped: cudarc would destroy a context that is not a primary one.
     static CONTEXTS: Mutex<BTreeMap<(usize, usize), Arc<CudaContext>>> =
         Mutex::new(BTreeMap::new());
-    if !matches!(device.engine.backend, Dispatch::Cuda(_)) {
+    let Some(handle) = device.cuda_handle() else {
         return Err(Error::new(
             ErrorKind::Unsupported,
             OP,
             "cudarc works only with `Runtime::cuda`",
         )
         .with_help("build GPU objects inside `GpuOnly::new`, which the mock skips"));
-    }
-    let key = (device.ordinal, CudaBackend::driver_context(device.info.context));
+    };
+    let key = (device.ordinal, handle);
     if let Some(context) = CONTEXTS.lock().get(&key) {
         clear_deferred_error(context);
         return Ok(context.clone());
     }
-    let primary = match &device.role {
-        Role::Foreign { primary, .. } => Some(context_of(primary)?),
-        Role::Primary | Role::Partition { .. } => None,
-    };
-    // cudarc makes its context current, so that must already be so.
-    let (_relaxed, _bound) = (device.engine.relax(), device.bind()?);
+    let is_foreign = !device.unpartitioned().is_primary();
+    let primary = is_foreign.then(|| context_of(device.primary())).transpose()?;
     let open = || match primary {
         None => CudaContext::new(device.ordinal),
         // SAFETY: the context is live and on that device, and the wrapper is never dropped.
@@ -91,9 +87,12 @@ fn context_of(device: &DeviceState) -> Result<Arc<CudaContext>> {
             CudaContext::from_raw_context(key.0, primary.cu_device(), key.1 as _)
         },
     };
-    // cudarc finds the driver for itself, and panics if it cannot.
-    let context = thread::contain(open)
-        .map_err(|panic| Error::new(ErrorKind::DriverNotFound, OP, panic))?
+    // cudarc makes its context current, so that must already be so. It finds the driver for itself,
+    // and panics if it cannot.
+    let context = device
+        .set_up(|| {
+            thread::contain(open).map_err(|panic| Error::new(ErrorKind::DriverNotFound, OP, panic))
+        })?
         .map_err(|error| {
             Error::new(ErrorKind::Driver, OP, format!("{error:?}")).with_code(error.0 as i32)
         })?;
@@ -114,15 +113,15 @@ pub fn kernel(device: &Device, name: &str, function: CudaFunction) -> Result<Ker
 }
 
 #[inline]
-fn wrapper(slot: &Slot) -> Result<&Arc<CudaStream>> {
-    let wrapper = match slot.wrapper.get() {
+fn wrapper(stream: &Stream) -> Result<&Arc<CudaStream>> {
+    let wrapper = match stream.inner.wrapper.get() {
         Some(wrapper) => wrapper,
         None => {
-            let context = context_of(&slot.device)?;
+            let (context, raw) = (context_of(stream.context())?, stream.state().handle.raw());
             // SAFETY: the handle is of that context. An owned stream is neither destroyed nor
             // recycled while a clone of the wrapper lives, and for the others the caller vouches.
-            let wrapper = unsafe { context.wrap_borrowed_stream(slot.raw.handle as _) };
-            slot.wrapper.get_or_init(|| Box::new(wrapper))
+            let wrapper = unsafe { context.wrap_borrowed_stream(raw as _) };
+            stream.inner.wrapper.get_or_init(|| Box::new(wrapper))
         }
     };
     let other =
@@ -144,9 +143,9 @@ fn wrapper(slot: &Slot) -> Result<&Arc<CudaStream>> {
 /// - While `stream` is capturing, the duties that [`Launcher::new`] has in a capture apply.
 /// - If `stream` is borrowed, the result is not used after its handle dies.
 pub unsafe fn wrap(stream: &Stream) -> Result<Arc<CudaStream>> {
-    stream.slot.admit("cudarc stream")?;
+    stream.state().check_usable("cudarc stream")?;
     stream.raw();
-    wrapper(&stream.slot).cloned()
+    wrapper(stream).cloned()
 }
 
 /// A cudarc stream as one of `runtime`'s, which keeps it alive. See [`Runtime::borrow_stream`].
@@ -194,7 +193,7 @@ impl<'a> Launcher<'a> {
     /// - If the stream is borrowed, no clone of `stream` queues work after its handle dies.
     #[inline]
     pub unsafe fn new(gpu: &'a DeviceContext<'a>) -> Result<Self> {
-        let stream = wrapper(gpu.submission.slot)?;
+        let stream = wrapper(gpu.stream)?;
         clear_deferred_error(stream.context());
         Ok(Self { gpu, stream })
     }
@@ -214,16 +213,7 @@ impl<'a> Launcher<'a> {
     /// Memory declared with `writes`, or a part of it, as an argument that may be written.
     #[inline]
     pub fn output<T>(&self, memory: &impl Elements<T>) -> Result<Output<'_, T>> {
-        let wanted = memory.addresses();
-        if !wanted.is_empty()
-            && !self.gpu.uses.iter().any(|used| used.write && used.region.contains(&wanted))
-        {
-            return Err(self
-                .gpu
-                .undeclared(&memory.borrow_region())
-                .with_help("name it with `.writes(..)`"));
-        }
-        Ok(Output(self.argument(wanted.start, memory.len())))
+        Ok(Output(self.argument(self.gpu.declared_address(memory, true)?, memory.len())))
     }
 
     #[inline]
@@ -315,7 +305,7 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
     let tracked = stream.context().is_managing_stream_synchronization();
     // Asking a tracked slice for its address queues a wait on its stream, which a capture forbids.
     let runtime = tracked.then(Runtime::cuda).and_then(Result::ok);
-    let _binding = runtime.as_ref().map(|runtime| runtime.engine().keep_binding());
+    let _binding = runtime.as_ref().map(|runtime| runtime.shared().driver.keep_binding());
     let (address, bytes) = if tracked && runtime.as_ref().is_none_or(|r| is_capturing(r, stream)) {
         (0, 0)
     } else {
@@ -329,10 +319,8 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
 
 fn is_capturing(runtime: &Runtime, stream: &CudaStream) -> bool {
     let status = runtime.device(stream.context().ordinal()).and_then(|device| {
-        let context = device.state().info.context;
-        let raw = RawStream { context, handle: stream.cu_stream() as usize };
-        // SAFETY: cudarc's stream is live.
-        unsafe { runtime.engine().backend.capture_status(raw) }
+        // SAFETY: cudarc's stream is live, and of that device.
+        unsafe { device.context().capture_status_of(stream.cu_stream() as usize) }
     });
     !matches!(status, Ok((CaptureStatus::None, _)))
 }

@@ -61,59 +61,47 @@ macro_rules! opaque_debug {
     )+};
 }
 
+// The layers, from the bottom up. Each uses only those before it; see ARCHITECTURE.md.
+mod base;
+
 pub mod backend;
-mod callback;
+
+pub mod observe;
+
+mod driver;
+
+mod queue;
+
+mod memory;
+
+mod op;
+
+mod graph;
+
+mod api;
+
 #[cfg(feature = "cudarc_0_19")]
 pub mod cudarc_0_19;
-mod device;
-mod engine;
-mod error;
-mod event;
-mod fork;
-mod future;
-mod graph;
-mod kernel;
-mod limits;
-mod memory;
 #[cfg(feature = "mock")]
 pub mod mock;
-pub mod observe;
-mod pool;
-mod priority;
-mod process;
-mod retire;
-mod runtime;
-mod shared;
-mod stream;
-mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod thread;
-mod work;
 
-pub use backend::{CaptureMode, CaptureStatus};
-pub use bytemuck::Pod;
-pub use device::{Device, PoolStats};
-pub use error::{BoxError, Error, ErrorKind, Result};
-pub use event::{Event, EventOptions, TimedEvent};
-pub use fork::{Fork, ForkOptions, Lanes};
-pub use future::{Completion, Download};
-pub use graph::{CacheStats, Capture, CaptureOptions, Graph, GraphCache};
-pub use kernel::{
-    Argument, ArgumentList, Arguments, Dimensions, Grid, In, InOut, Indirect, Kernel, Module, Out,
-    Source,
+pub use api::{
+    Argument, ArgumentList, Arguments, CacheStats, CachedEvent, Capture, Completion, Device,
+    DeviceContext, DeviceGuard, Download, Event, EventOptions, Fork, ForkOptions, GpuOnly,
+    GraphCache, In, InOut, Indirect, Kernel, Lanes, Module, Out, PoolStats, Runtime, Stream,
+    StreamGuard, StreamOptions, TimedEvent, Work,
 };
-pub use limits::Limits;
+pub use backend::{CaptureMode, CaptureStatus};
+pub use base::error::{BoxError, Error, ErrorKind, Result};
+pub use base::grid::{Dimensions, Grid};
+pub use base::id::{StreamId, StreamKind};
+pub use base::limits::Limits;
+pub use base::priority::Priority;
+pub use bytemuck::Pod;
+pub use driver::Source;
+pub use graph::{CaptureOptions, Graph};
 pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region};
 pub use observe::{Finding, FindingKind};
-pub use priority::Priority;
-pub use runtime::Runtime;
-pub use stream::{
-    CachedEvent, DeviceGuard, Stream, StreamGuard, StreamId, StreamKind, StreamOptions,
-};
-pub use work::{DeviceContext, GpuOnly, TwinContext, Work};
-
-/// Whether an environment variable is set to anything but nothing or `0`.
-fn switch_is_on(name: &str) -> bool {
-    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
-}
+pub use op::TwinContext;

@@ -24,7 +24,8 @@ pub use backend_mock::{Call, Calls, Config, Injection, Live, Mock, POISON};
 
 use crate::backend::Dispatch;
 use crate::backend::mock::MockBackend;
-use crate::{Result, Runtime, thread};
+use crate::base::thread;
+use crate::{Result, Runtime};
 
 const SEED: &str = "STREAM_CORE_SEED";
 

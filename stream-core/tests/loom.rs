@@ -1,17 +1,22 @@
-//! Models of the pool, of `Hold` and of `Latch`, over every interleaving and memory order.
+//! Models of the pool, of `Lease` and of `CaptureLock`, over every interleaving and memory order.
 //!
 //! They run the library's own source files, beside a `sync` module made of loom's primitives. Loom
 //! fails a model if two threads reach a [`Cell`] with nothing to order them, or an `Arc` leaks.
 
 #[allow(dead_code, reason = "the models need only some of it")]
-#[path = "../src/stream/hold.rs"]
-mod hold;
+#[path = "../src/base/lease.rs"]
+mod lease;
 #[allow(dead_code, reason = "the models need only some of it")]
-#[path = "../src/stream/latch.rs"]
-mod latch;
+#[path = "../src/queue/lock.rs"]
+mod lock;
 #[allow(dead_code, reason = "the models need only some of it")]
-#[path = "../src/pool.rs"]
+#[path = "../src/base/pool.rs"]
 mod pool;
+
+/// The lock finds its primitives here, as it does in the library.
+mod base {
+    pub(crate) use crate::sync;
+}
 
 mod sync {
     pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
@@ -36,8 +41,8 @@ mod sync {
 
 use std::rc::Rc;
 
-use hold::{Hold, Holdable};
-use latch::{CAPTURED, EXPOSED, Latch};
+use lease::{Lease, Leased};
+use lock::{CaptureLock, Flags};
 use loom::model;
 use loom::thread::{JoinHandle, spawn};
 use pool::{Fit, Pool};
@@ -80,7 +85,7 @@ fn a_pool_is_never_seen_empty_while_it_has_an_object() {
     model(|| {
         let pool = Rc::new(Pool::new(2));
         pool.put(1, 'a');
-        // It keeps an object in the pool at every instant, though not in the same front.
+        // It keeps an object in the pool at every instant, though not in the same shard.
         let mover = beside(&pool, |pool| {
             pool.put(0, 'b');
             take(pool, 1)
@@ -108,167 +113,170 @@ fn a_pool_skips_unusable_objects_and_a_drain_gets_each_of_the_rest_once() {
     });
 }
 
-/// A stream in miniature: its holders read `tenant`, and between holders it is changed.
-struct Slot {
+/// A stream in miniature: its holders read `state`, and between holders it is changed.
+struct Stream {
     holders: AtomicUsize,
-    tenant: Cell,
-    pool: std::sync::Arc<Pool<Arc<Slot>>>,
+    state: Cell,
+    pool: std::sync::Arc<Pool<Arc<Stream>>>,
 }
 
-impl Holdable for Slot {
+impl Leased for Stream {
     fn holders(&self) -> &AtomicUsize {
         &self.holders
     }
 
-    fn vacate(this: Arc<Self>) {
-        this.tenant.bump();
+    fn release(this: Arc<Self>) {
+        this.state.bump();
         this.pool.clone().put(1, this);
     }
 }
 
-fn new_slot() -> Arc<Slot> {
+fn new_stream() -> Arc<Stream> {
     let pool = std::sync::Arc::new(Pool::new(2));
-    Arc::new(Slot { holders: AtomicUsize::new(0), tenant: Cell::default(), pool })
+    Arc::new(Stream { holders: AtomicUsize::new(0), state: Cell::default(), pool })
 }
 
-/// The slot's tenant was changed this often, and it is in the pool exactly once.
+/// The stream's state was changed this often, and it is in the pool exactly once.
 #[track_caller]
-fn assert_idle(slot: &Slot, changes: usize) {
-    assert_eq!((slot.pool.drain().len(), slot.tenant.get()), (1, changes));
-    assert_eq!(slot.holders.load(Ordering::Relaxed), 0);
+fn assert_idle(stream: &Stream, changes: usize) {
+    assert_eq!((stream.pool.drain().len(), stream.state.get()), (1, changes));
+    assert_eq!(stream.holders.load(Ordering::Relaxed), 0);
 }
 
 #[test]
-fn the_last_holder_vacates_once_and_after_every_use() {
+fn the_last_holder_releases_once_and_after_every_use() {
     model(|| {
-        let slot = new_slot();
-        let ours = Hold::first(slot.clone());
+        let stream = new_stream();
+        let ours = Lease::first(stream.clone());
         let theirs = ours.clone();
-        let thread = spawn(move || assert_eq!(theirs.clone().tenant.get(), 0));
-        assert_eq!(ours.to_arc().tenant.get(), 0);
+        let thread = spawn(move || assert_eq!(theirs.clone().state.get(), 0));
+        assert_eq!(ours.state.get(), 0);
         drop(ours);
         thread.join().unwrap();
-        assert_idle(&slot, 1);
+        assert_idle(&stream, 1);
     });
 }
 
 #[test]
-fn joining_never_revives_a_vacated_object() {
+fn joining_never_revives_a_released_object() {
     model(|| {
-        let slot = new_slot();
-        let hold = Hold::first(slot.clone());
+        let stream = new_stream();
+        let hold = Lease::first(stream.clone());
         let finder =
-            beside(&Rc::new(slot.clone()), |slot| Hold::join(slot).map(|s| s.tenant.get()));
+            beside(&Rc::new(stream.clone()), |stream| Lease::join(stream).map(|s| s.state.get()));
         drop(hold);
         assert!(matches!(finder.join().unwrap(), None | Some(0)));
-        assert_idle(&slot, 1);
+        assert_idle(&stream, 1);
     });
 }
 
 #[test]
 fn the_only_holder_comes_after_those_who_left() {
     model(|| {
-        let slot = new_slot();
-        let ours = Hold::first(slot.clone());
+        let stream = new_stream();
+        let ours = Lease::first(stream.clone());
         let theirs = ours.clone();
         let thread = spawn(move || {
             let alone = theirs.is_only_holder();
             if alone {
-                theirs.tenant.bump();
+                theirs.state.bump();
             }
             alone
         });
-        assert_eq!(ours.tenant.get(), 0);
+        assert_eq!(ours.state.get(), 0);
         drop(ours);
-        assert_idle(&slot, 1 + usize::from(thread.join().unwrap()));
+        assert_idle(&stream, 1 + usize::from(thread.join().unwrap()));
     });
 }
 
 #[test]
 fn a_lease_passes_to_the_next_thread_only_after_its_last_holder() {
     model(|| {
-        let slot = new_slot();
-        let first = Hold::first(slot.clone());
+        let stream = new_stream();
+        let first = Lease::first(stream.clone());
         let second = first.clone();
-        let next = beside(&Rc::new(slot.pool.clone()), move |pool| {
-            assert_eq!(second.tenant.get(), 0);
+        let next = beside(&Rc::new(stream.pool.clone()), move |pool| {
+            assert_eq!(second.state.get(), 0);
             drop(second);
-            take(pool, 0).map(|slot| Hold::first(slot).tenant.get())
+            take(pool, 0).map(|stream| Lease::first(stream).state.get())
         });
-        assert_eq!(first.tenant.get(), 0);
+        assert_eq!(first.state.get(), 0);
         drop(first);
         let seen = next.join().unwrap();
         assert!(matches!(seen, None | Some(1)));
-        assert_idle(&slot, 1 + usize::from(seen.is_some()));
+        assert_idle(&stream, 1 + usize::from(seen.is_some()));
     });
 }
 
 #[test]
 fn a_look_up_that_meets_a_new_lease_sees_it_whole() {
     model(|| {
-        let slot = Rc::new(new_slot());
-        let finder = beside(&slot, |slot| Hold::join(slot).map(|found| found.tenant.get()));
-        slot.tenant.bump();
-        let lease = Hold::first(Arc::clone(&slot));
+        let stream = Rc::new(new_stream());
+        let finder = beside(&stream, |stream| Lease::join(stream).map(|found| found.state.get()));
+        stream.state.bump();
+        let lease = Lease::first(Arc::clone(&stream));
         assert!(matches!(finder.join().unwrap(), None | Some(1)));
         drop(lease);
-        assert_idle(&slot, 2);
+        assert_idle(&stream, 2);
     });
 }
 
-/// A latch, and how often its stream has entered or left a capture.
-type Latched = (Latch, Cell);
+/// A lock, and how often its stream has entered or left a capture.
+type Guarded = (CaptureLock, Cell);
 
 /// Begins or ends a capture, unless an operation is under way.
-fn toggle((latch, changes): &Latched) -> bool {
-    let Some(_change) = latch.try_change() else { return false };
+fn toggle((lock, changes): &Guarded) -> bool {
+    let Some(_guard) = lock.try_exclusive() else { return false };
     changes.bump();
     match changes.get() % 2 {
-        1 => latch.set(CAPTURED),
-        _ => latch.clear(CAPTURED),
+        1 => lock.set(Flags::CAPTURED),
+        _ => lock.clear(Flags::CAPTURED),
     }
     true
 }
 
-fn operate((latch, changes): &Latched) {
-    let pass = latch.pass();
-    assert_eq!(pass.flags & CAPTURED != 0, changes.get() % 2 == 1);
+fn operate((lock, changes): &Guarded) {
+    let (_guard, flags) = lock.share();
+    assert_eq!(flags.contains(Flags::CAPTURED), changes.get() % 2 == 1);
 }
 
-fn latched() -> Rc<Latched> {
-    Rc::new((Latch::new(0), Cell::default()))
+fn guarded() -> Rc<Guarded> {
+    Rc::new((CaptureLock::new(Flags::empty()), Cell::default()))
 }
 
 #[test]
 fn no_capture_begins_or_ends_during_an_operation() {
     model(|| {
-        let shared = latched();
+        let shared = guarded();
         let operator = beside(&shared, operate);
         if toggle(&shared) {
             toggle(&shared);
         }
         operator.join().unwrap();
-        assert!(toggle(&shared), "the latch is free again");
+        assert!(toggle(&shared), "the lock is free again");
     });
 }
 
 #[test]
-fn changes_exclude_each_other_and_lose_no_flag() {
+fn transitions_exclude_each_other_and_lose_no_flag() {
     model(|| {
-        let shared = latched();
+        let shared = guarded();
         let rival = beside(&shared, toggle);
-        shared.0.set(EXPOSED);
+        shared.0.set(Flags::EXPOSED);
         let won = usize::from(toggle(&shared)) + usize::from(rival.join().unwrap());
         assert!(won > 0 && won == shared.1.get());
-        assert_eq!(shared.0.flags(), if won == 1 { EXPOSED | CAPTURED } else { EXPOSED });
+        assert_eq!(
+            shared.0.flags(),
+            if won == 1 { Flags::EXPOSED | Flags::CAPTURED } else { Flags::EXPOSED }
+        );
     });
 }
 
 #[test]
 fn operations_do_not_exclude_each_other() {
     model(|| {
-        let shared = latched();
-        let _pass = shared.0.pass();
+        let shared = guarded();
+        let _guard = shared.0.share();
         let other = beside(&shared, |shared| {
             operate(shared);
             toggle(shared)

@@ -1,148 +1,147 @@
 //! Device memory, from allocation to free.
 //!
-//! A [`Block`] is the driver's memory. An [`Allocation`] is one life of it, which buffers share.
-//! The two differ only for a graph's temporaries, where one block has many lives.
+//! A [`Block`] is the driver's memory. An [`Allocation`] is what one call of `alloc` returns, and
+//! what buffers share. They differ only for a graph's temporaries, where one block serves many
+//! allocations in turn.
 
 use std::panic::Location;
+use std::sync::Weak;
 
-use crate::backend::Memory as _;
-use crate::device::DeviceState;
-use crate::engine::Engine;
-use crate::event::Fence;
-use crate::graph::Birth;
+use super::Arena;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::base::thread;
+use crate::driver::{Context, MemoryHandle};
 use crate::observe::{Action, GraphId, MemoryId};
-use crate::retire::Thing;
-use crate::shared::Ref;
-use crate::stream::{Hold, Slot, Uses};
-use crate::sync::{Arc, AtomicU64, Mutex};
-use crate::{Error, ErrorKind, Result, thread};
+use crate::queue::{Deferred, Fence, Locked, RuntimeShared, Users};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Block {
-    pub(crate) device: Ref<DeviceState>,
+    pub(crate) runtime: Ref<RuntimeShared>,
+    /// The primary context of its device.
+    pub(crate) context: Ref<Context>,
     pub(crate) address: u64,
     pub(crate) size: usize,
-    pub(crate) uses: Uses,
-    /// The point in one stream from which the memory is ours. Until then that stream's earlier work
-    /// may still be using it, so other streams wait for this before their first use.
+    pub(crate) users: Users,
+    /// The point in one stream from which the memory is free to use. Until then that stream's
+    /// earlier work may still be using it, so other streams wait for this before their first use.
     ready: Mutex<Option<Arc<Fence>>>,
-    /// How often it has passed from a graph's temporaries to a lasting buffer. A graph captured
-    /// before the last time may not run again.
+    /// How often it has changed from a graph's temporary into a buffer that the user keeps. A graph
+    /// that was captured before the last time may not run again.
     pub(crate) promotions: AtomicU64,
-    /// What keeps foreign memory alive.
-    owner: Option<Box<dyn Send + Sync>>,
+    is_ours: bool,
+    /// What frees it. An empty block has nothing.
+    release: Mutex<Option<Deferred>>,
 }
 
 impl Block {
-    pub(super) fn new(
-        device: &Ref<DeviceState>,
+    /// Memory that is not this library's to free. `owner` is dropped once the device is done.
+    pub(crate) fn foreign(
+        runtime: &Ref<RuntimeShared>,
+        context: &Ref<Context>,
         address: u64,
         size: usize,
-        owner: Option<Box<dyn Send + Sync>>,
+        owner: Option<Deferred>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            device: device.primary().clone(),
+            runtime: runtime.clone(),
+            context: context.primary().clone(),
             address,
             size,
-            uses: Uses::default(),
+            users: Users::default(),
             ready: Mutex::default(),
             promotions: AtomicU64::new(0),
-            owner,
+            is_ours: matches!(owner, Some(Deferred::Free(_))),
+            release: Mutex::new(owner),
         })
     }
 
-    /// Allocates in the order of a stream on which the caller holds an uncaptured pass.
-    pub(super) fn on_stream(slot: &Hold<Slot>, size: usize) -> Result<Arc<Self>> {
-        let engine = slot.engine();
-        let reused = engine.retired.reuse(slot, size);
-        let address = match reused {
-            Some(address) => address,
-            None => {
-                let _relaxed = engine.relax();
-                if Self::reaps(engine, size) {
-                    engine.fence_retired(Some(slot));
-                }
-                // SAFETY: the stream is held, and the pass keeps it out of captures.
-                unsafe { engine.backend.alloc(slot.raw, size) }?
+    fn new(runtime: &Ref<RuntimeShared>, memory: MemoryHandle) -> Arc<Self> {
+        let (context, address, size) = (memory.context.clone(), memory.address, memory.size);
+        Self::foreign(runtime, &context, address, size, Some(Deferred::Free(memory)))
+    }
+
+    /// Whether an allocation of `size` releases what was dropped. Small ones seldom do, so that a
+    /// loop's dropped blocks are still there to be reused.
+    pub(crate) fn should_release(runtime: &RuntimeShared, size: usize) -> bool {
+        size > 1 << 20 || runtime.retired.has_backlog()
+    }
+
+    /// Allocates in the order of a stream.
+    ///
+    /// # Safety
+    ///
+    /// The stream is in no capture.
+    pub(crate) unsafe fn on_stream(stream: &Locked<'_>, size: usize) -> Result<Arc<Self>> {
+        let runtime = &stream.runtime;
+        let reused = runtime.retired.reuse(stream, size);
+        // A reused block's earlier uses are already noted, unless they went through a raw handle.
+        let is_noted = reused.is_some() && stream.flags().is_empty();
+        let memory = reused.map(Ok).unwrap_or_else(|| {
+            if Self::should_release(runtime, size) {
+                runtime.fence_retired(Some(stream));
             }
-        };
-        let block = Self::new(&slot.device, address, size, None);
-        block.uses.add(slot);
-        // A reused block's earlier uses are behind the stream's last fence, if no work followed
-        // that. Launches through a raw handle are not seen, though.
-        if reused.is_none() || slot.latch.flags() != 0 {
-            slot.note_work();
+            // SAFETY: the stream is in no capture.
+            unsafe { MemoryHandle::allocate_on(&stream.handle, size) }
+        })?;
+        let block = Self::new(runtime, memory);
+        block.users.add(stream);
+        if !is_noted {
+            stream.note_work();
         }
-        match slot.seal_if_needed() {
-            Ok(fence) => *block.ready.lock() = Some(fence),
-            Err(error) => {
-                slot.wait_instead_of_fence();
-                return Err(error);
-            }
-        }
+        let ready = stream.current_fence().inspect_err(|_| _ = stream.wait_instead_of_fence())?;
+        *block.ready.lock() = Some(ready);
         Ok(block)
     }
 
-    /// Whether an allocation of `size` releases what was dropped. Small ones seldom do, so that
-    /// a loop's dropped blocks are still there to be reused.
-    pub(super) fn reaps(engine: &Engine, size: usize) -> bool {
-        size > 1 << 20 || engine.retired.has_backlog()
-    }
-
-    /// Allocates memory that is ready for any stream, and for a graph, at once.
-    pub(crate) fn outside_streams(device: &Ref<DeviceState>, size: usize) -> Result<Arc<Self>> {
-        let (device, engine) = (device.primary(), &device.engine);
-        let _relaxed = engine.relax();
-        // SAFETY: the housekeeping stream lives as long as the device, and never captures.
-        let address = unsafe { engine.backend.alloc(device.housekeeping()?, size) }?;
-        let block = Self::new(device, address, size, None);
-        device.settle_housekeeping()?;
+    /// Allocates memory that is ready at once for any stream, and for a graph.
+    pub(crate) fn outside_streams(
+        runtime: &Ref<RuntimeShared>,
+        context: &Ref<Context>,
+        size: usize,
+    ) -> Result<Arc<Self>> {
+        let block = Self::new(runtime, MemoryHandle::allocate(context, size)?);
+        block.context.synchronize_housekeeping()?;
         Ok(block)
     }
 
-    /// Begins a new life, for which every stream but the fence's must wait.
+    /// Makes every stream but the fence's wait for it before its next use of the block.
     pub(crate) fn set_ready(&self, fence: Arc<Fence>) {
         let _previous = self.ready.lock().replace(fence);
-        self.uses.forget_seen();
+        self.users.forget_seen();
     }
 
-    /// Waits on the host until the memory is ours, for a graph whose launches we will not see.
+    /// Waits on the host until the memory is free to use, for a graph that others will launch.
     pub(crate) fn wait_until_ready(&self) -> Result<()> {
         let ready = self.ready.lock().clone();
         ready.map_or(Ok(()), |fence| fence.wait())
     }
 
-    /// Notes a use by a stream on which the caller holds an uncaptured pass.
+    /// Notes a use by a stream that is in no capture.
     #[inline]
-    pub(crate) fn track(&self, slot: &Hold<Slot>) -> Result<()> {
-        if self.uses.has(slot) { Ok(()) } else { self.track_first(slot) }
+    pub(crate) fn track(&self, stream: &Locked<'_>) -> Result<()> {
+        if self.users.has(stream) { Ok(()) } else { self.track_first(stream) }
     }
 
-    fn track_first(&self, slot: &Hold<Slot>) -> Result<()> {
+    fn track_first(&self, stream: &Locked<'_>) -> Result<()> {
         let ready = self.ready.lock().clone();
-        if let Some(fence) = ready.filter(|fence| fence.stream != slot.serial) {
+        if let Some(fence) = ready.filter(|fence| fence.stream != stream.serial) {
             if fence.has_passed() {
                 self.ready.lock().take_if(|ready| Arc::ptr_eq(ready, &fence));
             } else {
-                slot.wait_for(&fence.event)?;
+                stream.wait("alloc", &fence.event)?;
             }
         }
-        self.uses.add(slot);
+        self.users.add(stream);
         Ok(())
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let thing = match self.owner.take() {
-            Some(owner) => Thing::Value(owner),
-            None if self.size == 0 => return,
-            None => Thing::Memory {
-                device: self.device.clone(),
-                address: self.address,
-                size: self.size,
-            },
-        };
-        self.device.engine.retire(self.uses.take(), thing);
+        if let Some(release) = self.release.get_mut().take() {
+            self.runtime.retire(self.users.take(), release);
+        }
     }
 }
 
@@ -150,62 +149,73 @@ pub(crate) struct Allocation {
     /// `None` for adopted memory, which observers know by address.
     pub(crate) id: Option<MemoryId>,
     pub(crate) block: Arc<Block>,
-    /// Set if it was allocated in a capture.
-    pub(crate) birth: Option<Birth>,
-    /// A capture that keeps it already, and need not prepare for its further uses.
+    pub(crate) origin: Option<CaptureOrigin>,
+    /// The id of a capture that already keeps it, and has nothing to do for its further uses.
     pub(crate) kept_by: AtomicU64,
+}
+
+/// Where an allocation was made in a capture.
+pub(crate) struct CaptureOrigin {
+    pub(crate) graph: GraphId,
+    /// Its place among that capture's allocations.
+    pub(crate) index: usize,
+    /// Where it leaves `index` when it is dropped, so that the capture can reuse its block.
+    pub(crate) dropped: Weak<Mutex<Vec<usize>>>,
+    /// Where its block goes if it is dropped after the capture.
+    pub(crate) arena: Weak<Arena>,
+    /// The capture is another library's.
+    pub(crate) foreign: bool,
+    /// It outlived the capture, and is an ordinary buffer from then on.
+    pub(crate) lasting: AtomicBool,
 }
 
 impl Allocation {
     pub(crate) fn new(
         block: Arc<Block>,
         bytes: usize,
-        birth: Option<Birth>,
+        origin: Option<CaptureOrigin>,
         location: &'static Location<'static>,
     ) -> Arc<Self> {
-        let id = (block.owner.is_none() && bytes > 0).then(|| MemoryId(thread::serial()));
+        let id = block.is_ours.then(|| MemoryId(thread::serial()));
         if let Some(memory) = id {
-            let capture: Option<GraphId> = birth.as_ref().map(|birth| birth.graph);
             let bytes = &(block.address..block.address + bytes as u64);
             let action = || Action::Allocated { memory, bytes, initialized: false };
-            block.device.engine.hub.emit(capture, location, action);
+            block.runtime.hub.emit(origin.as_ref().map(|origin| origin.graph), location, action);
         }
-        Arc::new(Self { id, block, birth, kept_by: AtomicU64::new(0) })
+        Arc::new(Self { id, block, origin, kept_by: AtomicU64::new(0) })
     }
 
-    /// Notes a use by a stream on which the caller holds an uncaptured pass.
-    #[inline]
-    pub(crate) fn track(&self, op: &'static str, slot: &Hold<Slot>) -> Result<()> {
-        self.check_usable_outside_its_capture(op)?;
-        self.block.track(slot)
-    }
-
+    /// Refuses a use outside the capture that allocated it, while that is open. The end of another
+    /// library's capture goes unseen, so there such a use is taken as the sign of it.
     #[inline]
     pub(crate) fn check_usable_outside_its_capture(&self, op: &'static str) -> Result<()> {
-        match &self.birth {
-            Some(birth) if !birth.try_outlive() => Err(unborn(op)),
-            _ => Ok(()),
+        match &self.origin {
+            Some(origin) if origin.foreign => origin.lasting.store(true, Ordering::Release),
+            Some(origin) if !origin.lasting.load(Ordering::Acquire) => {
+                let message = "the buffer was allocated in a capture that is still open";
+                return Err(Error::new(ErrorKind::Capture, op, message).with_help(
+                    "use it on that capture's streams, or allocate it before the capture",
+                ));
+            }
+            _ => {}
         }
+        Ok(())
     }
-}
-
-#[cold]
-fn unborn(op: &'static str) -> Error {
-    Error::new(ErrorKind::Capture, op, "the buffer was allocated in a capture that is still open")
-        .with_help("use it on that capture's streams, or allocate it before the capture")
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let engine = &self.block.device.engine;
-        if engine.process.has_forked() {
-            return;
-        }
+        let runtime = &self.block.runtime;
         if let Some(memory) = self.id {
-            engine.hub.emit(None, Location::caller(), || Action::Freed { memory });
+            runtime.emit_drop(|| Action::Freed { memory });
         }
-        if let Some(birth) = &self.birth {
-            birth.give_back(&self.block);
+        let Some(origin) = self.origin.as_ref().filter(|_| !runtime.driver.has_forked()) else {
+            return;
+        };
+        if origin.lasting.load(Ordering::Acquire) {
+            origin.arena.upgrade().inspect(|arena| arena.offer(&self.block));
+        } else if let Some(dropped) = origin.dropped.upgrade() {
+            dropped.lock().push(origin.index);
         }
     }
 }

@@ -4,14 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
-use std::panic::Location;
 
 use bytemuck::Pod;
 
 use super::region::sealed::Sealed;
-use super::{Allocation, AsRegion, Backing, Block, Elements, Region, bytes_of};
-use crate::sync::Arc;
-use crate::{Device, Error, ErrorKind, Result, Stream};
+use super::{Allocation, AsRegion, Backing, Elements, Region};
+use crate::base::sync::Arc;
+use crate::{Error, Result};
 
 /// Values in device memory.
 ///
@@ -25,95 +24,8 @@ pub struct Buffer<T> {
     _values: PhantomData<fn() -> T>,
 }
 
-impl Stream {
-    /// Allocates `len` values, which hold nothing in particular until written.
-    ///
-    /// The memory may be what this stream's earlier work is still using, so another stream's first
-    /// use waits for this point. In a capture, the memory belongs to the graph: a buffer that is
-    /// dropped there by the capturing thread is reused, and one that outlives the capture stays
-    /// valid. Either holds nothing in particular when a launch begins.
-    ///
-    /// # Errors
-    ///
-    /// If the size overflows, or there is no room even after waiting for dropped buffers.
-    #[track_caller]
-    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let allocation = self.allocate(bytes_of::<T>("alloc", len)?, Location::caller())?;
-        Ok(Buffer::whole(allocation, len))
-    }
-
-    /// Allocates `len` values, and sets them to zero.
-    #[track_caller]
-    pub fn alloc_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = self.alloc(len)?;
-        self.fill_bytes(buffer.region(), &[0], Location::caller())?;
-        Ok(buffer)
-    }
-
-    fn allocate(
-        &self,
-        bytes: usize,
-        location: &'static Location<'static>,
-    ) -> Result<Arc<Allocation>> {
-        const OP: &str = "alloc";
-        let (slot, engine) = (&self.slot, self.slot.engine());
-        slot.admit(OP)?;
-        let total = slot.device.primary().info.memory;
-        if bytes as u64 > total {
-            let message = format!("{bytes} bytes are more than the device's {total}");
-            return Err(Error::new(ErrorKind::OutOfMemory, OP, message));
-        }
-        if bytes == 0 {
-            return Ok(Allocation::new(Block::new(&slot.device, 0, 0, None), 0, None, location));
-        }
-        let allocation = slot.device.with_room(|| {
-            let entry = slot.enter(OP)?;
-            match &entry.member {
-                Some(member) => member.allocate(slot, bytes, location),
-                None => Ok(Allocation::new(Block::on_stream(slot, bytes)?, bytes, None, location)),
-            }
-        });
-        if Block::reaps(engine, bytes) {
-            engine.reap();
-        }
-        allocation
-    }
-}
-
-impl Device {
-    /// Uses another library's memory as a buffer. `owner` (or `()`) is dropped once the last view
-    /// is gone and the device is done with it. The checker counts it as written.
-    ///
-    /// # Errors
-    ///
-    /// If the size overflows, or the address is null or not aligned for `T`.
-    ///
-    /// # Safety
-    ///
-    /// `address` is the start of `len` values of this device's memory, which are ready for any
-    /// stream and stay allocated until `owner` is dropped.
-    #[track_caller]
-    pub unsafe fn adopt_buffer<T: Pod>(
-        &self,
-        address: u64,
-        len: usize,
-        owner: impl Send + Sync + 'static,
-    ) -> Result<Buffer<T>> {
-        const OP: &str = "adopt_buffer";
-        self.engine().admit(OP)?;
-        self.engine().reap();
-        let bytes = bytes_of::<T>(OP, len)?;
-        let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || bytes == 0);
-        if !fits || !address.is_multiple_of(align_of::<T>() as u64) {
-            return Err(Error::invalid(OP, format!("{len} such values cannot be at {address:#x}")));
-        }
-        let block = Block::new(self.state(), address, bytes, Some(Box::new(owner)));
-        Ok(Buffer::whole(Allocation::new(block, bytes, None, Location::caller()), len))
-    }
-}
-
 impl<T: Pod> Buffer<T> {
-    fn whole(allocation: Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn whole(allocation: Arc<Allocation>, len: usize) -> Self {
         let start = allocation.block.address;
         let addresses = start..start + (len * size_of::<T>()) as u64;
         let region = Region { addresses, backing: Backing::Device(allocation), name: None };
@@ -218,7 +130,7 @@ impl<T> fmt::Debug for Buffer<T> {
             buffer.field("name", name);
         }
         if let Backing::Device(allocation) = &self.region.backing {
-            buffer.field("device", &allocation.block.device.ordinal);
+            buffer.field("device", &allocation.block.context.ordinal);
         }
         buffer
             .field("address", &format_args!("{:#x}", self.region.addresses.start))

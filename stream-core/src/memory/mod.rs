@@ -1,31 +1,31 @@
-//! Device and pinned memory.
+//! Device and pinned memory: who may touch it, and when it is freed.
 
+mod arena;
 mod block;
 mod buffer;
-mod fill;
 mod pinned;
+mod pinned_buffer;
 mod region;
 mod staging;
-mod transfer;
 
-pub(crate) use block::{Allocation, Block};
+pub(crate) use arena::Arena;
+pub(crate) use block::{Allocation, Block, CaptureOrigin};
 pub use buffer::Buffer;
-pub(crate) use pinned::{Claim, Pinned};
-pub use pinned::{PinnedBuffer, PinnedMut, PinnedRef};
+pub(crate) use pinned::{Pinned, Reservation};
+pub use pinned_buffer::{PinnedBuffer, PinnedMut, PinnedRef};
 pub use region::{AsRegion, Elements, Region};
 pub(crate) use region::{Backing, Use};
 pub(crate) use staging::{HostBlock, PinnedCache};
-pub(crate) use transfer::zeroed_vec;
 
-use crate::device::DeviceState;
-use crate::shared::Ref;
+use crate::driver::Context;
+use crate::queue::RuntimeShared;
 use crate::{Error, ErrorKind, Result};
 
 /// The strictest alignment that both kinds of memory give.
 const ALIGN: usize = 256;
 
 /// The size of `len` values.
-fn bytes_of<T>(op: &'static str, len: usize) -> Result<usize> {
+pub(crate) fn bytes_of<T>(op: &'static str, len: usize) -> Result<usize> {
     if align_of::<T>() > ALIGN {
         return Err(Error::invalid(op, format!("values may be aligned to at most {ALIGN} bytes")));
     }
@@ -44,20 +44,22 @@ pub(crate) fn size_class(bytes: usize) -> usize {
     bytes.next_multiple_of(step)
 }
 
-impl Ref<DeviceState> {
-    /// Runs `allocate`. If memory ran out, waits for what was dropped and tries once more.
-    pub(crate) fn with_room<T>(&self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
-        match allocate() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                // A value that is released may drop a buffer, whose free the next round waits for.
-                for _ in 0..3 {
-                    self.engine.slots().iter().for_each(|slot| slot.retire_frees());
-                    self.engine.drain();
-                }
-                self.primary().settle_housekeeping()?;
-                allocate()
+/// Runs `allocate`. If the device's memory ran out, waits for what was dropped and tries once more.
+pub(crate) fn with_room<T>(
+    runtime: &RuntimeShared,
+    device: &Context,
+    mut allocate: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    match allocate() {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+            // A value that is released may drop a buffer, whose free the next round waits for.
+            for _ in 0..3 {
+                runtime.streams.alive().iter().for_each(|stream| stream.retire_frees());
+                runtime.drain();
             }
-            result => result,
+            device.synchronize_housekeeping()?;
+            allocate()
         }
+        result => result,
     }
 }

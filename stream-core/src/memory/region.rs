@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
-use std::panic::Location;
 
-use super::{Allocation, Pinned};
-use crate::device::DeviceState;
-use crate::observe::{Access, Action};
-use crate::sync::Arc;
-use crate::{Error, ErrorKind, Result, Runtime};
+use super::{Allocation, HostBlock, Pinned};
+use crate::base::shared::Ref;
+use crate::base::sync::Arc;
+use crate::driver::Context;
+use crate::observe::Access;
+use crate::{Error, ErrorKind, Result};
 
 /// A range of bytes, which keeps them alive if they are this library's.
 #[derive(Clone)]
@@ -23,7 +23,10 @@ pub struct Region {
 pub(crate) enum Backing {
     Device(Arc<Allocation>),
     Pinned(Arc<Pinned>),
-    /// `uncapturable` is what to do instead, if its owner would break a capture that used it.
+    /// The host's side of an upload or a download. Users and observers never see it.
+    Staging(Arc<HostBlock>),
+    /// Another library's. If that library would break a capture that used the memory, `uncapturable`
+    /// is the cure.
     Foreign {
         uncapturable: Option<&'static &'static str>,
     },
@@ -132,23 +135,36 @@ impl Region {
         self.addresses.start <= addresses.start && addresses.end <= self.addresses.end
     }
 
+    /// Refuses memory of another runtime and, unless `any_device`, of another device than `from`'s.
     #[inline]
     pub(crate) fn check_reachable(
         &self,
         op: &'static str,
-        from: &DeviceState,
+        from: &Ref<Context>,
         any_device: bool,
     ) -> Result<()> {
-        let (engine, noun, home) = match &self.backing {
+        match &self.backing {
+            Backing::Device(allocation) if allocation.block.context.is(from.primary()) => Ok(()),
+            _ => self.check_reachable_slowly(op, from, any_device),
+        }
+    }
+
+    fn check_reachable_slowly(
+        &self,
+        op: &'static str,
+        from: &Context,
+        any_device: bool,
+    ) -> Result<()> {
+        let (driver, noun, home) = match &self.backing {
             Backing::Device(allocation) => {
-                let home = &allocation.block.device;
-                (&home.engine, "buffer", Some(home.ordinal).filter(|_| !any_device))
+                let home = &allocation.block.context;
+                (&home.driver, "buffer", Some(home.ordinal).filter(|_| !any_device))
             }
-            Backing::Pinned(pinned) => (&pinned.engine, "pinned buffer", None),
-            Backing::Foreign { .. } => return Ok(()),
+            Backing::Pinned(pinned) => (&pinned.runtime().driver, "pinned buffer", None),
+            Backing::Staging(_) | Backing::Foreign { .. } => return Ok(()),
         };
-        if !engine.is(&from.engine) {
-            return from.engine.check_same(op, engine, &self.describe(noun));
+        if !driver.is(&from.driver) {
+            return Err(Error::other_runtime(op, &self.describe(noun)));
         }
         let Some(home) = home.filter(|&home| home != from.ordinal) else { return Ok(()) };
         let (buffer, ordinal) = (self.describe(noun), from.ordinal);
@@ -161,6 +177,7 @@ impl Region {
         let memory = match &self.backing {
             Backing::Device(allocation) => allocation.id,
             Backing::Pinned(pinned) => Some(pinned.id),
+            Backing::Staging(_) => return None,
             Backing::Foreign { .. } => None,
         };
         (!self.addresses.is_empty()).then(|| Access {
@@ -213,43 +230,14 @@ pub(crate) struct Use<'a> {
     pub(crate) write: bool,
 }
 
-impl Use<'_> {
+impl<'a> Use<'a> {
     #[inline]
-    pub(crate) fn owned(region: Region, write: bool) -> Self {
-        Self { region: Cow::Owned(region), write }
+    pub(crate) fn read(memory: &'a (impl AsRegion + ?Sized)) -> Self {
+        Self { region: memory.borrow_region(), write: false }
     }
 
-    pub(crate) fn access(&self) -> Option<Access> {
-        self.region.access(self.write)
-    }
-}
-
-/// Telling the checker what the host does to memory behind the library's back.
-impl Runtime {
-    /// Declares that the host reads `memory` now.
-    #[track_caller]
-    pub fn host_reads(&self, memory: &(impl AsRegion + ?Sized)) {
-        self.host_access(&memory.region(), false);
-    }
-
-    /// Declares that the host writes `memory` now.
-    #[track_caller]
-    pub fn host_writes(&self, memory: &(impl AsRegion + ?Sized)) {
-        self.host_access(&memory.region(), true);
-    }
-
-    #[track_caller]
-    fn host_access(&self, region: &Region, write: bool) {
-        if let Some(access) = &region.access(write) {
-            self.engine().hub.emit(None, Location::caller(), || Action::HostAccess { access });
-        }
-    }
-
-    /// Declares that another library's `memory` is freed, or handed to a new owner, now. A free in
-    /// a stream's order is, to the checker, a write on that stream.
-    #[track_caller]
-    pub fn host_frees(&self, memory: &(impl AsRegion + ?Sized)) {
-        let bytes = &memory.addresses();
-        self.engine().hub.emit(None, Location::caller(), || Action::ForeignFreed { bytes });
+    #[inline]
+    pub(crate) fn write(memory: &'a (impl AsRegion + ?Sized)) -> Self {
+        Self { region: memory.borrow_region(), write: true }
     }
 }

@@ -1,14 +1,13 @@
-//! The one hook that every operation passes.
+//! The hook through which every operation is reported to the checker and to observers.
 
 use std::io::Write as _;
 use std::panic::Location;
 
 use super::check::Checker;
-use super::{Action, EventId, Finding, GraphId, Observer, Operation, Scope};
-use crate::engine::Engine;
-use crate::shared::Ref;
-use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::{Result, StreamId, thread};
+use super::{Action, Finding, GraphId, Observer, Operation, Scope};
+use crate::Result;
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::base::thread;
 
 #[derive(Default)]
 pub(crate) struct Hub {
@@ -137,48 +136,6 @@ impl Hub {
         if !findings.is_empty() && !self.listeners.lock().print {
             let mut stderr = std::io::stderr().lock();
             _ = writeln!(stderr, "stream-core: nobody read {}", super::list(&findings));
-        }
-    }
-}
-
-/// A point in a stream, as observers know it, for where the library itself waits on a fence for
-/// the user: a future, a pinned buffer, a callback.
-pub(crate) struct Milestone {
-    engine: Ref<Engine>,
-    event: EventId,
-}
-
-impl Milestone {
-    /// `None` if nobody listens.
-    pub(crate) fn record(
-        engine: &Ref<Engine>,
-        stream: StreamId,
-        location: &'static Location<'static>,
-    ) -> Option<Arc<Self>> {
-        engine.hub.is_active().then(|| {
-            let event = EventId(thread::serial());
-            engine.hub.emit(None, location, || Action::EventCreated { event });
-            engine.hub.emit(None, location, || Action::Record { stream, event });
-            Arc::new(Self { engine: engine.clone(), event })
-        })
-    }
-
-    /// The library has made `stream` wait for it, on the user's behalf.
-    pub(crate) fn precedes(&self, stream: StreamId, location: &'static Location<'static>) {
-        self.engine.hub.emit(None, location, || Action::Wait { stream, event: self.event });
-    }
-
-    /// The host knows that the stream has reached it.
-    pub(crate) fn reached(&self, location: &'static Location<'static>) {
-        _ = self.engine.hub.host_waits(&[Scope::Event(self.event)], location, || Ok(true));
-    }
-}
-
-impl Drop for Milestone {
-    fn drop(&mut self) {
-        if !self.engine.process.has_forked() {
-            let action = || Action::EventDropped { event: self.event };
-            self.engine.hub.emit(None, Location::caller(), action);
         }
     }
 }

@@ -4,20 +4,8 @@ use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::Finding;
+use super::{EventId, Finding, GraphId, MemoryId};
 use crate::StreamId;
-
-/// Names one event for the life of the process. A recycled event gets a new id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventId(pub(crate) u64);
-
-/// Names one capture, and the graph that it becomes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GraphId(pub(crate) u64);
-
-/// Names one allocation. Another at the same address has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MemoryId(pub(crate) u64);
 
 /// A read or a write of some bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use crate::backend::{RawGate, Streams as _};
-use crate::engine::Engine;
-use crate::shared::Ref;
+use crate::base::Call;
+use crate::driver::GateHandle;
 use crate::{Result, Stream};
 
 /// Holds back a stream's later work until it is opened or dropped.
@@ -22,17 +21,14 @@ pub struct Gate {
 /// ends.
 #[must_use = "dropping a gate opens it"]
 pub struct SendGate {
-    raw: RawGate,
-    engine: Ref<Engine>,
+    _gate: GateHandle,
 }
 
 fn close(stream: &Stream, this_thread: bool) -> Result<SendGate> {
-    let engine = stream.slot.engine();
-    let _entry = stream.slot.enter_uncaptured("Gate::close", "a gate")?;
-    stream.slot.note_busy(true);
-    // SAFETY: the stream is held, and the entry keeps it out of captures.
-    let raw = unsafe { engine.backend.close_gate(stream.slot.raw, this_thread) }?;
-    Ok(SendGate { raw, engine: engine.clone() })
+    let entry = stream.target().enter_uncaptured(Call::new("Gate::close"), "a gate")?;
+    entry.note_busy();
+    // SAFETY: the entry keeps the stream out of captures.
+    Ok(SendGate { _gate: unsafe { entry.handle.close_gate(this_thread) }? })
 }
 
 impl Gate {
@@ -53,15 +49,6 @@ impl SendGate {
 
     /// Lets the stream go on.
     pub fn open(self) {}
-}
-
-impl Drop for SendGate {
-    fn drop(&mut self) {
-        if !self.engine.process.has_forked() {
-            // SAFETY: it came from `close_gate`, and this is its only use.
-            unsafe { self.engine.backend.open_gate(self.raw) };
-        }
-    }
 }
 
 opaque_debug!(Gate, SendGate);

@@ -2,15 +2,16 @@
 //!
 //! Every clock to come is a join of clocks that exist now, plus later work. So two epochs that lie
 //! in exactly the same clocks now will do so for ever, and one can stand for both. Renaming them
-//! lets neighbouring runs of bytes merge and frees the slots of dropped streams, even in a program
+//! lets neighbouring runs of bytes merge and frees the chains of dropped streams, even in a program
 //! that never synchronises.
 
 use std::cmp::Reverse;
 
 use super::Map;
-use super::clock::{Clock, Epoch, Slots};
+use super::chains::Chains;
+use crate::base::clock::{Clock, Epoch};
 
-/// The work of one slot up to `end`, back to the slot's next `Stretch`: all in the same clocks.
+/// The work of one chain up to `end`, back to the chain's next `Stretch`: all in the same clocks.
 struct Stretch {
     end: Epoch,
     /// The index of the stretch that stands for this one.
@@ -21,34 +22,34 @@ struct Stretch {
 
 /// Maps each pending epoch to the one that stands for it.
 pub(super) struct Renaming {
-    /// By slot, and latest first within a slot.
+    /// By chain, and latest first within a chain.
     stretches: Vec<Stretch>,
-    /// How far the host knows each of those slots to be done, by slot.
+    /// How far the host knows each of those chains to be done, by chain.
     done: Vec<Epoch>,
 }
 
 fn latest_first(epoch: Epoch) -> (usize, Reverse<u64>) {
-    (epoch.slot, Reverse(epoch.tick))
+    (epoch.chain, Reverse(epoch.tick))
 }
 
 impl Renaming {
-    pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, slots: &Slots) -> Self {
+    pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, chains: &Chains) -> Self {
         let mut entries = Vec::new();
         for (index, clock) in clocks.enumerate() {
-            let pending = clock.epochs().iter().filter(|&&epoch| !slots.is_done(epoch));
+            let pending = clock.epochs().iter().filter(|&&epoch| !chains.is_done(epoch));
             entries.extend(pending.map(|&epoch| (epoch, index)));
         }
         entries.sort_unstable_by_key(|&(epoch, clock)| (latest_first(epoch), clock));
 
-        // Going back along a slot, each stretch lies in the clocks of the one before and some more.
+        // Going back along a chain, each stretch lies in the clocks of the one before and some more.
         // Those lists are interned a clock at a time, as a trie whose root is 0.
         let mut lists = Map::default();
         let mut stand_ins = Map::default();
         let (mut stretches, mut done) = (Vec::new(), Vec::new());
-        for slot in entries.chunk_by(|a, b| a.0.slot == b.0.slot) {
-            done.push(slots.done(slot[0].0.slot));
+        for chain in entries.chunk_by(|a, b| a.0.chain == b.0.chain) {
+            done.push(chains.done(chain[0].0.chain));
             let mut list = 0;
-            for tied in slot.chunk_by(|a, b| a.0 == b.0) {
+            for tied in chain.chunk_by(|a, b| a.0 == b.0) {
                 for &(_, clock) in tied {
                     let new = lists.len() + 1;
                     list = *lists.entry((list, clock)).or_insert(new);
@@ -61,10 +62,10 @@ impl Renaming {
     }
 
     /// What stands for `epoch`, or `None` if it is done. Pending work is in its device's clock at
-    /// least, so a slot that is in no clock is all done.
+    /// least, so a chain that is in no clock is all done.
     pub(super) fn rename(&mut self, epoch: Epoch) -> Option<Epoch> {
-        let slot = self.done.binary_search_by_key(&epoch.slot, |done| done.slot).ok()?;
-        if epoch.tick <= self.done[slot].tick {
+        let chain = self.done.binary_search_by_key(&epoch.chain, |done| done.chain).ok()?;
+        if epoch.tick <= self.done[chain].tick {
             return None;
         }
         let past = self.stretches.partition_point(|s| latest_first(s.end) <= latest_first(epoch));
@@ -74,11 +75,11 @@ impl Renaming {
         Some(stand_in.end)
     }
 
-    /// The slots with work pending that `rename` has never returned.
-    pub(super) fn unused_slots(&self) -> impl Iterator<Item = usize> {
+    /// The chains with work pending that `rename` has never returned.
+    pub(super) fn unused_chains(&self) -> impl Iterator<Item = usize> {
         self.stretches
-            .chunk_by(|a, b| a.end.slot == b.end.slot)
-            .filter(|slot| slot.iter().all(|stretch| !stretch.used))
-            .map(|slot| slot[0].end.slot)
+            .chunk_by(|a, b| a.end.chain == b.end.chain)
+            .filter(|chain| chain.iter().all(|stretch| !stretch.used))
+            .map(|chain| chain[0].end.chain)
     }
 }

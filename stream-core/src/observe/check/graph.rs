@@ -3,15 +3,16 @@
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
-use super::clock::Now;
+use super::chains::Now;
 use super::history::{History, Touch};
 use super::order::Order;
 use super::report::Report;
 use super::shadow::Shadow;
 use super::spans::Spans;
 use super::{FindingKind, Map, Side};
+use crate::StreamId;
+use crate::base::thread;
 use crate::observe::{GraphId, MemoryId};
-use crate::{StreamId, thread};
 
 /// What a body of work does to a run of bytes, as seen from outside it.
 #[derive(Clone, Default, PartialEq)]

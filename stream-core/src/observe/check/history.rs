@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::clock::{Epoch, Now};
+use super::chains::Now;
 use super::compact::Renaming;
 use super::{FindingKind, Side};
+use crate::base::clock::Epoch;
 use crate::observe::MemoryId;
 
 /// An access that lies in one allocation, or in none.
@@ -52,7 +53,7 @@ impl History {
                     return true;
                 }
                 // A write outlasts a later read, unless it is done.
-                return earlier.side.write && !side.write && !now.slots.is_done(earlier.epoch);
+                return earlier.side.write && !side.write && !now.chains.is_done(earlier.epoch);
             }
             let kind = match (earlier.side.write, side.write) {
                 (false, false) => return true,
@@ -77,14 +78,14 @@ impl History {
         self.0.drain(..).filter(|record| !now.follows(record.epoch)).map(|record| record.side)
     }
 
-    /// Drops what is done, renames the rest, and keeps the latest read and write of each slot.
+    /// Drops what is done, renames the rest, and keeps the latest read and write of each chain.
     pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
         self.0.retain_mut(|record| {
             renaming.rename(record.epoch).map(|new| record.epoch = new).is_some()
         });
         self.0.sort_by_key(|record| {
-            (record.side.write, record.epoch.slot, Reverse(record.epoch.tick))
+            (record.side.write, record.epoch.chain, Reverse(record.epoch.tick))
         });
-        self.0.dedup_by_key(|record| (record.side.write, record.epoch.slot));
+        self.0.dedup_by_key(|record| (record.side.write, record.epoch.chain));
     }
 }

@@ -23,7 +23,7 @@
 //! An operation costs time in proportion to the runs of bytes it touches and to the streams with
 //! work pending. Runs merge once no wait can tell their accesses apart, if they share a call site.
 
-mod clock;
+mod chains;
 mod compact;
 mod finding;
 mod graph;
@@ -48,7 +48,8 @@ use self::report::Report;
 use self::shadow::Shadow;
 use self::site::Sites;
 use super::{Access, Action, GraphId, Operation};
-use crate::{StreamId, thread};
+use crate::StreamId;
+use crate::base::thread;
 
 /// The keys are the library's own, so a fixed seed is safe, and it makes runs repeat.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -235,7 +236,7 @@ impl Checker {
     fn size(&mut self) -> usize {
         let graphs = self.graphs.values().map(|graph| 1 + graph.touches().count());
         self.order.size()
-            + self.order.slot_count()
+            + self.order.chain_count()
             + self.shadow.size()
             + self.captures.len()
             + graphs.sum::<usize>()
@@ -255,7 +256,7 @@ fn open(captures: &mut Vec<Capture>, graph: GraphId) -> &mut Capture {
 
 /// Where the accesses of one operation go.
 enum Target<'a> {
-    Running { now: clock::Now<'a>, captures: &'a mut [Capture] },
+    Running { now: chains::Now<'a>, captures: &'a mut [Capture] },
     Captured(graph::Node<'a>),
 }
 

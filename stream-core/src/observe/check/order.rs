@@ -2,16 +2,17 @@
 
 use std::mem;
 
-use super::clock::{Clock, Epoch, Now, Slots};
+use super::chains::{Chains, Now};
 use super::compact::Renaming;
 use super::{Map, shrink};
+use crate::base::clock::{Clock, Epoch};
 use crate::observe::{EventId, GraphId, Scope};
 use crate::{StreamId, StreamKind};
 
 #[derive(Default)]
 struct Queue {
     clock: Clock,
-    slot: Option<usize>,
+    chain: Option<usize>,
 }
 
 /// What outlives a device's streams.
@@ -46,7 +47,7 @@ impl Queues {
     /// Queues an operation that also waits for `after`. Only `work` gets an epoch.
     fn push(
         &mut self,
-        slots: &mut Slots,
+        chains: &mut Chains,
         stream: StreamId,
         after: Option<&Clock>,
         work: bool,
@@ -64,24 +65,24 @@ impl Queues {
         // still runs.
         if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
-            queue.clock.join(implied.epochs(), slots);
+            queue.clock.join(chains.pending(implied.epochs()));
             self.effort += implied.epochs().len();
         }
-        let mut add = |clock: &mut Clock, epochs: &[Epoch], slots: &Slots| {
-            clock.join(epochs, slots);
-            device.all.join(epochs, slots);
+        let mut add = |clock: &mut Clock, epochs: &[Epoch], chains: &Chains| {
+            clock.join(chains.pending(epochs));
+            device.all.join(chains.pending(epochs));
             if blocking {
-                device.blocking.join(epochs, slots);
+                device.blocking.join(chains.pending(epochs));
             }
         };
         if let Some(after) = after {
-            add(&mut queue.clock, after.epochs(), slots);
+            add(&mut queue.clock, after.epochs(), chains);
             self.effort += after.epochs().len();
         }
         let epoch = work.then(|| {
-            let slot = *queue.slot.get_or_insert_with(|| slots.acquire(&queue.clock));
-            let epoch = slots.tick(slot);
-            add(&mut queue.clock, &[epoch], slots);
+            let chain = *queue.chain.get_or_insert_with(|| chains.acquire(&queue.clock));
+            let epoch = chains.tick(chain);
+            add(&mut queue.clock, &[epoch], chains);
             epoch
         });
         if legacy {
@@ -94,7 +95,7 @@ impl Queues {
 /// What is ordered before what, among running work or within one capture.
 #[derive(Default)]
 pub(super) struct Order {
-    slots: Slots,
+    chains: Chains,
     queues: Queues,
     events: Map<EventId, Clock>,
     /// Each graph's latest launch.
@@ -106,29 +107,29 @@ impl Order {
     /// Queues work, or a launch of `graph`.
     pub(super) fn step(&mut self, stream: StreamId, graph: Option<GraphId>) -> Now<'_> {
         let latest = graph.map(|graph| self.launches.entry(graph).or_default());
-        let (clock, epoch) = self.queues.push(&mut self.slots, stream, latest.as_deref(), true);
+        let (clock, epoch) = self.queues.push(&mut self.chains, stream, latest.as_deref(), true);
         if let Some(latest) = latest {
             *latest = clock.clone();
         }
-        Now { epoch, after: clock.epochs(), slots: &self.slots }
+        Now { epoch, after: clock.epochs(), chains: &self.chains }
     }
 
     /// The place of something that the host does now.
     pub(super) fn host(&self) -> Now<'_> {
-        Now { epoch: None, after: &[], slots: &self.slots }
+        Now { epoch: None, after: &[], chains: &self.chains }
     }
 
     pub(super) fn record(&mut self, stream: StreamId, event: EventId) {
-        let mut clock = self.queues.push(&mut self.slots, stream, None, false).0.clone();
+        let mut clock = self.queues.push(&mut self.chains, stream, None, false).0.clone();
         if stream.is_blocking() {
-            clock.join(self.queues.devices[stream.device()].legacy.epochs(), &self.slots);
+            clock.join(self.chains.pending(self.queues.devices[stream.device()].legacy.epochs()));
         }
         self.queues.effort += clock.epochs().len();
         self.events.insert(event, clock);
     }
 
     pub(super) fn wait(&mut self, stream: StreamId, event: EventId) {
-        self.queues.push(&mut self.slots, stream, self.events.get(&event), false);
+        self.queues.push(&mut self.chains, stream, self.events.get(&event), false);
     }
 
     pub(super) fn begin_sync(&mut self, thread: u64, scope: Scope) {
@@ -151,13 +152,13 @@ impl Order {
         let Some(at) = self.host_waits.iter().rposition(is_it) else { return };
         let wait = self.host_waits.remove(at);
         if done {
-            wait.covers.epochs().iter().for_each(|&epoch| self.slots.mark_done(epoch));
+            wait.covers.epochs().iter().for_each(|&epoch| self.chains.mark_done(epoch));
         }
     }
 
     pub(super) fn drop_stream(&mut self, stream: StreamId) {
-        if let Some(slot) = self.queues.streams.remove(&stream).and_then(|queue| queue.slot) {
-            self.slots.release(slot);
+        if let Some(chain) = self.queues.streams.remove(&stream).and_then(|queue| queue.chain) {
+            self.chains.release(chain);
         }
     }
 
@@ -176,23 +177,23 @@ impl Order {
 
     /// Begins a sweep.
     pub(super) fn renaming(&mut self) -> Renaming {
-        let (clocks, slots) = self.clocks();
-        Renaming::new(clocks.map(|clock| &*clock), slots)
+        let (clocks, chains) = self.clocks();
+        Renaming::new(clocks.map(|clock| &*clock), chains)
     }
 
     /// Ends a sweep, after every access has been through `renaming`.
     pub(super) fn sweep(&mut self, renaming: &Renaming) {
-        renaming.unused_slots().for_each(|slot| self.slots.write_off(slot));
-        let (clocks, slots) = self.clocks();
-        clocks.for_each(|clock| clock.drop_done(slots));
+        renaming.unused_chains().for_each(|chain| self.chains.write_off(chain));
+        let (clocks, chains) = self.clocks();
+        clocks.for_each(|clock| clock.retain(|epoch| !chains.is_done(epoch)));
         shrink(&mut self.queues.streams);
         shrink(&mut self.events);
         shrink(&mut self.launches);
     }
 
     /// Every clock from which a later one can be made. [`Renaming`] is unsound if one is missing.
-    fn clocks(&mut self) -> (impl Iterator<Item = &mut Clock>, &Slots) {
-        let Self { slots, queues, events, launches, host_waits } = self;
+    fn clocks(&mut self) -> (impl Iterator<Item = &mut Clock>, &Chains) {
+        let Self { chains, queues, events, launches, host_waits } = self;
         let devices = queues.devices.iter_mut();
         let clocks = devices
             .flat_map(|Device { all, blocking, legacy }| [all, blocking, legacy])
@@ -200,7 +201,7 @@ impl Order {
             .chain(events.values_mut())
             .chain(launches.values_mut())
             .chain(host_waits.iter_mut().map(|wait| &mut wait.covers));
-        (clocks, slots)
+        (clocks, chains)
     }
 
     /// How many clocks and clock entries a sweep would visit.
@@ -209,7 +210,7 @@ impl Order {
     }
 
     #[cfg(test)]
-    pub(super) fn slot_count(&self) -> usize {
-        self.slots.count()
+    pub(super) fn chain_count(&self) -> usize {
+        self.chains.count()
     }
 }

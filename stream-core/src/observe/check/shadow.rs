@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::clock::Now;
+use super::chains::Now;
 use super::compact::Renaming;
 use super::history::{History, Touch};
 use super::report::Report;

@@ -19,7 +19,8 @@ mod required;
 
 use std::fmt;
 
-use crate::{Buffer, Device, Error, ErrorKind, Result, Runtime, Stream, thread};
+use crate::base::thread;
+use crate::{Buffer, Device, Error, ErrorKind, Result, Runtime, Stream};
 
 type Case = (&'static str, fn(&Device) -> Result<()>);
 

@@ -1,0 +1,113 @@
+//! Allocating and adopting memory.
+
+use std::panic::Location;
+
+use bytemuck::Pod;
+
+use crate::base::Call;
+use crate::base::sync::Arc;
+use crate::memory::{Allocation, Block, Pinned, bytes_of, with_room};
+use crate::queue::Deferred;
+use crate::{Buffer, Device, Error, ErrorKind, PinnedBuffer, Result, Stream};
+
+impl Stream {
+    /// Allocates `len` values, which hold nothing in particular until written.
+    ///
+    /// The memory may be what this stream's earlier work is still using, so another stream's first
+    /// use waits for this point. In a capture, the memory belongs to the graph: a buffer that is
+    /// dropped there by the capturing thread is reused, and one that outlives the capture stays
+    /// valid. Either holds nothing in particular when a launch begins.
+    ///
+    /// # Errors
+    ///
+    /// If the size overflows, or there is no room even after waiting for dropped buffers.
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let allocation = self.allocate(Call::new("alloc"), bytes_of::<T>("alloc", len)?)?;
+        Ok(Buffer::whole(allocation, len))
+    }
+
+    /// Allocates `len` values, and sets them to zero.
+    #[track_caller]
+    pub fn alloc_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = self.alloc(len)?;
+        self.fill_bytes(Call::new("fill"), &buffer, &[0])?;
+        Ok(buffer)
+    }
+
+    fn allocate(&self, call: Call, bytes: usize) -> Result<Arc<Allocation>> {
+        let (runtime, device) = (self.runtime(), self.context().primary());
+        self.state().check_usable(call.op)?;
+        if bytes as u64 > device.info.memory {
+            let message =
+                format!("{bytes} bytes are more than the device's {}", device.info.memory);
+            return Err(Error::new(ErrorKind::OutOfMemory, call.op, message));
+        }
+        if bytes == 0 {
+            return Ok(Allocation::new(
+                Block::foreign(runtime, device, 0, 0, None),
+                0,
+                None,
+                call.location,
+            ));
+        }
+        let allocation = with_room(runtime, device, || self.target().enter(call)?.allocate(bytes));
+        if Block::should_release(runtime, bytes) {
+            runtime.release_finished();
+        }
+        allocation
+    }
+}
+
+impl Device {
+    /// Uses another library's memory as a buffer. `owner` (or `()`) is dropped once the last view
+    /// is gone and the device is done with it. The checker counts it as written.
+    ///
+    /// # Errors
+    ///
+    /// If the size overflows, or the address is null or not aligned for `T`.
+    ///
+    /// # Safety
+    ///
+    /// `address` is the start of `len` values of this device's memory, which are ready for any
+    /// stream and stay allocated until `owner` is dropped.
+    #[track_caller]
+    pub unsafe fn adopt_buffer<T: Pod>(
+        &self,
+        address: u64,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Buffer<T>> {
+        const OP: &str = "adopt_buffer";
+        self.driver().check_callable(OP)?;
+        self.shared().release_finished();
+        let bytes = bytes_of::<T>(OP, len)?;
+        let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || bytes == 0);
+        if !fits || !address.is_multiple_of(align_of::<T>() as u64) {
+            return Err(Error::invalid(OP, format!("{len} such values cannot be at {address:#x}")));
+        }
+        let block = Block::foreign(
+            self.shared(),
+            self.context(),
+            address,
+            bytes,
+            Some(Deferred::value(owner)),
+        );
+        Ok(Buffer::whole(Allocation::new(block, bytes, None, Location::caller()), len))
+    }
+
+    /// A pinned buffer of `len` zeros, which every device of the runtime can use.
+    ///
+    /// Pinning is slow, so dropped buffers are kept for reuse. When over 256 MiB of them are idle
+    /// and none fits, they are freed here, for which the driver waits for the whole device.
+    ///
+    /// # Errors
+    ///
+    /// If the size overflows, or that much memory cannot be pinned.
+    #[track_caller]
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
+        self.driver().check_callable("pinned")?;
+        let pinned = Pinned::new(&self.pools().pinned, bytes_of::<T>("pinned", len)?)?;
+        Ok(PinnedBuffer::whole(pinned, len))
+    }
+}

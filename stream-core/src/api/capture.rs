@@ -1,0 +1,176 @@
+//! Capturing work, and launching graphs.
+
+use std::marker::PhantomData;
+
+use crate::base::Call;
+use crate::base::error::log_failure;
+use crate::base::sync::{Arc, Mutex};
+use crate::base::thread;
+use crate::graph::{Captured, capture};
+use crate::observe::Action;
+use crate::op::{Recording, Temporaries};
+use crate::{CaptureOptions, Error, ErrorKind, Graph, Result, Stream};
+
+/// An open capture. Dropping it discards what was captured, and leaves every stream usable.
+///
+/// The driver wants a capture ended on the thread that began it, so this is not `Send`. If it is
+/// dropped inside one of its own operations, as by a device closure, it ends after that operation.
+#[must_use = "dropping a capture discards it"]
+pub struct Capture {
+    /// `None` once it has ended.
+    recording: Option<Arc<Recording>>,
+    stream: Stream,
+    call: Call,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Stream {
+    /// Turns the work that `body` queues, on this stream and its forks, into a graph. None of it
+    /// runs until the graph is [launched](Self::launch).
+    ///
+    /// The graph keeps alive all that the work declared. If `body` fails or panics, the capture is
+    /// discarded and every stream is usable again.
+    ///
+    /// # Errors
+    ///
+    /// If the stream is a shared or the legacy default one, or is already capturing; if a stream
+    /// joined the capture and was not joined back; or if another library's call broke it.
+    #[track_caller]
+    pub fn capture<E: From<Error>>(
+        &self,
+        body: impl FnOnce(&Stream) -> Result<(), E>,
+    ) -> Result<Graph, E> {
+        self.capture_with(CaptureOptions::new(), body).map(|(graph, ())| graph)
+    }
+
+    /// [`capture`](Self::capture), with a [`CaptureMode`](crate::CaptureMode) or fuller [`CaptureOptions`]. It also
+    /// returns the value of `body`, such as an output buffer, which each launch fills.
+    #[track_caller]
+    pub fn capture_with<T, E: From<Error>>(
+        &self,
+        options: impl Into<CaptureOptions>,
+        body: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<(Graph, T), E> {
+        let capture = self.begin_capture_with(options)?;
+        let value = body(self)?;
+        Ok((capture.end()?, value))
+    }
+
+    /// [`capture`](Self::capture) with no closure.
+    #[track_caller]
+    pub fn begin_capture(&self) -> Result<Capture> {
+        self.begin_capture_with(CaptureOptions::new())
+    }
+
+    /// [`capture_with`](Self::capture_with) with no closure.
+    #[track_caller]
+    pub fn begin_capture_with(&self, options: impl Into<CaptureOptions>) -> Result<Capture> {
+        let call = Call::new("capture");
+        self.state().check_usable(call.op)?;
+        self.runtime().release_finished();
+        Capture::begin(call, self, options.into(), Temporaries::default())
+    }
+
+    /// Queues one run of `graph`. Runs of one graph never overlap, whatever their streams.
+    ///
+    /// The work runs at this stream's priority. If the capture had lanes of other priorities, each
+    /// keeps its own, and is raised to this stream's if that is above the capturing stream's.
+    ///
+    /// # Errors
+    ///
+    /// If the graph was captured on another device or partition, this stream is capturing, or the
+    /// host is using a pinned buffer that the graph copies.
+    #[track_caller]
+    pub fn launch(&self, graph: &Graph) -> Result<()> {
+        graph.launch(Call::new("launch"), self.target())
+    }
+}
+
+impl Capture {
+    pub(super) fn begin(
+        call: Call,
+        stream: &Stream,
+        options: CaptureOptions,
+        temporaries: Temporaries,
+    ) -> Result<Self> {
+        let recording = capture::begin(call, stream.target(), options, temporaries)?;
+        let capture = Self {
+            recording: Some(recording.clone()),
+            stream: stream.clone(),
+            call,
+            _thread: PhantomData,
+        };
+        recording.set_driver_id(stream.state().handle.capture_status()?.1);
+        Ok(capture)
+    }
+
+    /// Ends the capture, and instantiates its graph.
+    ///
+    /// # Errors
+    ///
+    /// If a stream joined the capture and was not joined back, or another library's call broke it.
+    /// The capture is over all the same.
+    pub fn end(mut self) -> Result<Graph> {
+        Graph::new(self.finish()?)
+    }
+
+    /// Ends the capture, and hands over the driver's graph, a `CUgraph` on CUDA, not instantiated.
+    /// The caller must destroy it.
+    ///
+    /// What its work declared lives until it, and every executable graph made from it, is
+    /// destroyed. The library sees none of their launches, so the checker does not either, and the
+    /// host cannot use the graph's pinned buffers meanwhile.
+    #[track_caller]
+    pub fn end_raw(mut self) -> Result<usize> {
+        let (call, held_by_driver) = (Call::new(self.call.op), Arc::new(Mutex::new(None)));
+        self.stream.runtime().driver.check_callable(call.op)?;
+        self.stream.state().handle.retain_in_capture(held_by_driver.clone())?;
+        let Captured { graph, mut retained, .. } = self.finish()?;
+        retained.hand_over(call.op)?;
+        // The graph may outlive every handle of its device.
+        retained.partitions.push(graph.context.clone());
+        retained
+            .runtime
+            .hub
+            .emit(None, call.location, || Action::GraphHandedOver { graph: retained.id });
+        *held_by_driver.lock() = Some(retained);
+        Ok(graph.into_raw())
+    }
+
+    pub(super) fn finish(&mut self) -> Result<Captured> {
+        let recording = self.recording.take().expect("it is finished only once");
+        let (stream, call) = (&self.stream, self.call);
+        capture::end(call, stream.target(), &recording).unwrap_or_else(|| {
+            let later = Self {
+                recording: Some(recording),
+                stream: stream.clone(),
+                call,
+                _thread: PhantomData,
+            };
+            if stream.runtime().driver.has_forked() {
+                std::mem::forget(later);
+            } else {
+                thread::after_operation(move || drop(later));
+            }
+            stream
+                .runtime()
+                .driver
+                .check_callable(call.op)
+                .and(Err(capture::cannot_end_yet(call.op)))
+        })
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        use ErrorKind::{Busy, Callback, CaptureFailed, Forked};
+        if self.recording.is_some() {
+            match self.finish() {
+                Err(error) if matches!(error.kind(), CaptureFailed | Busy | Callback | Forked) => {}
+                result => drop(log_failure(result)),
+            }
+        }
+    }
+}
+
+opaque_debug!(Capture);

@@ -1,0 +1,263 @@
+//! Devices and their partitions.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
+
+use super::pools::{Pools, StreamInner};
+use super::runtime::Owner;
+use super::stream::SharedStreams;
+use super::thread_cache;
+use crate::base::Call;
+use crate::base::lease::Lease;
+use crate::base::shared::{Ref, WeakRef};
+use crate::base::sync::Ordering;
+use crate::driver::{Context, Driver, Role};
+use crate::observe::Scope;
+use crate::queue::RuntimeShared;
+use crate::{Result, Runtime};
+
+/// A GPU, or a partition of one. It hands out streams and events.
+#[derive(Clone)]
+pub struct Device {
+    pub(super) owner: Ref<Owner>,
+    pub(super) ordinal: usize,
+}
+
+/// A device's pools, and the streams that it holds for any caller.
+pub(super) struct DeviceInner {
+    pub(super) pools: Ref<Pools>,
+    pub(super) default_stream: OnceLock<Lease<StreamInner>>,
+    /// For each priority level.
+    pub(super) shared_streams: Box<[OnceLock<SharedStreams>]>,
+}
+
+impl DeviceInner {
+    pub(super) fn new(pools: Ref<Pools>) -> Self {
+        let shared_streams =
+            pools.context.info.priorities.clone().map(|_| OnceLock::new()).collect();
+        Self { pools, default_stream: OnceLock::new(), shared_streams }
+    }
+}
+
+impl Drop for DeviceInner {
+    fn drop(&mut self) {
+        if !self.pools.context.driver.has_forked() {
+            self.pools.close();
+            thread_cache::forget_closed();
+        }
+    }
+}
+
+/// What a device's pools hold. A partition counts its own streams, and its device's events and
+/// pinned memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Streams made by the pool or adopted, and not yet destroyed.
+    pub live_streams: usize,
+    /// Those of them that nobody holds.
+    pub idle_streams: usize,
+    /// Events made by the pool or adopted, and not yet destroyed.
+    pub live_events: usize,
+    /// Those of them that nobody holds. Each other thread that records on a GPU holds one more.
+    pub idle_events: usize,
+    /// Bytes of pinned memory kept for reuse.
+    pub idle_pinned_bytes: usize,
+    /// Objects, on all of the runtime's devices, that were dropped and are not yet released.
+    pub retired: usize,
+}
+
+impl Device {
+    #[inline]
+    pub(super) fn inner(&self) -> &DeviceInner {
+        match &*self.owner {
+            Owner::Runtime(runtime) => runtime.devices[self.ordinal]
+                .get()
+                .expect("a `Device` is made only once it is open"),
+            Owner::Context { device, .. } => device,
+        }
+    }
+
+    #[inline]
+    pub(super) fn pools(&self) -> &Ref<Pools> {
+        &self.inner().pools
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Ref<Context> {
+        &self.pools().context
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> &Ref<RuntimeShared> {
+        &self.pools().runtime
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.context().driver
+    }
+
+    /// The handle of a partition or a foreign context on this device.
+    pub(super) fn child(&self, context: Ref<Context>) -> Self {
+        let Pools { runtime, pinned, recordings, .. } = &**self.pools();
+        let device =
+            DeviceInner::new(Pools::new(runtime, context, pinned.clone(), recordings.clone()));
+        let owner = Ref::new(Owner::Context { device, parent: self.clone() }, false);
+        let mut contexts = self.owner.runtime().contexts.lock();
+        contexts.retain(WeakRef::is_alive);
+        contexts.push(owner.downgrade());
+        Self { owner, ordinal: self.ordinal }
+    }
+
+    /// The handle of the partition or foreign context that `owner` is of.
+    pub(super) fn of_context(owner: Ref<Owner>) -> Option<Self> {
+        let Owner::Context { parent, .. } = &*owner else { return None };
+        Some(Self { ordinal: parent.ordinal, owner })
+    }
+
+    /// The runtime that it belongs to.
+    pub fn runtime(&self) -> Runtime {
+        match &*self.owner {
+            Owner::Runtime(_) => Runtime { owner: self.owner.clone() },
+            Owner::Context { parent, .. } => parent.runtime(),
+        }
+    }
+
+    /// Its place among the runtime's devices. A partition has its device's.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The product's name.
+    pub fn name(&self) -> &str {
+        &self.context().info.name
+    }
+
+    /// The size of its memory in bytes, which partitions share.
+    pub fn total_memory(&self) -> u64 {
+        self.context().primary().info.memory
+    }
+
+    /// How many multiprocessors it has.
+    pub fn multiprocessors(&self) -> u32 {
+        self.context().info.multiprocessors
+    }
+
+    /// Its priority levels, from the least urgent to the most. 0 is the normal one.
+    pub fn priority_range(&self) -> RangeInclusive<i32> {
+        self.context().info.priorities.clone()
+    }
+
+    /// Whether it came from [`split`](Self::split).
+    pub fn is_partition(&self) -> bool {
+        matches!(self.context().role, Role::Partition { .. })
+    }
+
+    /// Splits the multiprocessors into a partition with at least `multiprocessors` of them, and one
+    /// with the rest. Work on one never waits for a multiprocessor that the other's work holds.
+    ///
+    /// The driver rounds the count up, on Hopper to a multiple of 8. Both share the device's memory
+    /// and events, and have only non-blocking streams and no default stream. Work on `self` can
+    /// still use every multiprocessor.
+    ///
+    /// # Errors
+    ///
+    /// If either part would be empty, or as unsupported if the driver has no green contexts (they
+    /// came with CUDA 12.4, and their streams with 12.5).
+    pub fn split(&self, multiprocessors: u32) -> Result<(Device, Device)> {
+        self.driver().check_callable("split")?;
+        Ok(self.context().split(multiprocessors)?.map(|part| self.child(part)).into())
+    }
+
+    /// Waits for all work on the device, other libraries' too, then releases what was dropped.
+    /// Captures that other threads want to begin wait meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// While any stream of the device is capturing, because the driver would break that capture.
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        let (call, runtime, context) =
+            (Call::new("Device::synchronize"), self.shared(), self.context());
+        self.driver().check_callable(call.op)?;
+        let pause = runtime.pause_captures(call.op, Some(self.ordinal))?;
+        runtime.fence_retired(None);
+        // The driver waits for one context, and a whole device may have others on it.
+        let mut others = Vec::new();
+        let scopes: Vec<Scope> = if context.is_primary() {
+            others = self.runtime().open_devices();
+            others.retain(|other| {
+                other.ordinal == self.ordinal && other != self && !other.pools().streams.is_empty()
+            });
+            vec![Scope::Device(self.ordinal)]
+        } else {
+            let streams = self.pools().streams.alive();
+            streams
+                .iter()
+                .filter(|stream| stream.is_held())
+                .map(|stream| Scope::Stream(stream.state.id()))
+                .collect()
+        };
+        runtime.hub.host_waits(&scopes, call.location, || {
+            [self]
+                .into_iter()
+                .chain(&others)
+                .try_for_each(|device| device.context().synchronize())
+                .map(|()| true)
+        })?;
+        drop((pause, others));
+        runtime.release_finished_disruptively();
+        Ok(())
+    }
+
+    /// What the pools hold.
+    pub fn pool_stats(&self) -> PoolStats {
+        let (pools, (live_events, idle_events)) = (self.pools(), self.context().event_counts());
+        PoolStats {
+            live_streams: pools.live.load(Ordering::Relaxed),
+            idle_streams: pools.idle_streams(),
+            live_events,
+            idle_events,
+            idle_pinned_bytes: pools.pinned.idle_bytes(),
+            retired: pools.runtime.unreleased(),
+        }
+    }
+
+    /// Destroys idle streams and events, and gives idle memory back to the system. Whatever is
+    /// held stays: shared streams, lanes, and threads' cached streams and events.
+    ///
+    /// It waits for the work of partitions that were dropped, and freeing pinned memory makes the
+    /// driver wait for the whole device.
+    pub fn trim(&self) -> Result<()> {
+        let Pools { runtime, context, pinned, .. } = &**self.pools();
+        context.driver.check_callable("trim")?;
+        self.owner.runtime().forget_returned_streams();
+        thread_cache::forget_closed();
+        runtime.release_finished_disruptively();
+        self.pools().destroy_idle();
+        runtime.streams.alive().iter().for_each(|stream| stream.forget_finished_fence());
+        pinned.unpin_idle();
+        context.destroy_idle_events();
+        context.primary().trim_memory()
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.context().is(other.context())
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("ordinal", &self.ordinal)
+            .field("name", &self.name())
+            .field("multiprocessors", &self.multiprocessors())
+            .finish()
+    }
+}

@@ -1,0 +1,361 @@
+//! Fork and join.
+
+mod set;
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+pub(super) use set::IdleLanes;
+use set::{Class, LaneSet};
+
+use crate::base::Call;
+use crate::base::error::log_failure;
+use crate::base::sync::Ordering;
+use crate::observe::Scope;
+use crate::op::EventState;
+use crate::queue::{Flags, OpGuard};
+use crate::{Device, Error, ErrorKind, Priority, Result, Stream, StreamKind};
+
+const OP: &str = "fork";
+
+/// How a fork's lanes, other than lane 0, differ from their parent. A [`Priority`] converts into
+/// one.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ForkOptions {
+    priority: Option<Priority>,
+    blocking: Option<bool>,
+    device: Option<Device>,
+}
+
+impl ForkOptions {
+    /// Lanes with the parent's priority, flags and partition. Those of a default stream are
+    /// non-blocking, as blocking ones would wait for lane 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How urgent the lanes' work is, in a graph too.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+
+    /// Whether the lanes are ordered with the legacy default stream.
+    pub fn blocking(mut self, blocking: bool) -> Self {
+        self.blocking = Some(blocking);
+        self
+    }
+
+    /// Where the lanes run: a partition of the parent's GPU, or the whole of it.
+    pub fn device(mut self, device: &Device) -> Self {
+        self.device = Some(device.clone());
+        self
+    }
+}
+
+impl From<Priority> for ForkOptions {
+    fn from(priority: Priority) -> Self {
+        Self::new().priority(priority)
+    }
+}
+
+/// The lanes of an open fork. See [`Stream::fork`].
+pub struct Lanes<'a> {
+    /// `None` for a fork of one lane, and after the join.
+    set: Option<Box<LaneSet>>,
+    count: usize,
+    parent: Cow<'a, Stream>,
+    /// The lanes' device, where it was chosen.
+    device: Option<Device>,
+    call: Call,
+}
+
+impl Stream {
+    /// Runs `body` with `lanes` streams that start from this one's work so far, then makes this one
+    /// wait for them all, whether `body` succeeds, fails or panics.
+    ///
+    /// Lane 0 is this stream. The others start when first asked for, so one that never is costs
+    /// nothing, and lane `i` is the same stream from one fork to the next. Forks nest. In a capture
+    /// the lanes become branches of the graph, which is where forking small kernels pays.
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+    /// let out = stream.alloc::<u32>(4)?;
+    /// stream.fork(2, |lanes| {
+    ///     lanes.get(0)?.fill(&out.slice(..2), 1)?;
+    ///     lanes.get(1)?.fill(&out.slice(2..), 2)
+    /// })?;
+    /// assert_eq!(stream.download(&out)?, [1, 1, 2, 2]);
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `lanes` is zero or past the limit. An error from `body` takes precedence over the join's.
+    #[inline]
+    #[track_caller]
+    pub fn fork<T, E: From<Error>>(
+        &self,
+        lanes: usize,
+        body: impl FnOnce(&Lanes<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.fork_with(lanes, ForkOptions::new(), body)
+    }
+
+    /// [`fork`](Self::fork), with a [`Priority`] or fuller [`ForkOptions`] for the new lanes.
+    #[inline]
+    #[track_caller]
+    pub fn fork_with<T, E: From<Error>>(
+        &self,
+        lanes: usize,
+        options: impl Into<ForkOptions>,
+        body: impl FnOnce(&Lanes<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut lanes = Lanes::open(Cow::Borrowed(self), lanes, options.into())?;
+        let value = body(&lanes)?;
+        lanes.join()?;
+        Ok(value)
+    }
+
+    /// [`fork`](Self::fork) with no closure, for a fork that must live in a struct.
+    #[track_caller]
+    pub fn begin_fork(&self, lanes: usize) -> Result<Fork> {
+        self.begin_fork_with(lanes, ForkOptions::new())
+    }
+
+    /// [`fork_with`](Self::fork_with) with no closure.
+    #[track_caller]
+    pub fn begin_fork_with(&self, lanes: usize, options: impl Into<ForkOptions>) -> Result<Fork> {
+        Lanes::open(Cow::Owned(self.clone()), lanes, options.into()).map(Fork)
+    }
+}
+
+impl Class {
+    #[inline]
+    fn of(parent: &Stream, options: &ForkOptions) -> Result<Self> {
+        let (state, theirs) = (parent.state(), parent.context());
+        let context = options.device.as_ref().map_or(theirs, Device::context);
+        if !context.unpartitioned().is(theirs.unpartitioned()) {
+            let message = "the lanes' device is not the parent's GPU, or a partition of it";
+            return Err(Error::new(ErrorKind::Mismatch, OP, message)
+                .with_help("order streams of different devices with `wait_stream`"));
+        }
+        let priority = match options.priority {
+            Some(priority) => priority.resolve(OP, &context.info.priorities)?,
+            None => state.handle.priority,
+        };
+        let inherited =
+            state.handle.blocking && !state.flags().contains(Flags::DEFAULT) && context.is(theirs);
+        Ok(Self {
+            context: context.serial,
+            priority,
+            blocking: options.blocking.unwrap_or(inherited),
+        })
+    }
+}
+
+/// The lanes for a fork of `count`, with the fork point recorded. A fork of one has none.
+fn start(
+    call: Call,
+    parent: &Stream,
+    count: usize,
+    options: &ForkOptions,
+) -> Result<Option<Box<LaneSet>>> {
+    parent.state().check_usable(OP)?;
+    if count == 0 {
+        return Err(Error::invalid(OP, "a fork needs at least one lane; lane 0 is the parent"));
+    }
+    parent.runtime().limits.fork_width.check(OP, count)?;
+    let class = Class::of(parent, options)?;
+    if count == 1 {
+        return Ok(None);
+    }
+    let mut set = LaneSet::take(parent, class, call.location)?;
+    if let Err(error) = parent.target().record(call, &mut set.event, true) {
+        parent.inner.lanes.put(set);
+        return Err(error);
+    }
+    set.prepare(count - 1);
+    Ok(Some(set))
+}
+
+impl<'a> Lanes<'a> {
+    #[inline(always)]
+    #[track_caller]
+    fn open(parent: Cow<'a, Stream>, count: usize, options: ForkOptions) -> Result<Self> {
+        let call = Call::new(OP);
+        let set = start(call, &parent, count, &options)?;
+        Ok(Self { set, count, parent, device: options.device, call })
+    }
+
+    /// How many lanes there are, the parent included.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Lane `index`, which from its first use on follows the parent's work before the fork.
+    ///
+    /// A clone may outlive the fork. That stream is then not lent again while it is held, and the
+    /// join does not cover what it is given afterwards.
+    ///
+    /// # Errors
+    ///
+    /// If `index` is out of range, or no stream can be had.
+    #[inline]
+    #[track_caller]
+    pub fn get(&self, index: usize) -> Result<&Stream> {
+        if index == 0 {
+            return Ok(&self.parent);
+        }
+        let Some(set) = self.set.as_ref().filter(|_| index < self.count) else {
+            return Err(self.out_of_range(index));
+        };
+        let lane = &set.lanes[index - 1];
+        let stream = match lane.stream.get() {
+            Some(stream) => stream,
+            None => self.fill(set, index)?,
+        };
+        // Two threads may both get here, and a second wait does no harm.
+        if !lane.started.load(Ordering::Acquire) {
+            stream.target().wait(Call::new(OP), &set.event)?;
+            lane.started.store(true, Ordering::Release);
+        }
+        Ok(stream)
+    }
+
+    #[cold]
+    fn out_of_range(&self, index: usize) -> Error {
+        Error::invalid(
+            "Lanes::get",
+            format!("there is no lane {index} in a fork of {}", self.count),
+        )
+    }
+
+    /// Gives a lane a stream from the pool.
+    #[cold]
+    fn fill<'s>(&self, set: &'s LaneSet, index: usize) -> Result<&'s Stream> {
+        let device = self.device.clone().unwrap_or_else(|| self.parent.device());
+        device.driver().check_callable(OP)?;
+        let stream = device.pools().take(OP, set.class.priority, set.class.blocking)?;
+        let name = match self.parent.name() {
+            Some(parent) => format!("{parent} lane {index}"),
+            None => format!("lane {index}"),
+        };
+        let stream = stream.lease(StreamKind::Pooled, Some(name.into()), self.call.location);
+        stream.state.report_panics_through(self.parent.state());
+        Ok(set.lanes[index - 1].stream.get_or_init(|| device.wrap_weakly(stream)))
+    }
+
+    /// Joins every lane that started, even if some joins fail, and reports the first failure.
+    fn join(&mut self) -> Result<()> {
+        let Some(mut set) = self.set.take() else { return Ok(()) };
+        let mut result = Ok(());
+        // One guard serves for as long as the joins are plain.
+        let mut guard = self.parent.state().plain_guard(Flags::EXPOSED);
+        let LaneSet { event, lanes, .. } = &mut *set;
+        for lane in &mut lanes[..self.count - 1] {
+            if std::mem::take(lane.started.get_mut())
+                && let Some(stream) = lane.stream.get()
+                && let Err(error) = self.join_lane(stream, event, &mut guard)
+            {
+                guard = None;
+                self.join_after_failure(stream, event);
+                result = result.and(Err(error));
+            }
+        }
+        drop(guard);
+        event.reset();
+        self.parent.inner.lanes.put(set);
+        result
+    }
+
+    #[inline(always)]
+    fn join_lane(
+        &self,
+        lane: &Stream,
+        event: &mut EventState,
+        parent: &mut Option<OpGuard<'_>>,
+    ) -> Result<()> {
+        match parent {
+            Some(parent) if lane.state().is_plain(Flags::empty()) => {
+                lane.target().signal_plainly(OP, parent, &event.handle)
+            }
+            _ => {
+                // The join may draw the parent into a capture, which the guard would block.
+                *parent = None;
+                self.join_with_care(lane, event)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn join_with_care(&self, lane: &Stream, event: &mut EventState) -> Result<()> {
+        lane.target().record(self.call, event, false)?;
+        self.parent.target().wait(self.call, event)
+    }
+
+    /// Tries the join again, and failing that waits for the lane on the host.
+    #[cold]
+    fn join_after_failure(&self, lane: &Stream, event: &mut EventState) {
+        if self.join_with_care(lane, event).is_err() {
+            log_failure(lane.target().enter_uncaptured(self.call, "a join by the host").and_then(
+                |entry| {
+                    let wait = || entry.synchronize().map(|()| true);
+                    entry.runtime.hub.host_waits(
+                        &[Scope::Stream(lane.id())],
+                        self.call.location,
+                        wait,
+                    )
+                },
+            ));
+        }
+    }
+
+    /// Joins for a drop: now, or in a later call if this thread may not call the driver.
+    #[inline(never)]
+    fn join_on_drop(&mut self) {
+        let (parent, device) = (Cow::Owned(Stream::clone(&self.parent)), self.device.take());
+        let mut lanes =
+            Lanes { set: self.set.take(), count: self.count, parent, device, call: self.call };
+        self.parent.runtime().retry(move || {
+            log_failure(lanes.join());
+            true
+        });
+    }
+}
+
+impl Drop for Lanes<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.set.is_some() {
+            self.join_on_drop();
+        }
+    }
+}
+
+/// An open fork, which is joined when dropped. See [`Stream::begin_fork`].
+///
+/// Dropped inside a host callback, where no call can be made, it is joined only by a later call.
+#[must_use = "dropping a fork joins it"]
+pub struct Fork(Lanes<'static>);
+
+impl Fork {
+    /// Makes the parent wait for every lane that started. Unlike a drop, it reports a failure.
+    pub fn join(mut self) -> Result<()> {
+        self.0.parent.context().driver.check_callable("join")?;
+        self.0.join()
+    }
+}
+
+impl Deref for Fork {
+    type Target = Lanes<'static>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+opaque_debug!(Lanes<'_>, Fork);

@@ -1,0 +1,151 @@
+//! Kernels that the library loads and launches.
+
+use std::fmt;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::arguments::sealed::Erased;
+use crate::backend::{INLINE_ARGUMENTS, RawArgument};
+use crate::base::Call;
+use crate::base::sync::Arc;
+use crate::memory::Use;
+use crate::op::{Declared, Function, Kind, Launch, Op, Twin, twin_body};
+use crate::{Arguments, Grid, Result, Stream, TwinContext};
+
+/// A kernel that is loaded on a device, from [`Module::kernel`](crate::Module::kernel). It is a cheap handle.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let device = stream_core::Runtime::mock().device(0)?;
+/// # const PTX: &str = ".entry scale(.param .u64 x, .param .f32 by, .param .u32 len) {}";
+/// use stream_core::{Grid, InOut, Source};
+///
+/// let scale = device.module(Source::ptx(PTX))?.kernel("scale")?.twin(|host| {
+///     let by = host.value::<f32>(1);
+///     host.update(0, |x: &mut [f32]| x.iter_mut().for_each(|x| *x *= by));
+/// });
+/// let stream = device.stream()?;
+/// let x = stream.upload(&[1.0f32, 2.0])?;
+/// // SAFETY: the kernel touches only the 2 values of `x`.
+/// unsafe { scale.launch(&stream, Grid::cover(2, 128), (InOut(&x), 3.0f32, 2u32)) }?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Kernel {
+    function: Arc<Function>,
+    /// Stored only where it will run.
+    twin: Option<Arc<Twin>>,
+    duration: Duration,
+}
+
+impl Kernel {
+    pub(super) fn new(function: Function) -> Self {
+        Self { function: Arc::new(function), twin: None, duration: Duration::ZERO }
+    }
+
+    /// The name by which findings, DOT and timelines know its launches.
+    pub fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    /// What the kernel computes, for the mock to run in its place. The twin takes arguments by
+    /// their place in the launch. A panic in it is a device fault.
+    ///
+    /// Without a twin, a launch on the mock changes no memory, but is checked all the same.
+    #[must_use]
+    pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
+        if self.function.code.module.context.driver.runs_twins {
+            self.twin = Some(Arc::new(twin));
+        }
+        self
+    }
+
+    /// How much virtual time each launch takes on the mock. A GPU ignores it.
+    #[must_use]
+    pub fn simulated_time(mut self, duration: Duration) -> Self {
+        self.duration = duration;
+        self
+    }
+
+    /// Queues one run of the kernel. A grid with no blocks does nothing.
+    ///
+    /// The buffers and the kernel stay alive until the launch is done, or for as long as a graph
+    /// holds it, and the checker finds races between the declared accesses.
+    ///
+    /// # Errors
+    ///
+    /// If the count or the sizes of the arguments are not the kernel's; if the grid is past the
+    /// device's or the kernel's limits; or if the kernel or a buffer is another device's. Nothing
+    /// is queued then, and the stream and its capture are as they were.
+    ///
+    /// # Safety
+    ///
+    /// With this grid and these arguments, the kernel touches no memory but what they declare, and
+    /// writes none that is declared only as [`In`](crate::In). Declared memory of another library stays allocated
+    /// for as long as the launch can run.
+    #[inline]
+    #[track_caller]
+    pub unsafe fn launch(
+        &self,
+        stream: &Stream,
+        grid: Grid,
+        arguments: impl Arguments,
+    ) -> Result<()> {
+        let mut sorted = Sorted::default();
+        arguments.for_each(|argument| sorted.add(argument, self.twin.is_some()));
+        // SAFETY: the caller vouches for what the kernel does with these arguments.
+        let launch = unsafe { Launch::new(&self.function, grid, &sorted.arguments) };
+        let mut op = Op::new(self.name(), &sorted.uses, Kind::Kernel(launch));
+        op.simulation.duration = self.duration;
+        op.simulation.twin =
+            self.twin.clone().map(|twin| twin_body(twin, sorted.declared, Some(grid)));
+        stream.target().enter(Call::new("launch"))?.submit(&mut op)
+    }
+}
+
+/// A launch's arguments, sorted into what the driver gets and what the library tracks.
+#[derive(Default)]
+struct Sorted<'a> {
+    arguments: SmallVec<[RawArgument<'a>; INLINE_ARGUMENTS]>,
+    uses: SmallVec<[Use<'a>; INLINE_ARGUMENTS]>,
+    /// Filled only for a twin.
+    declared: Vec<Declared>,
+}
+
+impl<'a> Sorted<'a> {
+    #[inline]
+    fn add(&mut self, argument: Erased<'a>, for_twin: bool) {
+        match argument {
+            Erased::Value(bytes) => {
+                self.arguments.push(RawArgument::Value(bytes));
+                if for_twin {
+                    self.declared.push(Declared::Value(bytes.into()));
+                }
+            }
+            Erased::Memory(region, role) => {
+                if role.is_parameter {
+                    self.arguments.push(RawArgument::Address(region.addresses.start));
+                }
+                if for_twin {
+                    self.declared.push(Declared::memory(&region, role.write));
+                }
+                if role.read && role.write {
+                    self.uses.push(Use { region: region.clone(), write: false });
+                }
+                self.uses.push(Use { region, write: role.write });
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kernel")
+            .field("name", &self.name())
+            .field("device", &self.function.code.module.context.ordinal)
+            .finish()
+    }
+}

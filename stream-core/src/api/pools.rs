@@ -1,0 +1,276 @@
+//! A device's pools of streams.
+//!
+//! Every stream that the library makes comes from here. Lanes, shared streams and side streams are
+//! just holders of such streams.
+
+use std::any::Any;
+use std::panic::Location;
+use std::sync::OnceLock;
+
+use super::fork::IdleLanes;
+use crate::base::lease::{Lease, Leased};
+use crate::base::pool::{Fit, Pool, SHARDS};
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, AtomicUsize, Ordering, WeakList, fence};
+use crate::base::thread;
+use crate::driver::{Context, Origin, StreamHandle};
+use crate::memory::PinnedCache;
+use crate::observe::Action;
+use crate::op::{Recordings, Target};
+use crate::queue::{Deferred, Holder, RuntimeShared, StreamState};
+use crate::{Result, StreamKind};
+
+/// How many streams the pool asks the driver about before it settles for a busy one.
+const PROBES: usize = 8;
+
+/// The pools of one device, partition or foreign context.
+pub(crate) struct Pools {
+    pub(crate) runtime: Ref<RuntimeShared>,
+    pub(crate) context: Ref<Context>,
+    /// Shared with the whole device.
+    pub(super) pinned: Arc<PinnedCache>,
+    /// Shared with the whole runtime.
+    pub(super) recordings: Arc<Recordings>,
+    /// All of its streams, held or not.
+    pub(super) streams: WeakList<StreamInner>,
+    /// How many streams it has made or adopted, and not yet destroyed.
+    pub(super) live: AtomicUsize,
+    /// One pool for each priority level, non-blocking and blocking.
+    idle: Box<[OnceLock<Pool<Arc<StreamInner>>>]>,
+    closed: AtomicBool,
+}
+
+/// What a [`Stream`](crate::Stream) refers to. It passes from holder to holder through the pool.
+#[repr(align(128))]
+pub(crate) struct StreamInner {
+    pub(crate) target: Arc<Target>,
+    /// The same as `target.state`, which every call reads, one load nearer.
+    pub(crate) state: Arc<StreamState>,
+    pub(crate) pools: Ref<Pools>,
+    holders: AtomicUsize,
+    /// Cleared when the stream's last handle is dropped.
+    pub(super) lanes: IdleLanes,
+    /// Another library's wrapper of the handle. While a clone of that lives, the stream is neither
+    /// recycled nor destroyed.
+    pub(crate) wrapper: OnceLock<Box<dyn Wrapper>>,
+}
+
+/// An `Arc` of another library's stream type, which differs with that library's version.
+pub(crate) trait Wrapper: Any + Send + Sync {
+    fn is_shared(&self) -> bool;
+}
+
+impl<T: Send + Sync + 'static> Wrapper for Arc<T> {
+    fn is_shared(&self) -> bool {
+        Arc::strong_count(self) > 1 || Arc::weak_count(self) > 0
+    }
+}
+
+impl Pools {
+    pub(super) fn new(
+        runtime: &Ref<RuntimeShared>,
+        context: Ref<Context>,
+        pinned: Arc<PinnedCache>,
+        recordings: Arc<Recordings>,
+    ) -> Ref<Self> {
+        let immortal = context.is_immortal();
+        let idle =
+            (0..2 * context.info.priorities.clone().count()).map(|_| OnceLock::new()).collect();
+        let (streams, live, closed) = Default::default();
+        Ref::new(
+            Self {
+                runtime: runtime.clone(),
+                context,
+                pinned,
+                recordings,
+                streams,
+                live,
+                idle,
+                closed,
+            },
+            immortal,
+        )
+    }
+
+    /// A priority level's place among the device's.
+    #[inline]
+    pub(super) fn level_index(&self, priority: i32) -> usize {
+        priority.abs_diff(*self.context.info.priorities.start()) as usize
+    }
+
+    fn pool(&self, priority: i32, blocking: bool) -> &Pool<Arc<StreamInner>> {
+        self.idle[2 * self.level_index(priority) + usize::from(blocking)]
+            .get_or_init(|| Pool::new(SHARDS))
+    }
+
+    fn put(&self, stream: Arc<StreamInner>) {
+        let StreamHandle { priority, blocking, .. } = stream.state.handle;
+        self.pool(priority, blocking).put(thread::token(), stream);
+        // Either this sees the close, or the close sees the stream.
+        fence(Ordering::SeqCst);
+        if self.is_closed() {
+            self.destroy_idle();
+        }
+    }
+
+    pub(super) fn idle_streams(&self) -> usize {
+        self.idle.iter().filter_map(OnceLock::get).map(Pool::len).sum()
+    }
+
+    pub(super) fn destroy_idle(&self) {
+        self.idle
+            .iter()
+            .filter_map(OnceLock::get)
+            .flat_map(Pool::drain)
+            .for_each(StreamInner::destroy);
+    }
+
+    /// Notes that the device has no handle left. Streams that come back are then destroyed.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+        self.destroy_idle();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+}
+
+impl Ref<Pools> {
+    /// A stream that nobody holds and that is in no capture: an idle one, or else a busy one, or
+    /// else a new one.
+    pub(super) fn take(
+        &self,
+        op: &'static str,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<Arc<StreamInner>> {
+        let mut probes = 0;
+        let fit = |stream: &Arc<StreamInner>, good_only: bool| match (
+            stream.state.is_capturing(),
+            stream.state.may_be_busy(),
+        ) {
+            (true, _) => Fit::Unusable,
+            (false, false) => Fit::Good,
+            (false, true) if !good_only || probes == PROBES => Fit::Poor,
+            (false, true) => {
+                probes += 1;
+                if stream.state.peek_idle() { Fit::Good } else { Fit::Poor }
+            }
+        };
+        let idle = self.pool(priority, blocking).take(thread::token(), fit);
+        idle.map_or_else(|| self.create(op, priority, blocking), Ok)
+    }
+
+    #[cold]
+    pub(super) fn create(
+        &self,
+        op: &'static str,
+        priority: i32,
+        blocking: bool,
+    ) -> Result<Arc<StreamInner>> {
+        let limit = &self.runtime.limits.streams_per_device;
+        if self.live.load(Ordering::Relaxed) >= limit.get() {
+            // Idle streams of other priorities or flags are in the way.
+            self.destroy_idle();
+        }
+        let live = self.live.fetch_add(1, Ordering::Relaxed) + 1;
+        let created = limit
+            .check(op, live)
+            .and_then(|()| StreamHandle::create(&self.context, priority, blocking));
+        created
+            .map(|handle| self.add(handle))
+            .inspect_err(|_| _ = self.live.fetch_sub(1, Ordering::Relaxed))
+    }
+
+    pub(super) fn add(&self, handle: StreamHandle) -> Arc<StreamInner> {
+        let state = StreamState::new(&self.runtime, handle);
+        let target = Target::new(state.clone(), &self.recordings);
+        let (holders, lanes, wrapper) = Default::default();
+        let stream =
+            Arc::new(StreamInner { target, state, pools: self.clone(), holders, lanes, wrapper });
+        self.streams.add(&stream);
+        stream
+    }
+}
+
+impl StreamInner {
+    /// Gives a stream that nobody holds a new id and its first holder.
+    pub(super) fn lease(
+        self: Arc<Self>,
+        kind: StreamKind,
+        name: Option<Arc<str>>,
+        location: &'static Location<'static>,
+    ) -> Lease<Self> {
+        let state = &self.state;
+        state.renew(kind);
+        // The pool has seen that it is in no capture.
+        self.target.forget_foreign_capture();
+        state.runtime.hub.emit(None, location, || Action::StreamCreated {
+            stream: state.id(),
+            name: name.as_deref(),
+        });
+        if name.is_some() {
+            state.holder.lock().name = name;
+        }
+        Lease::first(self)
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.holders.load(Ordering::Relaxed) > 0
+    }
+
+    fn is_wrapped_elsewhere(&self) -> bool {
+        self.wrapper.get().is_some_and(|wrapper| wrapper.is_shared())
+    }
+
+    /// Destroys an owned stream that nobody holds, as soon as that disturbs nothing.
+    fn destroy(self: Arc<Self>) {
+        self.state.runtime.clone().retry(move || {
+            let destroyed = !self.is_wrapped_elsewhere()
+                && self.state.try_transition().is_some_and(|guard| guard.destroy());
+            self.pools.live.fetch_sub(usize::from(destroyed), Ordering::Relaxed);
+            destroyed
+        });
+    }
+}
+
+impl Leased for StreamInner {
+    fn holders(&self) -> &AtomicUsize {
+        &self.holders
+    }
+
+    fn release(this: Arc<Self>) {
+        let (pools, state) = (this.pools.clone(), &this.state);
+        if pools.context.driver.has_forked() {
+            return std::mem::forget(this);
+        }
+        let Holder { destroy_on_drop, locals, .. } = std::mem::take(&mut *state.holder.lock());
+        pools.runtime.emit_drop(|| Action::StreamDropped { stream: state.id() });
+        this.lanes.clear();
+        if !locals.is_empty() {
+            if state.is_exposed() {
+                // Launches through the raw handle may be using them.
+                state.note_work();
+            }
+            pools.runtime.retire([state.clone()], Deferred::values(locals));
+        }
+        if !state.handle.is_owned() {
+            state.note_returned();
+        } else if destroy_on_drop || state.handle.origin == Origin::Adopted {
+            this.destroy();
+        } else if this.is_wrapped_elsewhere() {
+            pools.runtime.retry(move || {
+                let is_free = !this.is_wrapped_elsewhere();
+                if is_free {
+                    this.state.note_busy();
+                    this.pools.put(this.clone());
+                }
+                is_free
+            });
+        } else {
+            pools.put(this);
+        }
+    }
+}

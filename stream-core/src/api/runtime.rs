@@ -1,0 +1,234 @@
+//! The runtime: a backend with its devices.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use super::device::DeviceInner;
+use super::pools::{Pools, StreamInner};
+use super::stream::Borrowed;
+use super::thread_cache;
+use crate::backend::{Backend, Dispatch};
+use crate::base::shared::{Ref, WeakRef};
+use crate::base::switch_is_on;
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::{Context, Driver};
+use crate::memory::PinnedCache;
+use crate::op::Recordings;
+use crate::queue::RuntimeShared;
+use crate::{Device, Error, ErrorKind, Limits, Result, StreamId, StreamKind};
+
+/// A backend with its devices and pools.
+///
+/// It is a cheap handle, and its devices and streams keep it alive. It never falls back from one
+/// backend to another.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(super) owner: Ref<Owner>,
+}
+
+/// What a user's handle keeps alive.
+pub(super) enum Owner {
+    /// For the runtime and its whole devices.
+    Runtime(RuntimeInner),
+    /// For a partition, or another library's context, on `parent`.
+    Context { device: DeviceInner, parent: Device },
+}
+
+pub(super) struct RuntimeInner {
+    shared: Ref<RuntimeShared>,
+    recordings: Arc<Recordings>,
+    /// By ordinal, each opened on first use.
+    pub(super) devices: Box<[OnceLock<DeviceInner>]>,
+    /// The owners of its partitions and foreign contexts.
+    pub(super) contexts: Mutex<Vec<WeakRef<Owner>>>,
+    pub(super) borrowed: Mutex<Borrowed>,
+}
+
+impl Owner {
+    #[inline]
+    pub(super) fn runtime(&self) -> &RuntimeInner {
+        match self {
+            Self::Runtime(runtime) => runtime,
+            Self::Context { parent, .. } => parent.owner.runtime(),
+        }
+    }
+}
+
+impl Runtime {
+    /// The process's CUDA runtime. The first call loads the driver; no toolkit is needed.
+    ///
+    /// With `STREAM_CORE_CHECK=1` in the environment the checker is on, and prints each finding to
+    /// standard error as it is made.
+    ///
+    /// # Errors
+    ///
+    /// If there is no driver, only a stub, one older than CUDA 12.0, or no device. The error says
+    /// which, and what to do.
+    #[cfg(feature = "cuda")]
+    pub fn cuda() -> Result<Self> {
+        static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+        let runtime = match RUNTIME.get() {
+            Some(runtime) => runtime,
+            None => {
+                let backend = crate::backend::cuda::CudaBackend::load()?;
+                RUNTIME.get_or_init(|| Self::open(Dispatch::Cuda(backend), true))
+            }
+        };
+        runtime.shared().driver.check_callable("Runtime::cuda")?;
+        Ok(runtime.clone())
+    }
+
+    /// A runtime on a backend from another crate. See [`backend`](crate::backend).
+    pub fn with_backend(backend: impl Backend) -> Self {
+        Self::open(Dispatch::Boxed(Box::new(backend)), false)
+    }
+
+    pub(crate) fn open(backend: Dispatch, immortal: bool) -> Self {
+        let driver = Ref::new(Driver::new(backend), immortal);
+        let devices =
+            (0..driver.device_count().min(StreamId::DEVICES)).map(|_| OnceLock::new()).collect();
+        let shared = Ref::new(RuntimeShared::new(driver), immortal);
+        if shared.driver.runs_twins {
+            shared.hub.enable_checker(false);
+        } else if switch_is_on("STREAM_CORE_CHECK") {
+            shared.hub.enable_checker(true);
+        }
+        let (recordings, contexts, borrowed) = Default::default();
+        let runtime = RuntimeInner { shared, recordings, devices, contexts, borrowed };
+        Self { owner: Ref::new(Owner::Runtime(runtime), immortal) }
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Ref<RuntimeShared> {
+        &self.owner.runtime().shared
+    }
+
+    /// The devices that are open, and their partitions and foreign contexts.
+    pub(super) fn open_devices(&self) -> Vec<Device> {
+        let RuntimeInner { devices, contexts, .. } = self.owner.runtime();
+        let contexts: Vec<_> = contexts.lock().iter().filter_map(WeakRef::upgrade).collect();
+        let whole = (0..devices.len()).filter(|&ordinal| devices[ordinal].get().is_some());
+        let whole = whole.map(|ordinal| Device { owner: self.owner.clone(), ordinal });
+        whole.chain(contexts.into_iter().filter_map(Device::of_context)).collect()
+    }
+
+    /// The first stream that is `wanted`, held or not, with its device.
+    pub(super) fn find_stream(
+        &self,
+        wanted: impl Fn(&StreamInner) -> bool,
+    ) -> Option<(Device, Arc<StreamInner>)> {
+        self.open_devices().into_iter().find_map(|device| {
+            let stream =
+                device.pools().streams.alive().into_iter().find(|stream| wanted(stream))?;
+            Some((device, stream))
+        })
+    }
+
+    /// The backend's name: `"cuda"`, `"mock"`, or another crate's.
+    pub fn backend_name(&self) -> &'static str {
+        self.shared().driver.name()
+    }
+
+    /// Whether work is simulated: host twins run, device closures do not, and time is virtual.
+    pub fn is_simulated(&self) -> bool {
+        self.shared().driver.runs_twins
+    }
+
+    /// How many devices there are.
+    pub fn device_count(&self) -> usize {
+        self.owner.runtime().devices.len()
+    }
+
+    /// The device with this ordinal, opened on first use. On CUDA that is its primary context,
+    /// which cudarc, PyTorch and the CUDA runtime use too.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such device.
+    #[inline]
+    pub fn device(&self, ordinal: usize) -> Result<Device> {
+        if self.owner.runtime().devices.get(ordinal).is_none_or(|device| device.get().is_none()) {
+            self.open_device(ordinal)?;
+        }
+        Ok(Device { owner: self.owner.clone(), ordinal })
+    }
+
+    #[cold]
+    fn open_device(&self, ordinal: usize) -> Result<()> {
+        let RuntimeInner { shared, recordings, devices, .. } = self.owner.runtime();
+        shared.driver.check_callable("device")?;
+        let Some(device) = devices.get(ordinal) else {
+            let message =
+                format!("there is no device {ordinal}: the runtime has {}", devices.len());
+            return Err(Error::new(ErrorKind::NoDevice, "device", message));
+        };
+        let context = Context::open(&shared.driver, ordinal)?;
+        let pinned = PinnedCache::new(shared, &context);
+        device.get_or_init(|| {
+            DeviceInner::new(Pools::new(shared, context, pinned, recordings.clone()))
+        });
+        Ok(())
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> Limits {
+        self.shared().limits.get()
+    }
+
+    /// Replaces the limits. What already exists is left alone.
+    ///
+    /// # Errors
+    ///
+    /// If one is out of range, or `shared_streams` would change after one was handed out.
+    pub fn set_limits(&self, limits: Limits) -> Result<()> {
+        let is_shared = |stream: &StreamInner| {
+            stream.state.id().kind() == StreamKind::Shared && stream.is_held()
+        };
+        if limits.shared_streams != self.limits().shared_streams
+            && self.find_stream(is_shared).is_some()
+        {
+            return Err(Error::invalid("set_limits", "shared streams are already in use")
+                .with_help("set `shared_streams` before the first call of `shared_stream`"));
+        }
+        self.shared().limits.set(limits)
+    }
+}
+
+impl Drop for RuntimeInner {
+    fn drop(&mut self) {
+        let (shared, devices) = (&self.shared, std::mem::take(&mut self.devices));
+        if shared.driver.has_forked() {
+            return std::mem::forget(devices);
+        }
+        *self.borrowed.get_mut() = Borrowed::default();
+        drop(devices);
+        thread_cache::forget_closed();
+        shared.driver.close();
+        shared.poller.close();
+        if shared.driver.is_callable() {
+            shared.drain();
+        } else {
+            // The last handle was dropped in a callback, and no later call will come.
+            let shared = shared.clone();
+            _ = std::thread::Builder::new().spawn(move || shared.drain());
+        }
+        shared.hub.report_unread();
+    }
+}
+
+impl PartialEq for Runtime {
+    fn eq(&self, other: &Self) -> bool {
+        self.owner.is(&other.owner)
+    }
+}
+
+impl Eq for Runtime {}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("backend", &self.backend_name())
+            .field("devices", &self.device_count())
+            .finish()
+    }
+}

@@ -1,0 +1,124 @@
+//! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream.
+
+use crate::base::Call;
+use crate::base::error::log_failure;
+use crate::base::thread;
+use crate::graph::{Captured, StepGraph, StepMemory};
+use crate::{Capture, CaptureOptions, Error, Priority, Result, Stream, StreamOptions};
+
+/// Steps are kept apart by device and priority, so that urgent ones never wait for others' memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct StepClass {
+    /// The serial of the device's or partition's context.
+    context: u64,
+    priority: i32,
+}
+
+impl StepClass {
+    pub(super) fn of(stream: &Stream) -> Self {
+        Self { context: stream.context().serial, priority: stream.priority() }
+    }
+}
+
+/// The stream on which the steps of one class are captured, and the memory that they share.
+pub(super) struct StepCapturer {
+    stream: Stream,
+    pub(super) memory: StepMemory,
+}
+
+#[track_caller]
+fn stream_like(stream: &Stream) -> Result<Stream> {
+    let options = StreamOptions::from(Priority::exact(stream.priority())).name("cached step");
+    stream.device().stream_with(options)
+}
+
+impl StepCapturer {
+    #[track_caller]
+    pub(super) fn new(outer: &Stream) -> Result<Self> {
+        Ok(Self { stream: stream_like(outer)?, memory: StepMemory::default() })
+    }
+
+    pub(super) fn class(&self) -> StepClass {
+        StepClass::of(&self.stream)
+    }
+
+    /// Replaces the stream if a step has kept a clone of it, or left it in a capture.
+    #[track_caller]
+    pub(super) fn renew(&mut self) -> Result<()> {
+        if !(self.stream.inner.is_only_holder() && self.stream.target().is_free_for(None)) {
+            self.stream = stream_like(&self.stream)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `step` with this stream standing in for `outer`, which this thread may not use
+    /// meanwhile.
+    fn run<T, E: From<Error>>(
+        &self,
+        outer: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let _current = self.stream.stand_in_for(outer)?;
+        thread::setting(|thread| &thread.outer_stream, outer.id().to_bits(), || step(&self.stream))
+    }
+
+    /// Captures `step`. `previous` is the latest step of the same key.
+    pub(super) fn capture<T, E: From<Error>>(
+        &self,
+        call: Call,
+        outer: &Stream,
+        previous: Option<&StepGraph>,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<(Captured, T), E> {
+        let (call, temporaries) =
+            (Call { op: "capture", ..call }, self.memory.temporaries(previous));
+        let mut capture = Capture::begin(call, &self.stream, CaptureOptions::new(), temporaries)?;
+        let value = self.run(outer, step)?;
+        Ok((capture.finish()?, value))
+    }
+
+    /// Runs `step` with no capture, as a lane of `outer`.
+    pub(super) fn run_eagerly<T, E: From<Error>>(
+        &mut self,
+        call: Call,
+        outer: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.memory.take_locals(&outer.target().enter_uncaptured(call, "an eager step")?)?;
+        self.stream.state().report_panics_through(outer.state());
+        self.stream.target().wait(call, &outer.target().record_new(call, true)?)?;
+        let mut open = EagerStep { capturer: self, outer, call, joined: false };
+        let value = open.capturer.run(outer, step)?;
+        open.join()?;
+        Ok(value)
+    }
+}
+
+/// Joins an eager step, also on error and panic.
+struct EagerStep<'a> {
+    capturer: &'a mut StepCapturer,
+    outer: &'a Stream,
+    call: Call,
+    joined: bool,
+}
+
+impl EagerStep<'_> {
+    fn join(&mut self) -> Result<()> {
+        let (outer, call) = (self.outer.target(), self.call);
+        outer.wait(call, &self.capturer.stream.target().record_new(call, false)?)?;
+        // The next step follows the outer stream's last fence, which must cover this step.
+        let entry = outer.enter_uncaptured(call, "an eager step")?;
+        entry.record_fence()?;
+        self.capturer.memory.release_locals(&entry, call.location);
+        self.joined = true;
+        Ok(())
+    }
+}
+
+impl Drop for EagerStep<'_> {
+    fn drop(&mut self) {
+        if !self.joined {
+            log_failure(self.join().or_else(|_| self.capturer.stream.synchronize()));
+        }
+    }
+}

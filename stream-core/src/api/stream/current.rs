@@ -1,0 +1,229 @@
+//! Default streams, the current stream and the current device.
+
+use std::marker::PhantomData;
+
+use crate::api::pools::StreamInner;
+use crate::api::thread_cache::{self, CACHE, CurrentDevice, ThreadCache};
+use crate::base::Call;
+use crate::base::lease::Lease;
+use crate::driver::StreamHandle;
+use crate::{Device, Result, Runtime, Stream, StreamKind};
+
+fn swap_device(runtime: u64, device: Option<CurrentDevice>) -> Option<CurrentDevice> {
+    let swap = |cache: &ThreadCache| {
+        let mut devices = cache.current_devices.borrow_mut();
+        let previous = devices.iter().position(|current| current.runtime == runtime);
+        let previous = previous.map(|index| devices.swap_remove(index));
+        devices.extend(device);
+        previous
+    };
+    CACHE.try_with(swap).ok().flatten()
+}
+
+impl Runtime {
+    /// This thread's current device: device 0 until another is set.
+    ///
+    /// It is this library's own notion. The thread's CUDA context is neither read nor changed.
+    #[inline]
+    pub fn current_device(&self) -> Result<Device> {
+        let runtime = self.shared().serial;
+        let read = |cache: &ThreadCache| {
+            let devices = cache.current_devices.borrow();
+            let current = devices.iter().find(|current| current.runtime == runtime)?;
+            Some((current.owner.upgrade(), current.ordinal))
+        };
+        match CACHE.try_with(read).ok().flatten().unwrap_or((None, 0)) {
+            (Some(owner), ordinal) => Ok(Device { owner, ordinal }),
+            (None, ordinal) => self.device(ordinal),
+        }
+    }
+
+    /// This thread's current stream on its current device.
+    #[inline]
+    #[track_caller]
+    pub fn current_stream(&self) -> Result<Stream> {
+        self.current_device()?.current_stream()
+    }
+}
+
+impl Device {
+    /// The legacy default stream, whose raw handle is 0. It waits for all blocking streams, and
+    /// they for it. It cannot capture, but [`GraphCache`](crate::GraphCache) serves it.
+    ///
+    /// # Errors
+    ///
+    /// On a partition, which has none.
+    #[inline]
+    #[track_caller]
+    pub fn default_stream(&self) -> Result<Stream> {
+        match self.inner().default_stream.get() {
+            Some(stream) => Ok(self.wrap(stream.clone())),
+            None => {
+                let stream =
+                    self.new_default_stream(Call::new("default_stream"), StreamKind::Default)?;
+                Ok(self.wrap(self.keep_for_good(&self.inner().default_stream, stream)))
+            }
+        }
+    }
+
+    #[cold]
+    fn new_default_stream(&self, call: Call, kind: StreamKind) -> Result<Lease<StreamInner>> {
+        self.driver().check_callable(call.op)?;
+        let handle =
+            StreamHandle::default(call.op, self.context(), kind == StreamKind::PerThreadDefault)?;
+        Ok(self.pools().add(handle).lease(kind, None, call.location))
+    }
+
+    /// This thread's own default stream, whose raw handle is 2. It is a blocking stream.
+    ///
+    /// That handle means a different stream on each thread, so using the result from another thread
+    /// is an error.
+    #[track_caller]
+    pub fn per_thread_stream(&self) -> Result<Stream> {
+        let (call, pools) = (Call::new("per_thread_stream"), self.pools());
+        self.driver().check_callable(call.op)?;
+        if let Some(stream) =
+            thread_cache::with(call.op, pools, |cache| cache.per_thread_default.clone())?
+        {
+            return Ok(self.wrap(stream));
+        }
+        let stream = self.new_default_stream(call, StreamKind::PerThreadDefault)?;
+        let kept = thread_cache::with(call.op, pools, |cache| {
+            cache.per_thread_default.get_or_insert(stream.clone()).clone()
+        });
+        Ok(self.wrap(kept?))
+    }
+
+    /// This thread's current stream on this device: the default stream until another is set.
+    #[inline]
+    #[track_caller]
+    pub fn current_stream(&self) -> Result<Stream> {
+        match thread_cache::existing(self.pools(), |cache| cache.current.clone()).flatten() {
+            Some(stream) => Ok(stream),
+            None => self.default_stream(),
+        }
+    }
+
+    /// Makes it this thread's current device.
+    pub fn set_current(&self) {
+        self.swap_in();
+    }
+
+    fn swap_in(&self) -> Option<CurrentDevice> {
+        let runtime = self.shared().serial;
+        let owner = self.owner.downgrade();
+        swap_device(runtime, Some(CurrentDevice { runtime, owner, ordinal: self.ordinal }))
+    }
+
+    /// Makes it this thread's current device until the guard drops. Guards nest.
+    pub fn enter(&self) -> DeviceGuard {
+        DeviceGuard {
+            runtime: self.shared().serial,
+            previous: self.swap_in(),
+            _thread: PhantomData,
+        }
+    }
+
+    /// Runs `body` with it as the current device. Use this form in async code, where a guard held
+    /// across an `await` would leak into other tasks.
+    pub fn with_current<R>(&self, body: impl FnOnce() -> R) -> R {
+        let _guard = self.enter();
+        body()
+    }
+}
+
+impl Stream {
+    /// Makes it this thread's current stream on its device, and holds it until another is set or
+    /// the thread exits. The current device stays as it is.
+    ///
+    /// # Errors
+    ///
+    /// If it is another thread's per-thread default stream.
+    pub fn set_current(&self) -> Result<()> {
+        self.swap_in("set_current").map(drop)
+    }
+
+    #[inline]
+    fn swap_in(&self, op: &'static str) -> Result<Option<Stream>> {
+        self.state().check_usable(op)?;
+        // `None` means the default stream, and unlike a handle it keeps no runtime alive.
+        let stream = (!self.state().is_legacy()).then(|| self.clone());
+        thread_cache::with(op, &self.inner.pools, |cache| {
+            std::mem::replace(&mut cache.current, stream)
+        })
+    }
+
+    /// Makes it the current stream, and its device the current device, until the guard drops.
+    /// Guards nest.
+    ///
+    /// # Errors
+    ///
+    /// As [`set_current`](Self::set_current).
+    #[inline]
+    pub fn enter(&self) -> Result<StreamGuard> {
+        let previous = self.swap_in("enter")?;
+        let device = self.device();
+        Ok(StreamGuard {
+            previous,
+            _device_guard: Some(device.enter()),
+            device,
+            _thread: PhantomData,
+        })
+    }
+
+    /// Runs `body` as under [`enter`](Self::enter). Use this form in async code, where a guard held
+    /// across an `await` would leak into other tasks.
+    pub fn with_current<R>(&self, body: impl FnOnce() -> R) -> Result<R> {
+        let _guard = self.enter()?;
+        Ok(body())
+    }
+
+    /// If `outer` is the current stream, makes this one current until the guard drops.
+    pub(crate) fn stand_in_for(&self, outer: &Stream) -> Result<Option<StreamGuard>> {
+        let current = thread_cache::existing(&outer.inner.pools, |cache| {
+            cache.current.as_ref().map(Stream::id)
+        });
+        if !current.flatten().map_or(outer.state().is_legacy(), |id| id == outer.id()) {
+            return Ok(None);
+        }
+        let previous = self.swap_in("GraphCache::run")?;
+        let device = self.device();
+        Ok(Some(StreamGuard { previous, _device_guard: None, device, _thread: PhantomData }))
+    }
+}
+
+/// Restores the current device when dropped. See [`Device::enter`].
+#[must_use = "the device is current only until the guard is dropped"]
+pub struct DeviceGuard {
+    runtime: u64,
+    previous: Option<CurrentDevice>,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Drop for DeviceGuard {
+    #[inline]
+    fn drop(&mut self) {
+        swap_device(self.runtime, self.previous.take());
+    }
+}
+
+/// Restores the current stream and device when dropped. See [`Stream::enter`].
+#[must_use = "the stream is current only until the guard is dropped"]
+pub struct StreamGuard {
+    previous: Option<Stream>,
+    _device_guard: Option<DeviceGuard>,
+    device: Device,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Drop for StreamGuard {
+    #[inline]
+    fn drop(&mut self) {
+        // The stream that was current is dropped with the guard, after the cache's borrow has ended.
+        thread_cache::existing(self.device.pools(), |cache| {
+            std::mem::swap(&mut cache.current, &mut self.previous)
+        });
+    }
+}
+
+opaque_debug!(DeviceGuard, StreamGuard);

@@ -1,0 +1,189 @@
+//! Turning points in streams into times on the host's clock.
+//!
+//! A device tells only the time between two of its events. But it cannot reach an event before the
+//! host records it, and on an idle stream it does so at once. So the least shift that puts none of
+//! a device's stamps before its record aligns that device with the host, and so with the others.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::{Context, Driver, EventHandle};
+use crate::queue::StreamState;
+use crate::{Error, Result};
+
+pub(super) type Nanos = i64;
+
+/// After this many stamps, the events that are done go back to the pool.
+const SWEEP_EVERY: usize = 32;
+/// CUDA gives an interval as an `f32`, so long ones are coarse. None is let grow far beyond this.
+const LONGEST_INTERVAL: Nanos = 500_000_000;
+
+/// A point in a stream, whose time is known once the device has reached it.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    device: usize,
+    index: usize,
+}
+
+pub(super) struct Clocks {
+    began: Instant,
+    virtual_start: Duration,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    devices: BTreeMap<usize, DeviceClock>,
+    /// Why the first stamp that has no time has none.
+    failure: Option<Error>,
+}
+
+struct DeviceClock {
+    /// The event that others are measured from, and its time since the device's first.
+    base: (EventHandle, Nanos),
+    /// What to add to the device's times to get the host's.
+    shift: Nanos,
+    times: Vec<Option<Nanos>>,
+    /// By stream, in the order in which they will be reached.
+    pending: HashMap<u64, VecDeque<Pending>>,
+}
+
+struct Pending {
+    event: EventHandle,
+    index: usize,
+    recorded: Nanos,
+}
+
+/// The times of all stamps.
+pub(super) struct Times(State);
+
+fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+impl Clocks {
+    pub(super) fn new(driver: &Driver) -> Self {
+        let virtual_start = driver.virtual_time().unwrap_or_default();
+        Self { began: Instant::now(), virtual_start, state: Mutex::default() }
+    }
+
+    pub(super) fn host_time(&self, driver: &Driver) -> Nanos {
+        let since_start = |now: Duration| now.saturating_sub(self.virtual_start);
+        nanos(driver.virtual_time().map_or_else(|| self.began.elapsed(), since_start))
+    }
+
+    /// The caller knows that the stream's handle is valid on this thread.
+    pub(super) fn stamp(&self, stream: &Arc<StreamState>) -> Option<Stamp> {
+        self.try_stamp(stream).unwrap_or_else(|error| {
+            self.state.lock().failure.get_or_insert(error);
+            None
+        })
+    }
+
+    fn try_stamp(&self, stream: &Arc<StreamState>) -> Result<Option<Stamp>> {
+        let (driver, device) = (&stream.context().driver, stream.context().unpartitioned());
+        driver.check_callable("timeline")?;
+        if !device.is_primary() {
+            // Its owner may destroy such a context while the timeline still has events in it.
+            return Err(Error::unsupported("timeline", "timing in another library's context"));
+        }
+        if !self.state.lock().devices.contains_key(&device.ordinal) {
+            let clock = DeviceClock::start(device, self.host_time(driver))?;
+            self.state.lock().devices.entry(device.ordinal).or_insert(clock);
+        }
+
+        // Polling an event that went into a capture would break it. The guard keeps our captures
+        // from beginning, and another library's shows in the second look.
+        let (event, guard) = (EventHandle::timed(device)?, stream.guard());
+        if stream.is_capturing() {
+            return Ok(None);
+        }
+        let recorded = self.host_time(driver);
+        stream.handle.record("timeline", &event)?;
+        if stream.is_capturing() {
+            return Ok(None);
+        }
+        drop(guard);
+
+        let State { devices, failure } = &mut *self.state.lock();
+        // It is gone if the timeline was finished meanwhile.
+        let Some(clock) = devices.get_mut(&device.ordinal) else { return Ok(None) };
+        let index = clock.times.len();
+        clock.times.push(None);
+        clock.pending.entry(stream.serial).or_default().push_back(Pending {
+            event,
+            index,
+            recorded,
+        });
+        if clock.times.len().is_multiple_of(SWEEP_EVERY) {
+            clock.sweep(EventHandle::peek, failure);
+        }
+        Ok(Some(Stamp { device: device.ordinal, index }))
+    }
+
+    /// Waits for every stamp.
+    pub(super) fn finish(&self) -> Times {
+        let mut state = std::mem::take(&mut *self.state.lock());
+        for clock in state.devices.values_mut() {
+            clock.sweep(|event| event.synchronize().map(|()| true), &mut state.failure);
+        }
+        Times(state)
+    }
+}
+
+impl DeviceClock {
+    fn start(device: &Ref<Context>, now: Nanos) -> Result<Self> {
+        let event = EventHandle::timed(device)?;
+        event.record_now()?;
+        Ok(Self { base: (event, 0), shift: now, times: Vec::new(), pending: HashMap::new() })
+    }
+
+    /// Reads and lets go of the events that are done. One that fails is given up.
+    fn sweep(&mut self, done: fn(&EventHandle) -> Result<bool>, failure: &mut Option<Error>) {
+        if let Ok(false) = done(&self.base.0) {
+            return;
+        }
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.retain(|_, line| {
+            while let Some(next) = line.pop_front() {
+                let result = match done(&next.event) {
+                    Ok(false) => {
+                        line.push_front(next);
+                        return true;
+                    }
+                    outcome => outcome.and_then(|_| self.read(next)),
+                };
+                *failure = failure.take().or(result.err());
+            }
+            false
+        });
+        self.pending = pending;
+    }
+
+    fn read(&mut self, Pending { event, index, recorded }: Pending) -> Result<()> {
+        let interval = match event.elapsed_since(&self.base.0)? {
+            Some(after) => nanos(after),
+            None => -self.base.0.elapsed_since(&event)?.map_or(0, nanos),
+        };
+        let time = self.base.1.saturating_add(interval);
+        self.times[index] = Some(time);
+        self.shift = self.shift.max(recorded.saturating_sub(time));
+        if interval > LONGEST_INTERVAL {
+            self.base = (event, time);
+        }
+        Ok(())
+    }
+}
+
+impl Times {
+    pub(super) fn of(&self, stamp: Stamp) -> Option<Nanos> {
+        let clock = self.0.devices.get(&stamp.device)?;
+        Some(clock.times.get(stamp.index).copied()??.saturating_add(clock.shift))
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.0.failure.as_ref()
+    }
+}

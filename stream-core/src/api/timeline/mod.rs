@@ -1,0 +1,141 @@
+//! The timeline observer.
+//!
+//! Nothing here calls the driver, or waits for a stream's guard, while it holds the log: other
+//! threads report operations from under the library's own locks.
+
+mod clock;
+mod json;
+mod log;
+
+use std::sync::Weak;
+
+use clock::{Clocks, Stamp};
+use log::Log;
+
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex};
+use crate::observe::{Action, Observer, Operation};
+use crate::queue::RuntimeShared;
+use crate::{Result, Runtime, StreamId};
+
+/// Records what a runtime does, as Chrome trace JSON for Perfetto or `chrome://tracing`.
+///
+/// Each stream is a track, with work and graph launches as spans and waits as arrows. Each thread
+/// that waits is a track too, and the checker's findings are marked. Times come from timed events
+/// that the checker and other observers never see, so on the mock they are virtual and exact.
+///
+/// A span runs from when its stream is ready for the work until the work is done. Captured work
+/// shows only as its graph's launches, and streams of a context that is not a primary one are not
+/// timed. The record grows until it is finished; dropping it discards it.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let runtime = stream_core::Runtime::mock();
+/// use std::time::Duration;
+/// use stream_core::observe::Timeline;
+///
+/// let timeline = Timeline::attach(&runtime);
+/// let stream = runtime.device(0)?.stream()?;
+/// stream.work("attention").simulated_time(Duration::from_micros(40)).submit()?;
+/// let json = timeline.finish()?; // Write it to a file, and open that in the viewer.
+/// assert!(json.contains(r#""name":"attention""#) && json.contains(r#""dur":40.000"#));
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
+#[must_use = "dropping a timeline discards it"]
+pub struct Timeline {
+    recorder: Arc<Recorder>,
+    relay: Arc<Relay>,
+}
+
+struct Recorder {
+    runtime: Ref<RuntimeShared>,
+    clocks: Clocks,
+    log: Mutex<Log>,
+}
+
+/// What the runtime holds. The recorder's events hold the runtime, so this must not hold them.
+struct Relay(Weak<Recorder>);
+
+impl Timeline {
+    /// Begins to record. Times count from now.
+    pub fn attach(runtime: &Runtime) -> Self {
+        let shared = runtime.shared().clone();
+        let clocks = Clocks::new(&shared.driver);
+        let recorder = Arc::new(Recorder { runtime: shared, clocks, log: Mutex::default() });
+        let relay = Arc::new(Relay(Arc::downgrade(&recorder)));
+        runtime.add_observer(relay.clone());
+        Self { recorder, relay }
+    }
+
+    /// Stops recording, waits for the work that was recorded, and returns the trace. To the checker
+    /// that wait orders nothing.
+    ///
+    /// What could not be timed, as after a device fault, is left out, and a mark in the trace says
+    /// why.
+    ///
+    /// # Errors
+    ///
+    /// Where the host may not wait: in a callback, or on a thread that is capturing.
+    pub fn finish(self) -> Result<String> {
+        const OP: &str = "Timeline::finish";
+        let recorder = self.recorder.clone();
+        drop(self);
+        recorder.runtime.driver.check_callable(OP)?;
+        recorder.runtime.captures.check_host_may_wait(OP)?;
+        // Every stamp in the log is then among those that the clocks wait for.
+        let log = std::mem::take(&mut *recorder.log.lock());
+        Ok(json::render(&log, &recorder.clocks.finish()))
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        let runtime = &self.recorder.runtime;
+        if !runtime.driver.has_forked() {
+            runtime.hub.remove_observer(&self.relay);
+        }
+    }
+}
+
+impl Observer for Relay {
+    fn observe(&self, operation: &Operation<'_>) {
+        if let Some(recorder) = self.0.upgrade().filter(|r| !r.runtime.driver.has_forked()) {
+            recorder.observe(operation);
+        }
+    }
+}
+
+impl Recorder {
+    fn observe(&self, operation: &Operation<'_>) {
+        let stamp = match operation.action {
+            Action::Submitting { stream }
+            | Action::Work { stream, .. }
+            | Action::Launch { stream, .. }
+            | Action::Record { stream, .. }
+            | Action::Wait { stream, .. }
+                if operation.capture.is_none() =>
+            {
+                self.stamp(stream)
+            }
+            _ => None,
+        };
+        let now = self.clocks.host_time(&self.runtime.driver);
+        self.log.lock().note(operation, stamp, now);
+    }
+
+    /// Marks the present end of a stream that this thread is in the middle of an operation on.
+    fn stamp(&self, stream: StreamId) -> Option<Stamp> {
+        let known = self.log.lock().state(stream);
+        let state = known.or_else(|| {
+            let state =
+                self.runtime.streams.alive().into_iter().find(|state| state.id() == stream)?;
+            let name = state.holder.lock().name.clone();
+            self.log.lock().add_stream(stream, name, &state);
+            Some(state)
+        })?;
+        self.clocks.stamp(&state)
+    }
+}
+
+opaque_debug!(Timeline);

@@ -1,0 +1,231 @@
+//! Work that the user launches through another library.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::thread_cache::CACHE;
+use crate::base::Call;
+use crate::memory::Use;
+use crate::op::{Closure, Declared, Entry, Kind, Op, Twin, twin_body};
+use crate::queue::Kept;
+use crate::{
+    AsRegion, BoxError, DeviceContext, Error, ErrorKind, Region, Result, Stream, TwinContext,
+};
+
+type NoClosure = fn(&DeviceContext<'_>) -> Result<(), BoxError>;
+/// A device closure, which is called at most once.
+pub(super) type Launch<'a> = dyn FnMut(&DeviceContext<'_>) -> Result<(), BoxError> + 'a;
+
+/// One piece of work being described: the memory that it touches, how a GPU runs it, and what the
+/// mock does in its place. See [`Stream::work`].
+#[must_use = "nothing is queued until `submit` is called"]
+pub struct Work<'a, F = NoClosure> {
+    stream: &'a Stream,
+    name: &'a str,
+    call: Call,
+    parts: Parts,
+    device: Option<F>,
+}
+
+#[derive(Default)]
+pub(super) struct Description {
+    uses: Vec<Use<'static>>,
+    kept: Kept,
+    duration: Duration,
+    has_twin: bool,
+    /// Stored only where it will run.
+    twin: Option<Arc<Twin>>,
+}
+
+/// A description behind one word, as the builder moves it at every step. Its box is recycled.
+struct Parts(Option<Box<Description>>);
+
+impl Parts {
+    #[inline]
+    fn new() -> Self {
+        Self(Some(
+            CACHE.try_with(|cache| cache.description.take()).ok().flatten().unwrap_or_default(),
+        ))
+    }
+
+    #[inline]
+    fn get(&mut self) -> &mut Description {
+        self.0.as_mut().expect("it has its description until it is dropped")
+    }
+
+    #[inline(always)]
+    fn declare(&mut self, region: Region, write: bool) {
+        self.get().uses.push(Use { region: Cow::Owned(region), write });
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        // One that still has a twin or values was never submitted, and is dropped with them.
+        let spent = self
+            .0
+            .take()
+            .filter(|description| description.twin.is_none() && description.kept.is_empty());
+        if let Some(mut description) = spent {
+            description.uses.clear();
+            (description.duration, description.has_twin) = (Duration::ZERO, false);
+            _ = CACHE.try_with(|cache| cache.description.replace(Some(description)));
+        }
+    }
+}
+
+impl Stream {
+    /// Begins to describe work that another library launches, such as a cuBLAS call. For your own
+    /// kernels, [`Kernel::launch`](crate::Kernel::launch) is shorter.
+    ///
+    /// Declared buffers stay alive until the work is done, or for as long as a graph holds it, and
+    /// the checker finds races between declared accesses. With neither closure the work only
+    /// declares, which is how to account for a launch just made through [`raw`](Self::raw).
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+    /// # fn launch_double(_: usize, _: u64, _: u64) -> std::io::Result<()> { unreachable!() }
+    /// let x = stream.upload(&[1.0f32, 2.0])?;
+    /// let y = stream.alloc::<f32>(2)?;
+    /// stream
+    ///     .work("double")
+    ///     .reads(&x)
+    ///     .writes(&y)
+    ///     .device(|gpu| Ok(launch_double(gpu.raw_stream(), gpu.ptr(&x)?, gpu.ptr(&y)?)?))
+    ///     .twin(|host| {
+    ///         let doubled: Vec<f32> = host.read::<f32>(0).iter().map(|x| 2.0 * x).collect();
+    ///         host.write(1, &doubled);
+    ///     })
+    ///     .submit()?;
+    /// assert_eq!(stream.download(&y)?, [2.0, 4.0]);
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn work<'a>(&'a self, name: &'a str) -> Work<'a> {
+        Work { stream: self, name, call: Call::new("submit"), parts: Parts::new(), device: None }
+    }
+}
+
+impl<'a, F> Work<'a, F> {
+    /// Declares memory that the work reads. To update memory in place, declare both.
+    #[inline(always)]
+    pub fn reads(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
+        self.parts.declare(memory.region(), false);
+        self
+    }
+
+    /// Declares memory that the work writes. The checker counts all of it as written.
+    #[inline(always)]
+    pub fn writes(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
+        self.parts.declare(memory.region(), true);
+        self
+    }
+
+    /// Keeps `value` until the work is done, or for as long as a graph holds the work.
+    ///
+    /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before
+    /// the test ends, or that mock is never dropped.
+    pub fn keep(mut self, value: impl Send + 'static) -> Self {
+        self.parts.get().kept.push(Box::new(value));
+        self
+    }
+
+    /// How much virtual time the work takes on the mock. A GPU ignores it.
+    #[inline]
+    pub fn simulated_time(mut self, duration: Duration) -> Self {
+        self.parts.get().duration = duration;
+        self
+    }
+
+    /// How to queue the work on a GPU. `submit` calls it once, with the device's context bound. It
+    /// must only queue work on the context's stream: in a capture, nothing runs yet. The mock skips
+    /// it.
+    #[inline]
+    pub fn device<G>(self, launch: G) -> Work<'a, G>
+    where
+        G: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>,
+    {
+        let Self { stream, name, call, parts, .. } = self;
+        Work { stream, name, call, parts, device: Some(launch) }
+    }
+
+    /// What the work computes, for the mock to run when its scheduler gets there, and at each
+    /// launch of a graph. A panic in it is a device fault.
+    #[inline]
+    pub fn twin(mut self, twin: impl Fn(&mut TwinContext<'_>) + Send + Sync + 'static) -> Self {
+        self.parts.get().has_twin = true;
+        if self.stream.context().driver.runs_twins {
+            self.parts.get().twin = Some(Arc::new(twin));
+        }
+        self
+    }
+}
+
+impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
+    /// Queues the work.
+    ///
+    /// # Errors
+    ///
+    /// If the device closure fails; if there is a twin but no device closure, on a GPU; or if
+    /// declared memory is another device's, or pinned memory that the host is using.
+    #[inline]
+    pub fn submit(self) -> Result<()> {
+        // Only this much is generic, so the rest is compiled once for all closures.
+        let Self { stream, name, call, mut parts, mut device } = self;
+        let has_closure = device.is_some();
+        let launch: &mut Launch<'_> = &mut |gpu| device.take().map_or(Ok(()), |launch| launch(gpu));
+        parts.get().submit(call, stream, name, has_closure.then_some(launch))
+    }
+}
+
+impl Description {
+    fn submit(
+        &mut self,
+        call: Call,
+        stream: &Stream,
+        name: &str,
+        launch: Option<&mut Launch<'_>>,
+    ) -> Result<()> {
+        let (Self { uses, kept, duration, has_twin, twin }, runtime) = (self, stream.runtime());
+        if *has_twin && launch.is_none() && !runtime.driver.runs_twins {
+            let message = format!("work {name:?} has a twin but no device closure");
+            return Err(Error::new(ErrorKind::Unsupported, call.op, message)
+                .with_help("a GPU does not run twins; add `.device(..)`"));
+        }
+        if !kept.is_empty() {
+            if runtime.retired.has_backlog() {
+                runtime.release_finished();
+            }
+            stream.state().owners().into_iter().for_each(|owner| kept.push(Box::new(owner)));
+        }
+        let uses = &uses[..];
+        let mut closure = launch.map(|launch| {
+            move |entry: &Entry<'_>| DeviceContext::run(stream, entry, name, uses, launch)
+        });
+        let mut op = Op::new(
+            name,
+            uses,
+            Kind::Closure(closure.as_mut().map(|closure| closure as &mut Closure<'_>)),
+        );
+        op.kept = std::mem::take(kept);
+        op.simulation.duration = *duration;
+        op.simulation.twin = twin.take().map(|twin| {
+            twin_body(
+                twin,
+                uses.iter().map(|used| Declared::memory(&used.region, used.write)).collect(),
+                None,
+            )
+        });
+        stream.target().enter(call)?.submit(&mut op)
+    }
+}
+
+impl<F> std::fmt::Debug for Work<'_, F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Work").field("name", &self.name).finish_non_exhaustive()
+    }
+}

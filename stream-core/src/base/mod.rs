@@ -1,0 +1,37 @@
+//! The bottom layer: plain values and general tools, which know nothing of a driver.
+
+pub(crate) mod clock;
+pub(crate) mod error;
+pub(crate) mod grid;
+pub(crate) mod id;
+pub(crate) mod lease;
+pub(crate) mod limits;
+pub(crate) mod pool;
+pub(crate) mod priority;
+pub(crate) mod process;
+pub(crate) mod ptx;
+pub(crate) mod shared;
+pub(crate) mod sync;
+pub(crate) mod thread;
+
+use std::panic::Location;
+
+/// A user's call of the library: the method's name for errors, and its place for observers.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) op: &'static str,
+    pub(crate) location: &'static Location<'static>,
+}
+
+impl Call {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new(op: &'static str) -> Self {
+        Self { op, location: Location::caller() }
+    }
+}
+
+/// Whether an environment variable is set to anything but nothing or `0`.
+pub(crate) fn switch_is_on(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
+}

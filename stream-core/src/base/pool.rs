@@ -1,0 +1,96 @@
+//! A pool of idle objects, in shards so that threads seldom share a lock or a cache line.
+//!
+//! A thread puts into and takes from its own shard. When that has nothing good it takes from the
+//! others, so the objects of a thread that has exited are still used. `tests/loom.rs` models this
+//! file.
+
+use std::collections::VecDeque;
+
+use super::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
+
+/// How many threads can use a pool with a shard each.
+pub(crate) const SHARDS: usize = 16;
+
+/// How well an idle object suits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fit {
+    Good,
+    /// Only if none is good.
+    Poor,
+    Unusable,
+}
+
+#[repr(align(128))]
+struct Shard<T> {
+    items: Mutex<VecDeque<T>>,
+    /// A hint, so that other threads pass an empty shard without locking it.
+    len: AtomicUsize,
+}
+
+impl<T> Shard<T> {
+    fn remove(&self, items: &mut VecDeque<T>, index: usize) -> Option<T> {
+        let item = items.remove(index);
+        self.len.store(items.len(), Ordering::Relaxed);
+        item
+    }
+}
+
+pub(crate) struct Pool<T> {
+    shards: Box<[Shard<T>]>,
+}
+
+impl<T> Pool<T> {
+    pub(crate) fn new(shards: usize) -> Self {
+        let shard = || Shard { items: Mutex::new(VecDeque::new()), len: AtomicUsize::new(0) };
+        Self { shards: (0..shards).map(|_| shard()).collect() }
+    }
+
+    pub(crate) fn put(&self, thread: u64, item: T) {
+        let shard = &self.shards[thread as usize % self.shards.len()];
+        let mut items = shard.items.lock();
+        items.push_back(item);
+        shard.len.store(items.len(), Ordering::Relaxed);
+    }
+
+    /// The newest good object, or else the oldest poor one. `None` means that at one instant the
+    /// pool had nothing usable, so a caller that then creates one stays within the peak need.
+    ///
+    /// `fit` runs under a lock. Its second argument is whether good and poor must be told apart.
+    pub(crate) fn take(&self, thread: u64, mut fit: impl FnMut(&T, bool) -> Fit) -> Option<T> {
+        let (before, from) = self.shards.split_at(thread as usize % self.shards.len());
+        let not_empty = || from.iter().chain(before).filter(|f| f.len.load(Ordering::Relaxed) > 0);
+        for good_only in [true, false] {
+            for shard in not_empty() {
+                let mut items = shard.items.lock();
+                let found = if good_only {
+                    items.iter().rposition(|item| fit(item, true) == Fit::Good)
+                } else {
+                    items.iter().position(|item| fit(item, false) != Fit::Unusable)
+                };
+                if let Some(index) = found {
+                    return shard.remove(&mut items, index);
+                }
+            }
+        }
+        // An object can move between shards during a scan, so look at all of them at once.
+        let mut all: Vec<MutexGuard<'_, _>> = self.shards.iter().map(|f| f.items.lock()).collect();
+        self.shards.iter().zip(&mut all).find_map(|(shard, items)| {
+            let index = items.iter().position(|item| fit(item, false) != Fit::Unusable)?;
+            shard.remove(items, index)
+        })
+    }
+
+    pub(crate) fn drain(&self) -> Vec<T> {
+        let mut all = Vec::new();
+        for shard in &self.shards {
+            let mut items = shard.items.lock();
+            all.extend(items.drain(..));
+            shard.len.store(0, Ordering::Relaxed);
+        }
+        all
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shards.iter().map(|shard| shard.len.load(Ordering::Relaxed)).sum()
+    }
+}

@@ -1,0 +1,64 @@
+//! Synchronisation primitives. The models in `tests/loom.rs` replace them with loom's.
+
+pub(crate) use std::sync::Arc;
+pub(crate) use std::sync::MutexGuard;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::{PoisonError, Weak};
+use std::time::Duration;
+
+/// A mutex with no poisoning: no user code runs under one, and `Drop` must not panic.
+#[derive(Default)]
+pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A list of shared values that keeps none of them alive.
+pub(crate) struct WeakList<T>(Mutex<Vec<Weak<T>>>);
+
+impl<T> Default for WeakList<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> WeakList<T> {
+    pub(crate) fn add(&self, value: &Arc<T>) {
+        let mut list = self.0.lock();
+        if list.len() == list.capacity() {
+            list.retain(|value| value.strong_count() > 0);
+        }
+        list.push(Arc::downgrade(value));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().iter().all(|value| value.strong_count() == 0)
+    }
+
+    /// The values that are still alive.
+    pub(crate) fn alive(&self) -> Vec<Arc<T>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Gives way to another thread, for longer as `tries` grows.
+pub(crate) fn back_off(tries: &mut u32) {
+    *tries = tries.saturating_add(1);
+    if *tries < 256 {
+        std::thread::yield_now();
+    } else {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}

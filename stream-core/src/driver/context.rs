@@ -1,0 +1,200 @@
+//! Contexts: a whole device, a partition of one, or a context that another library made on one.
+
+use super::event::EventPool;
+use super::{Binding, Driver};
+use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _};
+use crate::base::error::log_failure;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex};
+use crate::base::thread;
+use crate::{Error, ErrorKind, Result, StreamId};
+
+pub(crate) enum Role {
+    /// A whole device.
+    Primary,
+    /// It uses the events, modules and memory of `primary`. `_parent` is what it was split from.
+    Partition { primary: Ref<Context>, _parent: Ref<Context> },
+    /// Another library's context, which `_owner` keeps alive. It has events and modules of its own.
+    Foreign { primary: Ref<Context>, _owner: Arc<dyn Send + Sync> },
+}
+
+/// A context of the driver's, which lives as long as this does.
+pub(crate) struct Context {
+    pub(crate) driver: Ref<Driver>,
+    pub(crate) ordinal: usize,
+    /// An id that no other context ever has.
+    pub(crate) serial: u64,
+    pub(crate) info: DeviceInfo,
+    pub(crate) role: Role,
+    pub(super) events: EventPool,
+    /// See [`housekeeping_stream`](Self::housekeeping_stream).
+    housekeeping: Mutex<Option<RawStream>>,
+}
+
+impl Context {
+    fn new(driver: &Ref<Driver>, ordinal: usize, mut info: DeviceInfo, role: Role) -> Ref<Self> {
+        info.priorities = (*info.priorities.start()).clamp(*StreamId::LEVELS.start(), 0)
+            ..=(*info.priorities.end()).clamp(0, *StreamId::LEVELS.end());
+        let immortal = driver.is_immortal() && matches!(role, Role::Primary);
+        let (driver, serial) = (driver.clone(), thread::serial());
+        let (events, housekeeping) = Default::default();
+        Ref::new(Self { driver, ordinal, serial, info, role, events, housekeeping }, immortal)
+    }
+
+    /// The primary context of a device.
+    pub(crate) fn open(driver: &Ref<Driver>, ordinal: usize) -> Result<Ref<Self>> {
+        let info = driver.relaxed(|backend| backend.open_device(ordinal))?;
+        Ok(Self::new(driver, ordinal, info, Role::Primary))
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawContext {
+        self.info.context
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        matches!(self.role, Role::Primary)
+    }
+
+    /// Makes it current for another library's calls on this thread, until the guard drops.
+    #[inline(always)]
+    pub(crate) fn bind(&self) -> Result<Binding<'_>> {
+        let backend = &self.driver.backend;
+        // SAFETY: the context is live.
+        Ok(Binding { backend, previous: unsafe { backend.bind(self.raw()) }? })
+    }
+
+    /// Runs another library's set-up, such as loading a module, in this context. It breaks no
+    /// capture.
+    pub(crate) fn set_up<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.driver.in_relaxed_mode(|| self.bind().and_then(|_binding| body()))
+    }
+
+    /// Waits for all of its work. That breaks any capture on the device.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the context is live.
+        self.driver.relaxed(|backend| unsafe { backend.synchronize_device(self.raw()) })
+    }
+
+    /// A stream for allocations, frees and time stamps that belong to no user's stream. It never
+    /// waits or captures, and it lives as long as `self`.
+    pub(super) fn housekeeping_stream(&self) -> Result<RawStream> {
+        if let Some(stream) = *self.housekeeping.lock() {
+            return Ok(stream);
+        }
+        let (backend, context) = (&self.driver.backend, self.raw());
+        // SAFETY: the context is live, and every context has level 0.
+        let handle = unsafe { backend.create_stream(context, 0, false) }?;
+        let ours = RawStream { context, handle };
+        let winner = *self.housekeeping.lock().get_or_insert(ours);
+        if winner != ours {
+            // SAFETY: it was just made, and nobody else has seen it.
+            log_failure(unsafe { backend.destroy_stream(ours) });
+        }
+        Ok(winner)
+    }
+
+    /// Waits for the allocations and frees that were made outside users' streams.
+    pub(crate) fn synchronize_housekeeping(&self) -> Result<()> {
+        let Some(stream) = *self.housekeeping.lock() else { return Ok(()) };
+        // SAFETY: the stream lives as long as `self`.
+        self.driver.relaxed(|backend| unsafe { backend.synchronize_stream(stream) })
+    }
+}
+
+#[cfg(feature = "cudarc_0_19")]
+impl Context {
+    /// The `CUcontext` that [`bind`](Self::bind) makes current, if the backend is CUDA.
+    pub(crate) fn cuda_handle(&self) -> Option<usize> {
+        let is_cuda = matches!(self.driver.backend, crate::backend::Dispatch::Cuda(_));
+        is_cuda.then(|| crate::backend::cuda::CudaBackend::driver_context(self.raw()))
+    }
+
+    /// Whether another library's stream is in a capture.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is a live stream's, of this context.
+    pub(crate) unsafe fn capture_status_of(
+        &self,
+        handle: usize,
+    ) -> Result<(crate::CaptureStatus, u64)> {
+        use crate::backend::Captures as _;
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.driver.backend.capture_status(RawStream { context: self.raw(), handle }) }
+    }
+}
+
+impl Ref<Context> {
+    /// The whole device, which owns the memory.
+    #[inline]
+    pub(crate) fn primary(&self) -> &Self {
+        match &self.role {
+            Role::Primary => self,
+            Role::Partition { primary, .. } | Role::Foreign { primary, .. } => primary,
+        }
+    }
+
+    /// The context whose events and modules this one's streams use: itself, or a partition's device.
+    #[inline]
+    pub(crate) fn unpartitioned(&self) -> &Self {
+        match &self.role {
+            Role::Partition { primary, .. } => primary,
+            Role::Primary | Role::Foreign { .. } => self,
+        }
+    }
+
+    /// A partition with at least `multiprocessors` of this context's, and one with the rest.
+    pub(crate) fn split(&self, multiprocessors: u32) -> Result<[Self; 2]> {
+        if let Role::Foreign { .. } = self.role {
+            return Err(Error::invalid("split", "another library's context cannot be split"));
+        }
+        // SAFETY: the context is live.
+        let parts =
+            self.driver.relaxed(|backend| unsafe { backend.split(self.raw(), multiprocessors) })?;
+        let role = || Role::Partition { primary: self.primary().clone(), _parent: self.clone() };
+        Ok(parts.map(|info| Context::new(&self.driver, self.ordinal, info, role())))
+    }
+
+    /// Another library's context on the same device.
+    ///
+    /// # Safety
+    ///
+    /// The backend reported `raw` as a context on this device, and `owner` keeps it alive.
+    pub(crate) unsafe fn foreign(&self, raw: RawContext, owner: Arc<dyn Send + Sync>) -> Self {
+        let info = DeviceInfo { context: raw, ..self.info.clone() };
+        let role = Role::Foreign { primary: self.primary().clone(), _owner: owner };
+        Context::new(&self.driver, self.ordinal, info, role)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.driver.has_forked() {
+            return;
+        }
+        let (context, events) = (self.raw(), self.events.drain());
+        let housekeeping = self.housekeeping.get_mut().take();
+        // The role keeps a partition's parent, or a foreign context's owner, alive until the end.
+        let role = std::mem::replace(&mut self.role, Role::Primary);
+        self.driver.clean_up_disruptively(move |driver| {
+            // SAFETY: the context is still live, and nothing else has these objects: each handle
+            // that was made in the context kept it alive.
+            let destroyed = driver.relaxed(|backend| unsafe {
+                for event in events {
+                    log_failure(backend.destroy_event(context, event));
+                }
+                housekeeping.map(|stream| log_failure(backend.destroy_stream(stream)));
+                let Role::Partition { .. } = role else { return Ok(()) };
+                // Its destroyed streams may have work left. If that cannot be waited for, it leaks.
+                let wait = || backend.synchronize_device(context);
+                match log_failure(wait()).map_or_else(wait, Ok) {
+                    Err(error) if error.kind() != ErrorKind::DeviceFault => Err(error),
+                    _ => backend.destroy_partition(context),
+                }
+            });
+            driver.drop_foreign(role);
+            destroyed
+        });
+    }
+}

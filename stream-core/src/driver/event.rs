@@ -1,0 +1,241 @@
+//! Events, and their pool.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::Context;
+use crate::Result;
+use crate::backend::{EventFlags, Events as _, RawEvent};
+use crate::base::pool::{Fit, Pool, SHARDS};
+use crate::base::shared::Ref;
+use crate::base::sync::{AtomicUsize, Ordering};
+use crate::base::thread;
+
+const PLAIN: EventFlags = EventFlags { timed: false, sleeping: false };
+
+/// An event of the driver's, which lives as long as this does.
+pub(crate) struct EventHandle {
+    pub(crate) raw: RawEvent,
+    /// Never a partition.
+    pub(crate) context: Ref<Context>,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnDrop {
+    Recycle(EventFlags),
+    Destroy,
+    /// It is another library's.
+    Nothing,
+}
+
+impl EventHandle {
+    /// An event with no timing that `context`'s streams can record.
+    #[inline(always)]
+    pub(crate) fn plain(context: &Ref<Context>) -> Result<Self> {
+        let context = context.unpartitioned();
+        match Spare::take(context) {
+            Some(raw) => {
+                Ok(Self { raw, context: context.clone(), on_drop: OnDrop::Recycle(PLAIN) })
+            }
+            None => Self::pooled(context, PLAIN),
+        }
+    }
+
+    pub(crate) fn timed(context: &Ref<Context>) -> Result<Self> {
+        Self::pooled(context, EventFlags { timed: true, ..PLAIN })
+    }
+
+    /// An event for which the host sleeps rather than spins.
+    pub(crate) fn sleeping(context: &Ref<Context>) -> Result<Self> {
+        Self::pooled(context, EventFlags { sleeping: true, ..PLAIN })
+    }
+
+    fn pooled(context: &Ref<Context>, flags: EventFlags) -> Result<Self> {
+        let context = context.unpartitioned().clone();
+        let raw = match context.events.idle(flags).take(thread::token(), |_, _| Fit::Good) {
+            Some(raw) => raw,
+            None => {
+                // SAFETY: the context is live, and is not a partition.
+                let raw = unsafe { context.driver.backend.create_event(context.raw(), flags) }?;
+                context.events.live.fetch_add(1, Ordering::Relaxed);
+                raw
+            }
+        };
+        Ok(Self { raw, context, on_drop: OnDrop::Recycle(flags) })
+    }
+
+    /// Another library's event. With `adopt`, it is destroyed when this is dropped.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is an event of that context, which nobody else destroys while this lives.
+    pub(crate) unsafe fn foreign(context: &Ref<Context>, raw: usize, adopt: bool) -> Self {
+        let context = context.unpartitioned().clone();
+        context.events.live.fetch_add(usize::from(adopt), Ordering::Relaxed);
+        let on_drop = if adopt { OnDrop::Destroy } else { OnDrop::Nothing };
+        Self { raw: RawEvent(raw), context, on_drop }
+    }
+
+    /// Keeps one of the pool's events from going back to it.
+    pub(crate) fn destroy_on_drop(&mut self) {
+        if let OnDrop::Recycle(_) = self.on_drop {
+            self.on_drop = OnDrop::Destroy;
+        }
+    }
+
+    pub(crate) fn query(&self) -> Result<bool> {
+        // SAFETY: the event is live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.query_event(self.context.raw(), self.raw) })
+    }
+
+    /// A query for the library's own ends, which does not move a simulation on.
+    pub(crate) fn peek(&self) -> Result<bool> {
+        // SAFETY: the event is live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.peek_event(self.context.raw(), self.raw) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let context = self.context.raw();
+        // SAFETY: the event is live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.synchronize_event(context, self.raw) })
+    }
+
+    /// The time from `start`, of the same context, to this event, or `None` if this came first.
+    pub(crate) fn elapsed_since(&self, start: &Self) -> Result<Option<Duration>> {
+        assert!(self.context.is(&start.context), "the events are of different contexts");
+        let context = self.context.raw();
+        // SAFETY: both events are live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.elapsed(context, start.raw, self.raw) })
+    }
+
+    /// Records it on a stream that has no work to wait for, so that it marks the present.
+    pub(crate) fn record_now(&self) -> Result<()> {
+        let stream = self.context.housekeeping_stream()?;
+        // SAFETY: both are live, and of one context.
+        unsafe { self.context.driver.backend.record_event(self.raw, stream) }
+    }
+
+    #[inline(never)]
+    fn dispose(&self) {
+        match self.on_drop {
+            _ if self.context.driver.has_forked() => {}
+            OnDrop::Recycle(flags) => {
+                self.context.events.idle(flags).put(thread::token(), self.raw)
+            }
+            OnDrop::Destroy => self.context.destroy_event(self.raw),
+            OnDrop::Nothing => {}
+        }
+    }
+}
+
+impl Drop for EventHandle {
+    #[inline]
+    fn drop(&mut self) {
+        if !(self.on_drop == OnDrop::Recycle(PLAIN) && Spare::keep(&self.context, self.raw)) {
+            self.dispose();
+        }
+    }
+}
+
+pub(super) struct EventPool {
+    /// One pool for each combination of flags.
+    idle: [Pool<RawEvent>; 4],
+    live: AtomicUsize,
+}
+
+impl Default for EventPool {
+    fn default() -> Self {
+        Self { idle: std::array::from_fn(|_| Pool::new(SHARDS)), live: AtomicUsize::new(0) }
+    }
+}
+
+impl EventPool {
+    fn idle(&self, flags: EventFlags) -> &Pool<RawEvent> {
+        &self.idle[2 * usize::from(flags.timed) + usize::from(flags.sleeping)]
+    }
+
+    pub(super) fn drain(&self) -> Vec<RawEvent> {
+        self.idle.iter().flat_map(Pool::drain).collect()
+    }
+}
+
+impl Ref<Context> {
+    /// How many events it has, and how many of them are idle.
+    pub(crate) fn event_counts(&self) -> (usize, usize) {
+        _ = SPARE.try_with(Spare::return_to_pool);
+        let events = &self.unpartitioned().events;
+        (events.live.load(Ordering::Relaxed), events.idle.iter().map(Pool::len).sum())
+    }
+
+    pub(crate) fn destroy_idle_events(&self) {
+        _ = SPARE.try_with(Spare::return_to_pool);
+        let context = self.unpartitioned();
+        context.events.drain().into_iter().for_each(|event| context.destroy_event(event));
+    }
+
+    fn destroy_event(&self, event: RawEvent) {
+        self.events.live.fetch_sub(1, Ordering::Relaxed);
+        let context = self.clone();
+        // SAFETY: the event's only owner gave it up, and the closure keeps its context alive.
+        self.driver
+            .clean_up(move |driver| unsafe { driver.backend.destroy_event(context.raw(), event) });
+    }
+}
+
+/// One plain event that each thread keeps, so that a record and a wait take no lock of the pool's.
+///
+/// Only an immortal context's events are kept so. A mock's must all be destroyed with the mock,
+/// whichever threads used them.
+struct Spare(Cell<Option<(&'static Context, RawEvent)>>);
+
+thread_local! {
+    static SPARE: Spare = const { Spare(Cell::new(None)) };
+}
+
+impl Spare {
+    #[inline]
+    fn take(context: &Context) -> Option<RawEvent> {
+        let take = |spare: &Self| {
+            let (_, event) = spare.0.get().filter(|(ours, _)| std::ptr::eq(*ours, context))?;
+            spare.0.set(None);
+            Some(event)
+        };
+        SPARE.try_with(take).ok().flatten()
+    }
+
+    /// Returns whether the thread now has the event.
+    #[inline]
+    fn keep(context: &Ref<Context>, event: RawEvent) -> bool {
+        let Some(context) = context.as_immortal() else { return false };
+        let keep = |spare: &Self| {
+            let has_room = spare.0.get().is_none();
+            if has_room {
+                spare.0.set(Some((context, event)));
+            }
+            has_room
+        };
+        SPARE.try_with(keep).unwrap_or(false)
+    }
+
+    fn return_to_pool(&self) {
+        if let Some((context, event)) = self.0.take().filter(|(ours, _)| !ours.driver.has_forked())
+        {
+            context.events.idle(PLAIN).put(thread::token(), event);
+        }
+    }
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        self.return_to_pool();
+    }
+}

@@ -1,0 +1,107 @@
+//! Device and pinned memory.
+
+use super::{Context, StreamHandle};
+use crate::Result;
+use crate::backend::Memory as _;
+use crate::base::error::log_failure;
+use crate::base::shared::Ref;
+
+/// Device memory. Freeing it takes a stream, so dropping this leaks it.
+pub(crate) struct MemoryHandle {
+    /// The primary context of its device.
+    pub(crate) context: Ref<Context>,
+    pub(crate) address: u64,
+    pub(crate) size: usize,
+}
+
+impl MemoryHandle {
+    /// Allocates memory for use after this point in `stream`.
+    ///
+    /// # Safety
+    ///
+    /// The stream is in no capture.
+    pub(crate) unsafe fn allocate_on(stream: &StreamHandle, size: usize) -> Result<Self> {
+        let context = stream.context.primary().clone();
+        // SAFETY: the stream is live, and in no capture.
+        let address =
+            context.driver.relaxed(|backend| unsafe { backend.alloc(stream.raw, size) })?;
+        Ok(Self { context, address, size })
+    }
+
+    /// Allocates memory for use after [`Context::synchronize_housekeeping`].
+    pub(crate) fn allocate(context: &Ref<Context>, size: usize) -> Result<Self> {
+        let context = context.primary().clone();
+        let stream = context.housekeeping_stream()?;
+        // SAFETY: the stream lives as long as the context, and never captures.
+        let address = context.driver.relaxed(|backend| unsafe { backend.alloc(stream, size) })?;
+        Ok(Self { context, address, size })
+    }
+
+    /// Frees it once `stream` reaches this point.
+    ///
+    /// # Safety
+    ///
+    /// The stream is on its device, in no capture, and ordered after every use of the memory.
+    pub(crate) unsafe fn free_on(self, stream: &StreamHandle) {
+        // SAFETY: the caller's duty is the same.
+        log_failure(
+            self.context
+                .driver
+                .relaxed(|backend| unsafe { backend.free(stream.raw, self.address) }),
+        );
+    }
+
+    /// Frees it, or gives it back if there is no stream to do that on.
+    ///
+    /// # Safety
+    ///
+    /// Every use of the memory is done.
+    pub(crate) unsafe fn free(self) -> Option<Self> {
+        let Some(stream) = log_failure(self.context.housekeeping_stream()) else {
+            return Some(self);
+        };
+        // SAFETY: the stream is on the memory's device and never captures; its uses are done.
+        log_failure(
+            self.context.driver.relaxed(|backend| unsafe { backend.free(stream, self.address) }),
+        );
+        None
+    }
+}
+
+impl Context {
+    /// Gives back to the system the device memory that is free but kept for reuse.
+    pub(crate) fn trim_memory(&self) -> Result<()> {
+        self.synchronize_housekeeping()?;
+        // SAFETY: the context is live.
+        self.driver.relaxed(|backend| unsafe { backend.trim_memory(self.raw()) })
+    }
+}
+
+/// Initialised pinned host memory, which is freed after this is dropped.
+pub(crate) struct PinnedHandle {
+    context: Ref<Context>,
+    /// With exposed provenance.
+    pub(crate) address: usize,
+    bytes: usize,
+}
+
+impl PinnedHandle {
+    pub(crate) fn allocate(context: &Ref<Context>, bytes: usize) -> Result<Self> {
+        // SAFETY: the context is live.
+        let memory = context
+            .driver
+            .relaxed(|backend| unsafe { backend.alloc_pinned(context.raw(), bytes) })?;
+        Ok(Self { context: context.clone(), address: memory.expose_provenance(), bytes })
+    }
+}
+
+impl Drop for PinnedHandle {
+    fn drop(&mut self) {
+        let (context, address, bytes) = (self.context.clone(), self.address, self.bytes);
+        self.context.driver.clean_up_disruptively(move |driver| {
+            let memory = std::ptr::with_exposed_provenance_mut(address);
+            // SAFETY: it came from `alloc_pinned`, and whoever used its address kept the handle.
+            driver.relaxed(|backend| unsafe { backend.free_pinned(context.raw(), memory, bytes) })
+        });
+    }
+}

@@ -1,0 +1,172 @@
+//! Owned wrappers of the driver's objects. No other layer calls a backend.
+//!
+//! This layer also knows the rules for calling a driver:
+//!
+//! - No call is made from a host callback, or in the child of a `fork()`.
+//! - Calls that a capture would forbid, such as waits, polls and allocations, are made with the
+//!   thread in relaxed capture mode, so that they break no capture.
+//! - The thread's context is left as it was found.
+//! - Dropping a wrapper destroys its object as soon as those rules allow; see [`cleanup`].
+//!
+//! A method is `unsafe` if it needs memory or code to stay alive while the device runs, which is
+//! for the layers above to ensure.
+
+mod cleanup;
+mod context;
+mod event;
+mod graph;
+mod memory;
+mod module;
+mod source;
+mod stream;
+
+use std::time::Duration;
+
+pub(crate) use context::{Context, Role};
+pub(crate) use event::EventHandle;
+pub(crate) use graph::{ExecHandle, GraphHandle};
+pub(crate) use memory::{MemoryHandle, PinnedHandle};
+pub(crate) use module::ModuleHandle;
+pub use source::Source;
+#[cfg(feature = "testing")]
+pub(crate) use stream::GateHandle;
+pub(crate) use stream::{Origin, StreamHandle};
+
+use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch};
+use crate::base::process::Process;
+use crate::base::sync::{AtomicBool, Ordering};
+use crate::base::thread;
+use crate::{Error, ErrorKind, Result};
+
+/// One runtime's backend.
+pub(crate) struct Driver {
+    backend: Dispatch,
+    process: Process,
+    /// Whether kernels and device closures are replaced by their twins.
+    pub(crate) runs_twins: bool,
+    faulted: AtomicBool,
+    cleanup: cleanup::Cleanup,
+}
+
+impl Driver {
+    pub(crate) fn new(backend: Dispatch) -> Self {
+        Self {
+            runs_twins: backend.is_simulated(),
+            backend,
+            process: Process::current(),
+            faulted: AtomicBool::new(false),
+            cleanup: cleanup::Cleanup::default(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.backend.name()
+    }
+
+    pub(crate) fn device_count(&self) -> usize {
+        self.backend.device_count()
+    }
+
+    /// The time on a simulated device, whose work advances only when it is waited for or polled.
+    pub(crate) fn virtual_time(&self) -> Option<Duration> {
+        self.backend.virtual_time()
+    }
+
+    /// Whether this process is a child of the one that opened the driver. Locks that another thread
+    /// held at the fork stay locked there, so destructors leak rather than clean up.
+    #[inline]
+    pub(crate) fn has_forked(&self) -> bool {
+        self.process.has_forked()
+    }
+
+    /// Whether this thread may call the driver now.
+    #[inline]
+    pub(crate) fn is_callable(&self) -> bool {
+        !(self.has_forked() || thread::with(|thread| thread.in_callback.get()))
+    }
+
+    /// The first step of every public method that may reach the driver.
+    #[inline]
+    pub(crate) fn check_callable(&self, op: &'static str) -> Result<()> {
+        if self.is_callable() { Ok(()) } else { Err(self.not_callable(op)) }
+    }
+
+    #[cold]
+    fn not_callable(&self, op: &'static str) -> Error {
+        if self.has_forked() {
+            Error::new(ErrorKind::Forked, op, "the runtime was opened before this process forked")
+                .with_help("fork before opening it, or start the child with `exec`")
+        } else {
+            Error::new(ErrorKind::Callback, op, "a host callback or twin may not call the library")
+                .with_help("send a message to another thread, and make the call there")
+        }
+    }
+
+    /// Refuses an `object` of the driver `other`, unless that is this one.
+    #[inline]
+    pub(crate) fn check_same(&self, op: &'static str, other: &Self, object: &str) -> Result<()> {
+        if std::ptr::eq(self, other) { Ok(()) } else { Err(Error::other_runtime(op, object)) }
+    }
+
+    /// Whether some call has reported a device fault.
+    pub(crate) fn has_faulted(&self) -> bool {
+        self.faulted.load(Ordering::SeqCst)
+    }
+
+    #[cold]
+    fn note_failure(&self, error: &Error) {
+        if error.kind() == ErrorKind::DeviceFault {
+            self.faulted.store(true, Ordering::SeqCst);
+        }
+    }
+
+    /// Runs `body`, which may be user code, so that its waits and allocations break no capture.
+    #[inline]
+    pub(crate) fn in_relaxed_mode<T>(&self, body: impl FnOnce() -> T) -> T {
+        struct Restore<'a>(&'a Dispatch, CaptureMode);
+        impl Drop for Restore<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                if self.1 != CaptureMode::Relaxed {
+                    self.0.exchange_capture_mode(self.1);
+                }
+            }
+        }
+        let _mode =
+            Restore(&self.backend, self.backend.exchange_capture_mode(CaptureMode::Relaxed));
+        body()
+    }
+
+    /// Makes a call that a capture would otherwise forbid.
+    #[inline]
+    fn relaxed<T>(&self, call: impl FnOnce(&Dispatch) -> Result<T>) -> Result<T> {
+        self.in_relaxed_mode(|| call(&self.backend)).inspect_err(|error| self.note_failure(error))
+    }
+
+    /// When the guard drops, restores the context that is current now.
+    pub(crate) fn keep_binding(&self) -> Binding<'_> {
+        Binding { backend: &self.backend, previous: self.backend.binding() }
+    }
+
+    /// Drops users' values, whose destructors may call the driver through other libraries.
+    pub(crate) fn drop_foreign<T>(&self, values: T) {
+        let _binding = self.keep_binding();
+        self.in_relaxed_mode(|| thread::drop_contained(values));
+    }
+}
+
+/// Restores the thread's context when dropped.
+pub(crate) struct Binding<'a> {
+    backend: &'a Dispatch,
+    previous: Option<usize>,
+}
+
+impl Drop for Binding<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous {
+            // SAFETY: guards live on the stack, so this undoes the thread's latest bind.
+            unsafe { self.backend.unbind(previous) };
+        }
+    }
+}

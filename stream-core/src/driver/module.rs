@@ -1,0 +1,75 @@
+//! Loaded code.
+
+use std::ffi::CString;
+
+use super::{Context, Source};
+use crate::Result;
+use crate::backend::{Devices as _, KernelInfo, RawKernel, RawModule};
+use crate::base::shared::Ref;
+
+/// One of this library's modules, or whatever keeps another library's kernel loaded.
+pub(crate) struct ModuleHandle {
+    /// Never a partition.
+    pub(crate) context: Ref<Context>,
+    pub(crate) raw: Option<RawModule>,
+    owner: Option<Box<dyn Send + Sync>>,
+}
+
+impl ModuleHandle {
+    pub(crate) fn load(op: &'static str, context: &Ref<Context>, source: &Source) -> Result<Self> {
+        let context = context.unpartitioned().clone();
+        let raw = source.with_code(op, |code| {
+            // SAFETY: the context is live and is not a partition, and `with_code` checks the code.
+            context.driver.relaxed(|backend| unsafe { backend.load_module(context.raw(), code) })
+        })?;
+        Ok(Self { context, raw: Some(raw), owner: None })
+    }
+
+    /// Code that `owner` keeps loaded.
+    pub(crate) fn foreign(context: &Ref<Context>, owner: Box<dyn Send + Sync>) -> Self {
+        Self { context: context.unpartitioned().clone(), raw: None, owner: Some(owner) }
+    }
+
+    /// The names of its kernels, if the driver tells.
+    pub(crate) fn kernel_names(&self) -> Result<Option<Vec<String>>> {
+        let Some(module) = self.raw else { return Ok(None) };
+        // SAFETY: the module is live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.kernel_names(self.context.raw(), module) })
+    }
+
+    /// Its kernel of that name, which is valid while this lives.
+    pub(crate) fn find_kernel(&self, name: &str) -> Result<Option<RawKernel>> {
+        let (Some(module), Ok(name)) = (self.raw, CString::new(name)) else { return Ok(None) };
+        // SAFETY: the module is live in that context.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.find_kernel(self.context.raw(), module, &name) })
+    }
+
+    /// Describes a kernel, and readies it for any launch within the limits that it returns.
+    ///
+    /// # Safety
+    ///
+    /// This keeps `kernel` loaded.
+    pub(crate) unsafe fn prepare_kernel(&self, kernel: RawKernel) -> Result<KernelInfo> {
+        // SAFETY: both are live.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.prepare_kernel(self.context.raw(), kernel) })
+    }
+}
+
+impl Drop for ModuleHandle {
+    fn drop(&mut self) {
+        let (context, module, owner) = (self.context.clone(), self.raw, self.owner.take());
+        self.context.driver.clean_up_disruptively(move |driver| {
+            driver.drop_foreign(owner);
+            let Some(module) = module else { return Ok(()) };
+            // SAFETY: this was its only owner, and whoever launched one of its kernels promised to
+            // keep it until the launch was done.
+            driver.relaxed(|backend| unsafe { backend.unload_module(context.raw(), module) })
+        });
+    }
+}

@@ -1,0 +1,301 @@
+//! Streams, and the calls that queue work on one.
+
+use std::any::Any;
+
+use super::{Context, Driver, EventHandle, ExecHandle, GraphHandle};
+use crate::backend::{
+    CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, HostFn, KernelLaunch,
+    Memory as _, RawStream, SimulatedWork, StreamInfo, Streams as _,
+};
+use crate::base::shared::Ref;
+use crate::base::thread;
+use crate::{Error, ErrorKind, Result};
+
+/// Where a stream came from, which decides for how long its handle is valid.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Created,
+    /// Another library's, which this one destroys.
+    Adopted,
+    /// Another library's, which is valid only while a user borrows it.
+    Borrowed,
+    /// The context's legacy default stream.
+    Legacy,
+    /// The default stream of the thread with this token.
+    PerThread(u64),
+}
+
+/// A stream of the driver's.
+///
+/// It outlives its stream, since fences refer to it. So dropping it destroys nothing, and whoever
+/// calls [`destroy`](Self::destroy) or [`foreign`](Self::foreign) promises to make no call late.
+pub(crate) struct StreamHandle {
+    pub(crate) context: Ref<Context>,
+    pub(super) raw: RawStream,
+    pub(crate) origin: Origin,
+    pub(crate) priority: i32,
+    pub(crate) blocking: bool,
+}
+
+impl Driver {
+    /// What the driver says of a handle. `None` is a default stream on a thread with no context.
+    ///
+    /// # Safety
+    ///
+    /// The handle is a live stream's, or a default stream's.
+    pub(crate) unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend.describe_stream(handle) }
+    }
+}
+
+impl StreamHandle {
+    fn new(
+        context: &Ref<Context>,
+        handle: usize,
+        origin: Origin,
+        priority: i32,
+        blocking: bool,
+    ) -> Self {
+        let raw = RawStream { context: context.raw(), handle };
+        Self { context: context.clone(), raw, origin, priority, blocking }
+    }
+
+    pub(crate) fn create(context: &Ref<Context>, priority: i32, blocking: bool) -> Result<Self> {
+        assert!(context.info.priorities.contains(&priority), "the priority was not resolved");
+        // SAFETY: the context is live, and has that level.
+        let handle =
+            unsafe { context.driver.backend.create_stream(context.raw(), priority, blocking) }?;
+        Ok(Self::new(context, handle, Origin::Created, priority, blocking))
+    }
+
+    /// The context's legacy default stream, or with `per_thread` this thread's own.
+    pub(crate) fn default(
+        op: &'static str,
+        context: &Ref<Context>,
+        per_thread: bool,
+    ) -> Result<Self> {
+        if !context.info.default_streams {
+            let message = "this device or partition has no default stream";
+            return Err(Error::new(ErrorKind::Unsupported, op, message).with_help(
+                "take one with `Device::stream`; `Stream::set_current` makes it current",
+            ));
+        }
+        let (handle, origin) = match per_thread {
+            true => (RawStream::PER_THREAD, Origin::PerThread(thread::token())),
+            false => (RawStream::NULL, Origin::Legacy),
+        };
+        Ok(Self::new(context, handle, origin, 0, true))
+    }
+
+    /// A stream that another library made.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is a stream of that context, which is live whenever a call is made on the result.
+    pub(crate) unsafe fn foreign(
+        context: &Ref<Context>,
+        handle: usize,
+        origin: Origin,
+        info: &StreamInfo,
+    ) -> Self {
+        let levels = &context.info.priorities;
+        let priority = info.priority.clamp(*levels.start(), *levels.end());
+        Self::new(context, handle, origin, priority, info.blocking.unwrap_or(false))
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> usize {
+        self.raw.handle
+    }
+
+    /// Whether this library decides for how long the handle is valid, and any thread may use it.
+    #[inline]
+    pub(crate) fn is_owned(&self) -> bool {
+        matches!(self.origin, Origin::Created | Origin::Adopted)
+    }
+
+    /// Whether the handle means this stream on the calling thread.
+    #[inline]
+    pub(crate) fn is_for_this_thread(&self) -> bool {
+        !matches!(self.origin, Origin::PerThread(owner) if owner != thread::token())
+    }
+
+    #[inline(always)]
+    fn backend(&self) -> &Dispatch {
+        &self.context.driver.backend
+    }
+
+    /// Destroys the stream. Its pending work still runs.
+    ///
+    /// # Safety
+    ///
+    /// It is owned and in no capture, and no call is made on it afterwards.
+    pub(crate) unsafe fn destroy(&self) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().destroy_stream(self.raw) }
+    }
+
+    pub(crate) fn query(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.context.driver.relaxed(|backend| unsafe { backend.query_stream(self.raw) })
+    }
+
+    /// A query for the library's own ends, which does not move a simulation on.
+    pub(crate) fn peek(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.context.driver.relaxed(|backend| unsafe { backend.peek_stream(self.raw) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.context.driver.relaxed(|backend| unsafe { backend.synchronize_stream(self.raw) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self, op: &'static str, event: &EventHandle) -> Result<()> {
+        if !self.context.unpartitioned().is(&event.context) {
+            return Err(self.misplaced(op, event));
+        }
+        // SAFETY: both are live, and the stream is of the event's context or a partition of it.
+        unsafe { self.backend().record_event(event.raw, self.raw) }
+            .inspect_err(|error| self.context.driver.note_failure(error))
+    }
+
+    #[cold]
+    fn misplaced(&self, op: &'static str, event: &EventHandle) -> Error {
+        if !self.context.driver.is(&event.context.driver) {
+            return Error::other_runtime(op, "event");
+        }
+        let (theirs, ours) = (event.context.ordinal, self.context.ordinal);
+        let message = format!(
+            "an event of device {theirs} cannot be recorded on a stream of device {ours} that is \
+             in another context"
+        );
+        Error::new(ErrorKind::Mismatch, op, message)
+            .with_help("take the event from the stream's own device; any stream may wait for it")
+    }
+
+    #[inline(always)]
+    pub(crate) fn wait(&self, op: &'static str, event: &EventHandle) -> Result<()> {
+        self.context.driver.check_same(op, &event.context.driver, "event")?;
+        // SAFETY: both are live, and of one backend.
+        unsafe { self.backend().wait_event(self.raw, event.raw) }
+    }
+
+    /// Whether it is in a capture, and the driver's id of that capture if it is active.
+    #[inline]
+    pub(crate) fn capture_status(&self) -> Result<(CaptureStatus, u64)> {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().capture_status(self.raw) }
+    }
+
+    pub(crate) fn begin_capture(&self, mode: CaptureMode) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().begin_capture(self.raw, mode) }
+    }
+
+    /// Ends the capture that began on it. The graph keeps alive the `partitions` that took part.
+    pub(crate) fn end_capture(&self, partitions: Vec<Ref<Context>>) -> Result<GraphHandle> {
+        // SAFETY: the stream is live.
+        let raw = unsafe { self.backend().end_capture(self.raw) }?;
+        Ok(GraphHandle { raw: Some(raw), context: self.context.clone(), partitions })
+    }
+
+    /// Keeps `value` for as long as the graph that is being captured can run. The driver may drop it
+    /// on a thread of its own, so that is done as a callback.
+    pub(crate) fn retain_in_capture(&self, value: impl Any + Send) -> Result<()> {
+        let value = Box::new(thread::DropAsCallback::new(value));
+        // SAFETY: the stream is live, and the driver refuses the call outside an active capture.
+        // The wrapper keeps the value's destructor from unwinding or calling the backend.
+        self.context.driver.relaxed(|backend| unsafe { backend.retain_in_capture(self.raw, value) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Memory::copy`](crate::backend::Memory::copy).
+    #[inline]
+    pub(crate) unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().copy(self.raw, from, to, bytes) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Memory::fill`](crate::backend::Memory::fill).
+    #[inline]
+    pub(crate) unsafe fn fill(
+        &self,
+        address: u64,
+        pattern: &[u8],
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().fill(self.raw, address, pattern, stride, count) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Streams::launch_kernel`](crate::backend::Streams::launch_kernel).
+    #[inline]
+    pub(crate) unsafe fn launch_kernel(&self, launch: &KernelLaunch<'_>) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().launch_kernel(self.raw, launch) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Streams::simulate`](crate::backend::Streams::simulate).
+    pub(crate) unsafe fn simulate(&self, work: SimulatedWork<'_>) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().simulate(self.raw, work) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Streams::launch_host`](crate::backend::Streams::launch_host).
+    pub(crate) unsafe fn launch_host(&self, call: HostFn) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.backend().launch_host(self.raw, call) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Captures::launch`](crate::backend::Captures::launch), and `exec` is dropped only
+    /// after the launch is done.
+    #[inline]
+    pub(crate) unsafe fn launch_graph(&self, exec: &ExecHandle) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        self.context.driver.relaxed(|backend| unsafe { backend.launch(exec.raw, self.raw) })
+    }
+
+    /// Holds back its later work. With `this_thread`, only the calling thread will open the gate.
+    ///
+    /// # Safety
+    ///
+    /// The stream is in no capture.
+    #[cfg(feature = "testing")]
+    pub(crate) unsafe fn close_gate(&self, this_thread: bool) -> Result<GateHandle> {
+        // SAFETY: the stream is live, and in no capture.
+        let raw = unsafe { self.backend().close_gate(self.raw, this_thread) }?;
+        Ok(GateHandle { raw, driver: self.context.driver.clone() })
+    }
+}
+
+/// A closed gate, which opens when this is dropped.
+#[cfg(feature = "testing")]
+pub(crate) struct GateHandle {
+    raw: crate::backend::RawGate,
+    driver: Ref<Driver>,
+}
+
+#[cfg(feature = "testing")]
+impl Drop for GateHandle {
+    fn drop(&mut self) {
+        if !self.driver.has_forked() {
+            // SAFETY: it came from `close_gate`, and this is its only use.
+            unsafe { self.driver.backend.open_gate(self.raw) };
+        }
+    }
+}

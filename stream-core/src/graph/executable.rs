@@ -1,0 +1,115 @@
+//! Graphs that are ready to launch.
+
+use std::fmt;
+
+use super::Captured;
+use crate::backend::GraphPriority;
+use crate::base::Call;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::{Context, GraphHandle};
+use crate::observe::GraphId;
+use crate::op::{Exec, Op, Retained, Target};
+use crate::queue::StreamState;
+use crate::{Error, ErrorKind, Result};
+
+/// Captured work, ready to [launch](crate::Stream::launch) from any thread.
+///
+/// It keeps alive the buffers and values that its work declared. Dropping it does not disturb
+/// launches that are pending.
+pub struct Graph {
+    retained: Box<Retained>,
+    context: Ref<Context>,
+    /// The driver's graph objects are not thread-safe.
+    execs: Mutex<Execs>,
+}
+
+struct Execs {
+    /// There is more than one only for a graph with lanes of several priorities, which needs one
+    /// for each more urgent level that it is launched at.
+    all: Vec<Exec>,
+    /// What further ones are made from, if any may be needed.
+    template: Option<GraphHandle>,
+    /// The index and the stream of the last launch, if there may be more than one.
+    last: Option<(usize, Arc<StreamState>)>,
+}
+
+/// How a graph must be instantiated to keep its urgent work urgent in a launch at level `launch`.
+pub(super) fn priority_mode(retained: &Retained, launch: i32) -> GraphPriority {
+    let mut levels = retained.topology.streams.iter().map(|stream| stream.priority());
+    let origin = levels.next().unwrap_or_default();
+    if levels.all(|level| level == origin) {
+        GraphPriority::OfLaunch
+    } else if launch > origin {
+        GraphPriority::AtLeast(launch)
+    } else {
+        GraphPriority::AsCaptured
+    }
+}
+
+impl Graph {
+    pub(crate) fn new(Captured { mut graph, retained, .. }: Captured) -> Result<Self> {
+        let exec =
+            Exec::new(&retained.runtime, graph.instantiate(priority_mode(&retained, i32::MIN))?);
+        let context = graph.context.clone();
+        let template = (exec.priority != GraphPriority::OfLaunch).then_some(graph);
+        Ok(Self {
+            retained,
+            context,
+            execs: Mutex::new(Execs { all: vec![exec], template, last: None }),
+        })
+    }
+
+    /// The id by which observers know it.
+    pub fn id(&self) -> GraphId {
+        self.retained.id
+    }
+
+    /// Its work and their order in Graphviz's DOT language, with a box for each stream. Work that
+    /// reached the driver without this library is not shown.
+    pub fn to_dot(&self) -> String {
+        self.retained.topology.to_dot()
+    }
+
+    pub(crate) fn launch(&self, call: Call, target: &Arc<Target>) -> Result<()> {
+        let (stream, retained) = (&target.state, &*self.retained);
+        stream.runtime.driver.check_same(call.op, &self.context.driver, "graph")?;
+        if !stream.context().is(&self.context) {
+            let message = format!(
+                "the graph was captured on another device or partition than {}'s",
+                stream.id()
+            );
+            return Err(
+                Error::new(ErrorKind::Mismatch, call.op, message).with_help("capture one for each")
+            );
+        }
+        stream.runtime.release_finished();
+        let entry = target.enter_uncaptured(call, "a launch")?;
+        let Execs { all, template, last } = &mut *self.execs.lock();
+        let mut index = 0;
+        if let Some(template) = template {
+            let priority = priority_mode(retained, stream.handle.priority);
+            index = all.iter().position(|exec| exec.priority == priority).unwrap_or(all.len());
+            if index == all.len() {
+                all.push(Exec::new(&retained.runtime, template.instantiate(priority)?));
+            }
+            // The driver orders the launches of one executable graph, but not of two.
+            if let Some((_, previous)) = last.as_ref().filter(|(last, _)| *last != index) {
+                entry.follow(previous)?;
+            }
+        }
+        // SAFETY: each of `all` was made from this graph's capture.
+        entry.submit(&mut unsafe { Op::graph_launch(&mut all[index], retained) })?;
+        *last = template.as_ref().map(|_| (index, stream.clone()));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("id", &self.id().0)
+            .field("device", &self.context.ordinal)
+            .finish()
+    }
+}

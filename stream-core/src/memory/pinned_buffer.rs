@@ -1,0 +1,218 @@
+//! Typed views of pinned host memory, and the host's access to them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, RangeBounds};
+use std::panic::Location;
+
+use bytemuck::Pod;
+
+use super::pinned::HostLock;
+use super::region::sealed::Sealed;
+use super::{AsRegion, Backing, Elements, Pinned, Region};
+use crate::Result;
+use crate::base::sync::Arc;
+use crate::observe::Action;
+
+/// Values in page-locked host memory, which [`Stream::copy`](crate::Stream::copy) moves while the
+/// host goes on.
+///
+/// It knows its pending copies, a graph's launches included, so the host cannot touch it meanwhile:
+/// [`read`](Self::read) and [`write`](Self::write) wait for them, and queuing a copy is an error
+/// while the host has access that conflicts. Clones and slices are views of the same memory, and
+/// share that one lock; use two buffers to fill one while the other is copied.
+pub struct PinnedBuffer<T> {
+    /// Always backed by pinned memory.
+    region: Region,
+    len: usize,
+    _values: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> PinnedBuffer<T> {
+    pub(crate) fn whole(pinned: Arc<Pinned>, len: usize) -> Self {
+        let start = pinned.address();
+        let addresses = start..start + (len * size_of::<T>()) as u64;
+        let region = Region { addresses, backing: Backing::Pinned(pinned), name: None };
+        Self { region, len, _values: PhantomData }
+    }
+
+    pub(crate) fn pinned(&self) -> &Pinned {
+        let Backing::Pinned(pinned) = &self.region.backing else {
+            unreachable!("a pinned buffer is made only by `Device::pinned`")
+        };
+        pinned
+    }
+
+    /// This view with a name, as from [`Buffer::named`](crate::Buffer::named).
+    #[must_use]
+    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.region.name = Some(name.into());
+        self
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> Option<&str> {
+        self.region.name.as_deref()
+    }
+
+    /// How many values it has.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A view of some of the values.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds, as indexing a slice does. See [`try_slice`](Self::try_slice).
+    #[track_caller]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
+        match self.try_slice(range) {
+            Ok(view) => view,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// [`slice`](Self::slice), with an error for a range that is out of bounds.
+    pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let (region, len) = self.region.slice::<T>(range, self.len)?;
+        Ok(Self { region, len, _values: PhantomData })
+    }
+
+    /// Waits for pending copies into it, and lends the values.
+    ///
+    /// # Errors
+    ///
+    /// If the host is writing it, or a graph that another library launches holds it.
+    #[track_caller]
+    pub fn read(&self) -> Result<PinnedRef<'_, T>> {
+        self.access("read", false, true)
+    }
+
+    /// Waits for all pending copies, and lends the values for writing.
+    ///
+    /// # Errors
+    ///
+    /// If the host is using it, or a graph that another library launches holds it.
+    #[track_caller]
+    pub fn write(&self) -> Result<PinnedMut<'_, T>> {
+        self.access("write", true, true).map(PinnedMut)
+    }
+
+    /// [`read`](Self::read), with an error of kind [`Busy`](crate::ErrorKind::Busy) in place of a wait.
+    #[track_caller]
+    pub fn try_read(&self) -> Result<PinnedRef<'_, T>> {
+        self.access("try_read", false, false)
+    }
+
+    /// [`write`](Self::write), with an error of kind [`Busy`](crate::ErrorKind::Busy) in place of a wait.
+    #[track_caller]
+    pub fn try_write(&self) -> Result<PinnedMut<'_, T>> {
+        self.access("try_write", true, false).map(PinnedMut)
+    }
+
+    #[track_caller]
+    fn access(&self, op: &'static str, write: bool, wait: bool) -> Result<PinnedRef<'_, T>> {
+        let (pinned, region) = (self.pinned(), &self.region);
+        let runtime = pinned.runtime();
+        runtime.driver.check_callable(op)?;
+        runtime
+            .captures
+            .check_host_may_touch(op, &region.addresses, write)
+            .map_err(|error| region.blame(error))?;
+        let lock = pinned.lock(op, write, wait).map_err(|error| region.blame(error))?;
+        if runtime.hub.is_active()
+            && let Some(access) = &region.access(write)
+        {
+            runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
+        }
+        Ok(PinnedRef { buffer: self, _lock: lock })
+    }
+
+    fn values(&self) -> *mut [T] {
+        let start = std::ptr::with_exposed_provenance_mut(self.region.addresses.start as usize);
+        std::ptr::slice_from_raw_parts_mut(start, self.len)
+    }
+}
+
+impl<T> AsRegion for PinnedBuffer<T> {
+    fn region(&self) -> Region {
+        self.region.clone()
+    }
+
+    fn borrow_region(&self) -> Cow<'_, Region> {
+        Cow::Borrowed(&self.region)
+    }
+}
+
+impl<T> Sealed for PinnedBuffer<T> {}
+
+impl<T> Elements<T> for PinnedBuffer<T> {
+    fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl<T> Clone for PinnedBuffer<T> {
+    fn clone(&self) -> Self {
+        Self { region: self.region.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for PinnedBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PinnedBuffer").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+/// The host's access for reading a [`PinnedBuffer`]. Until it is dropped, no copy into it can be queued.
+pub struct PinnedRef<'a, T> {
+    buffer: &'a PinnedBuffer<T>,
+    _lock: HostLock<'a>,
+}
+
+/// The host's access for writing a [`PinnedBuffer`]. Until it is dropped, no copy of it can be queued.
+pub struct PinnedMut<'a, T>(PinnedRef<'a, T>);
+
+impl<T: Pod> Deref for PinnedRef<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the bytes are initialised, aligned and kept by the buffer; any bytes are `T`s;
+        // and the lock admits no other writer.
+        unsafe { &*self.buffer.values() }
+    }
+}
+
+impl<T: Pod> Deref for PinnedMut<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T: Pod> DerefMut for PinnedMut<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `PinnedRef`, and this lock admits no reader either.
+        unsafe { &mut *self.0.buffer.values() }
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for PinnedRef<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for PinnedMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,103 @@
+//! Host callbacks.
+
+use std::ffi::c_void;
+use std::panic::Location;
+
+use super::Entry;
+use crate::Result;
+use crate::backend::HostFn;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex};
+use crate::base::thread;
+use crate::driver::Driver;
+use crate::queue::{ObservedPoint, PanicReport, StreamState};
+
+pub(crate) enum Body {
+    Once(Box<dyn FnOnce() + Send>),
+    Repeating(Arc<dyn Fn() + Send + Sync>),
+}
+
+pub(crate) struct Callback {
+    /// `None` once it has run for the last time.
+    body: Mutex<Option<Body>>,
+    panics: Mutex<Arc<PanicReport>>,
+    /// Once the callback runs, the host knows that the stream has got this far.
+    point: Option<Arc<ObservedPoint>>,
+    location: &'static Location<'static>,
+    driver: Ref<Driver>,
+}
+
+impl Callback {
+    /// A callback for the present end of the entered stream.
+    pub(crate) fn new(entry: &Entry<'_>, body: Body) -> Result<Arc<Self>> {
+        if let Body::Once(_) = body {
+            let uncaptured = entry.check_uncaptured("a callback that runs once");
+            uncaptured.map_err(|error| {
+                error.with_help("use `repeating_callback`, which runs at each launch")
+            })?;
+        }
+        let location = entry.call.location;
+        Ok(Arc::new(Self {
+            body: Mutex::new(Some(body)),
+            panics: Mutex::new(entry.panic_report()),
+            point: entry.member().map_or_else(|| ObservedPoint::record(entry, location), |_| None),
+            location,
+            driver: entry.context().driver.clone(),
+        }))
+    }
+
+    /// Has its panics reported by `stream`, on which a graph that holds it is being launched.
+    pub(super) fn report_to(&self, stream: &StreamState) {
+        *self.panics.lock() = stream.panic_report();
+    }
+
+    /// What the driver is given. It may be called while the result of
+    /// [`keep_alive`](Self::keep_alive) lives.
+    pub(super) fn host_fn(self: &Arc<Self>) -> HostFn {
+        HostFn { function: trampoline, data: Arc::as_ptr(self).cast_mut().cast() }
+    }
+
+    pub(super) fn keep_alive(self: &Arc<Self>) -> Box<dyn Send> {
+        Box::new(KeptCallback(self.clone()))
+    }
+
+    fn run(&self) {
+        if let Some(point) = &self.point {
+            point.reached(self.location);
+        }
+        let body = match &mut *self.body.lock() {
+            Some(Body::Repeating(function)) => Some(Body::Repeating(function.clone())),
+            once => once.take(),
+        };
+        match body {
+            Some(Body::Once(function)) => function(),
+            Some(Body::Repeating(function)) => function(),
+            None => {}
+        }
+    }
+}
+
+/// # Safety
+///
+/// `data` points to a live `Callback`.
+unsafe extern "C" fn trampoline(data: *mut c_void) {
+    // SAFETY: a `KeptCallback` keeps it until the device is past every run of it.
+    let callback = unsafe { &*data.cast::<Callback>() };
+    if let Err(panic) = thread::as_callback(|| callback.run()) {
+        callback.panics.lock().report(panic);
+    }
+}
+
+/// What the retire queue or a graph holds while the driver has a pointer to the callback.
+struct KeptCallback(Arc<Callback>);
+
+impl Drop for KeptCallback {
+    fn drop(&mut self) {
+        let body = self.0.body.lock().take();
+        if self.0.driver.has_faulted() {
+            // A fault ends every wait, perhaps while the driver's thread is still in the callback.
+            std::mem::forget(self.0.clone());
+        }
+        drop(body);
+    }
+}

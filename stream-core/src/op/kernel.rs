@@ -1,0 +1,174 @@
+//! A loaded kernel, and the checks that each launch of it must pass.
+
+use crate::backend::{KernelInfo, KernelLaunch, RawArgument, RawKernel};
+use crate::base::ptx::Signature;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicU64};
+use crate::driver::{Context, ModuleHandle};
+use crate::queue::{InUse, RuntimeShared};
+use crate::{Error, ErrorKind, Grid, Result};
+
+const OP: &str = "launch";
+
+/// Loaded code, which outlives the launches of its kernels.
+pub(crate) struct Code {
+    pub(crate) module: InUse<ModuleHandle>,
+    /// The id of a capture that already keeps it alive.
+    pub(super) kept_by: AtomicU64,
+}
+
+impl Code {
+    pub(crate) fn new(runtime: &Ref<RuntimeShared>, module: ModuleHandle) -> Arc<Self> {
+        Arc::new(Self { module: InUse::new(runtime, module), kept_by: AtomicU64::new(0) })
+    }
+}
+
+pub(crate) struct Function {
+    pub(crate) name: Box<str>,
+    pub(crate) code: Arc<Code>,
+    raw: RawKernel,
+    info: KernelInfo,
+    /// The only shape of block that it may have.
+    required_threads: Option<[u32; 3]>,
+}
+
+/// A launch that the user has vouched for.
+pub(crate) struct Launch<'a> {
+    function: &'a Function,
+    grid: Grid,
+    arguments: &'a [RawArgument<'a>],
+}
+
+impl<'a> Launch<'a> {
+    /// # Safety
+    ///
+    /// If the arguments are of the right sizes, the kernel touches only what its operation declares.
+    #[inline]
+    pub(crate) unsafe fn new(
+        function: &'a Function,
+        grid: Grid,
+        arguments: &'a [RawArgument<'a>],
+    ) -> Self {
+        Self { function, grid, arguments }
+    }
+
+    #[inline]
+    pub(super) fn code(&self) -> &'a Arc<Code> {
+        &self.function.code
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.grid.blocks().contains(&0)
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> KernelLaunch<'a> {
+        KernelLaunch { kernel: self.function.raw, grid: self.grid, arguments: self.arguments }
+    }
+
+    /// Checks it for a stream of `context`.
+    #[inline]
+    pub(super) fn validate(&self, context: &Ref<Context>) -> Result<()> {
+        self.function.check_context(context.unpartitioned())?;
+        self.function.check_arguments(self.arguments)?;
+        if self.is_empty() { Ok(()) } else { self.function.check_grid(&self.grid) }
+    }
+}
+
+impl Function {
+    /// `signature` is what its PTX says, which adds to what the driver does.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a kernel that `code` keeps loaded.
+    pub(crate) unsafe fn new(
+        name: &str,
+        raw: RawKernel,
+        code: Arc<Code>,
+        signature: Option<&Signature>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's duty is the same.
+        let mut info = unsafe { code.module.prepare_kernel(raw) }?;
+        if let Some(signature) = signature {
+            info.parameters.get_or_insert_with(|| signature.parameters.clone());
+            info.max_threads_per_block =
+                info.max_threads_per_block.min(signature.max_threads.unwrap_or(u32::MAX));
+        }
+        let required_threads = signature.and_then(|signature| signature.required_threads);
+        Ok(Self { name: name.into(), code, raw, info, required_threads })
+    }
+
+    #[inline]
+    fn check_context(&self, context: &Context) -> Result<()> {
+        let home = &self.code.module.context;
+        if home.is(context) {
+            return Ok(());
+        }
+        context.driver.check_same(OP, &home.driver, "kernel")?;
+        let (name, ours, theirs) = (&self.name, home.ordinal, context.ordinal);
+        let message = if ours == theirs {
+            format!("kernel {name:?} is loaded in another context than the stream's")
+        } else {
+            format!("kernel {name:?} is loaded on device {ours}, and the stream is on {theirs}")
+        };
+        Err(Error::new(ErrorKind::Mismatch, OP, message)
+            .with_help("load the module on `stream.device()`"))
+    }
+
+    #[inline]
+    fn check_arguments(&self, arguments: &[RawArgument<'_>]) -> Result<()> {
+        let Some(parameters) = &self.info.parameters else { return Ok(()) };
+        let (wanted, given) = (parameters.len(), arguments.len());
+        if wanted != given {
+            return Err(self
+                .refusal(format!("takes {wanted} arguments, and was given {given}"))
+                .with_help(format!("its parameters have {parameters:?} bytes")));
+        }
+        for (index, (&wanted, argument)) in parameters.iter().zip(arguments).enumerate() {
+            let given = argument.bytes().len();
+            if wanted != given {
+                let problem =
+                    format!("takes {wanted} bytes as argument {index}, and was given {given}");
+                return Err(self.refusal(problem).with_help(
+                    "arguments count from 0; give each number its parameter's type, as in `2.0f32` \
+                     or `len as u32`, and each pointer an `In`, `Out` or `InOut`",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_grid(&self, grid: &Grid) -> Result<()> {
+        let KernelInfo {
+            max_blocks, max_threads, max_threads_per_block, max_shared_memory, ..
+        } = self.info;
+        let (blocks, threads, shared) = (grid.blocks(), grid.threads(), grid.shared_memory_bytes());
+        let exceeds = |sizes: [u32; 3], limits: [u32; 3]| (0..3).any(|i| sizes[i] > limits[i]);
+        let per_block = threads.into_iter().fold(1, u32::saturating_mul);
+        let problem = if exceeds(blocks, max_blocks) {
+            format!("can have at most {max_blocks:?} blocks, and was given {blocks:?}")
+        } else if let Some(required) = self.required_threads.filter(|&only| only != threads) {
+            format!("needs blocks of exactly {required:?} threads, and was given {threads:?}")
+        } else if !(1..=max_threads_per_block).contains(&per_block) {
+            format!(
+                "can have 1 to {max_threads_per_block} threads in a block, and was given {threads:?}"
+            )
+        } else if exceeds(threads, max_threads) {
+            format!("can have blocks of at most {max_threads:?} threads, and was given {threads:?}")
+        } else if shared > max_shared_memory {
+            format!(
+                "can have at most {max_shared_memory} bytes of dynamic shared memory, and was given {shared}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(self.refusal(problem))
+    }
+
+    #[cold]
+    fn refusal(&self, problem: String) -> Error {
+        Error::invalid(OP, format!("kernel {:?} {problem}", self.name))
+    }
+}

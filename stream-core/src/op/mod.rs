@@ -1,0 +1,96 @@
+//! Operations: what a stream is asked to do, and the one path by which that reaches the driver.
+//!
+//! A caller builds an [`Op`], [enters](Target::enter) the stream, and [submits](Entry::submit) it.
+//! The operation then goes to the stream, or into the [`Recording`] of the capture that the stream
+//! is in. Records and waits are not work, and have their own rules in [`order`].
+
+mod callback;
+mod kernel;
+mod order;
+mod recording;
+mod retained;
+mod submit;
+mod target;
+mod temporaries;
+mod topology;
+mod twin;
+
+use std::time::Duration;
+
+pub(crate) use callback::{Body, Callback};
+pub(crate) use kernel::{Code, Function, Launch};
+pub(crate) use order::EventState;
+pub(crate) use recording::{Log, Member, Recording};
+pub(crate) use retained::Retained;
+pub(crate) use target::{BROKEN_CAPTURE_HELP, Entry, Recordings, Target};
+pub(crate) use temporaries::Temporaries;
+pub use twin::TwinContext;
+pub(crate) use twin::{Declared, Twin, twin_body};
+
+use crate::Result;
+use crate::backend::SimulatedBody;
+use crate::base::sync::Arc;
+use crate::driver::ExecHandle;
+use crate::memory::Use;
+use crate::queue::{InUse, Kept};
+
+/// An executable graph, which outlives its launches.
+pub(crate) type Exec = InUse<ExecHandle>;
+
+/// One piece of work for a stream. It borrows all that it can, so making one allocates nothing.
+pub(crate) struct Op<'a> {
+    /// What observers and DOT call it.
+    name: &'a str,
+    /// The memory that it touches, which is kept alive and checked.
+    uses: &'a [Use<'a>],
+    kind: Kind<'a>,
+    /// Values that must live for as long as the device may run it.
+    pub(crate) kept: Kept,
+    /// What a simulated device does in place of a kernel or a closure.
+    pub(crate) simulation: Simulation,
+}
+
+pub(crate) enum Kind<'a> {
+    Kernel(Launch<'a>),
+    /// From the first of two uses to the second.
+    Copy,
+    /// Writes the value, of a few bytes, all over the only use.
+    Fill(&'a [u8]),
+    /// Writes the first of two uses all over the second.
+    Repeat,
+    Host(Arc<Callback>),
+    /// Another library's calls. With no closure, the operation only declares its uses.
+    Closure(Option<&'a mut Closure<'a>>),
+    /// Made only by [`Op::graph_launch`].
+    GraphLaunch(GraphLaunch<'a>),
+}
+
+pub(crate) type Closure<'a> = dyn FnMut(&Entry<'_>) -> Result<()> + 'a;
+
+pub(crate) struct GraphLaunch<'a> {
+    exec: &'a Exec,
+    retained: &'a Retained,
+}
+
+#[derive(Default)]
+pub(crate) struct Simulation {
+    pub(crate) duration: Duration,
+    /// It reaches only the operation's uses.
+    pub(crate) twin: Option<Arc<SimulatedBody>>,
+}
+
+impl<'a> Op<'a> {
+    #[inline]
+    pub(crate) fn new(name: &'a str, uses: &'a [Use<'a>], kind: Kind<'a>) -> Self {
+        Self { name, uses, kind, kept: Kept::default(), simulation: Simulation::default() }
+    }
+
+    /// A launch of `exec`, which `&mut` keeps other threads from using meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// `exec` was made from, or last updated with, the capture that `retained` is of.
+    pub(crate) unsafe fn graph_launch(exec: &'a mut Exec, retained: &'a Retained) -> Self {
+        Self::new("launch", &[], Kind::GraphLaunch(GraphLaunch { exec, retained }))
+    }
+}

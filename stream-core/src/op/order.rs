@@ -1,0 +1,286 @@
+//! Record and wait: the order between streams, and the rules that captures put on it.
+//!
+//! On [plain](StreamState::is_plain) streams each is one driver call. A wait holds a guard even
+//! then, as it would break a capture that began under it. A record would not, so it only looks
+//! afterwards whether one did begin.
+
+use std::panic::Location;
+
+use super::{Entry, Recording, Target};
+use crate::base::Call;
+use crate::base::clock::Clock;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, Ordering};
+use crate::base::thread;
+use crate::driver::EventHandle;
+use crate::observe::{Action, EventId};
+use crate::queue::{Flags, OpGuard, RuntimeShared, StreamState};
+use crate::{Error, ErrorKind, Result, StreamKind};
+
+/// An event that users or observers know of.
+pub(crate) struct EventState {
+    pub(crate) handle: EventHandle,
+    pub(crate) runtime: Ref<RuntimeShared>,
+    pub(crate) id: EventId,
+    last_record: Record,
+    /// Another library has the handle, and may record it.
+    exposed: AtomicBool,
+}
+
+enum Record {
+    Never,
+    Uncaptured,
+    /// In no capture of this library's, but the driver was not asked about another's.
+    Unsure,
+    /// With the captured work that it follows.
+    Captured(Box<(Arc<Recording>, Clock)>),
+}
+
+const AFTER_LAUNCH: &str = "record an event after launching the graph, and wait for that";
+
+impl EventState {
+    #[inline(always)]
+    pub(crate) fn new(
+        runtime: &Ref<RuntimeShared>,
+        handle: EventHandle,
+        location: &'static Location<'static>,
+    ) -> Self {
+        let id = EventId(thread::serial());
+        runtime.hub.emit(None, location, || Action::EventCreated { event: id });
+        Self {
+            handle,
+            runtime: runtime.clone(),
+            id,
+            last_record: Record::Never,
+            exposed: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn expose(&self) {
+        self.exposed.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_recorded(&self) -> bool {
+        !matches!(self.last_record, Record::Never)
+    }
+
+    /// The capture that it was last recorded in.
+    #[inline]
+    pub(crate) fn capture(&self) -> Option<&Recording> {
+        if let Record::Captured(at) = &self.last_record { Some(&at.0) } else { None }
+    }
+
+    /// Makes it count as never recorded, and lets go of the capture that it was recorded in.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        self.last_record = Record::Never;
+    }
+
+    /// Whether the host may ask the driver about it.
+    pub(crate) fn check_pollable(&self, op: &'static str) -> Result<()> {
+        self.runtime.driver.check_callable(op)?;
+        match &self.last_record {
+            Record::Never if !self.is_exposed() => Err(never_recorded(op)),
+            Record::Captured(at) if at.0.is_open() || !self.is_exposed() => {
+                Err(Error::new(ErrorKind::Capture, op, "the event was recorded in a capture")
+                    .with_help(AFTER_LAUNCH))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for EventState {
+    #[inline]
+    fn drop(&mut self) {
+        self.runtime.emit_drop(|| Action::EventDropped { event: self.id });
+    }
+}
+
+#[cold]
+fn never_recorded(op: &'static str) -> Error {
+    Error::new(ErrorKind::NotRecorded, op, "the event was never recorded")
+        .with_help("record it first; the driver would treat it as done, and order nothing")
+}
+
+/// Records on a stream that was just seen to be plain.
+#[inline(always)]
+fn record_plainly(op: &'static str, stream: &StreamState, event: &EventHandle) -> Result<()> {
+    stream.handle.record(op, event)?;
+    if !stream.flags().contains(Flags::CAPTURED) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::WrongThread,
+        op,
+        "another thread began to capture the stream meanwhile",
+    )
+    .with_help("use `GraphCache`, which captures on a stream of its own"))
+}
+
+impl Entry<'_> {
+    /// Makes `event` stand for the stream's work so far. `asked` is how the stream was entered.
+    pub(crate) fn record(&self, event: &mut EventState, asked: bool) -> Result<()> {
+        // The clock is read first, so that it claims no more than the record covers.
+        let record = match self.member() {
+            Some(member) => Record::Captured(Box::new((member.recording.clone(), member.clock()))),
+            None if self.is_exposed() && !asked && !self.is_legacy() => Record::Unsure,
+            None => Record::Uncaptured,
+        };
+        self.handle.record(self.call.op, &event.handle)?;
+        event.last_record = record;
+        self.emit(Action::Record { stream: self.id(), event: event.id });
+        Ok(())
+    }
+}
+
+impl Target {
+    /// A new event that stands for the stream's work so far. For `ask`, see [`record`](Self::record).
+    #[inline(always)]
+    pub(crate) fn record_new(self: &Arc<Self>, call: Call, ask: bool) -> Result<EventState> {
+        self.state.check_usable(call.op)?;
+        let mut event = EventState::new(
+            &self.state.runtime,
+            EventHandle::plain(self.state.context())?,
+            call.location,
+        );
+        self.record(call, &mut event, ask).map(|()| event)
+    }
+
+    /// Makes `event` stand for the stream's work so far. With `ask`, the driver is asked whether
+    /// another library is capturing the stream.
+    #[inline(always)]
+    pub(crate) fn record(
+        self: &Arc<Self>,
+        call: Call,
+        event: &mut EventState,
+        ask: bool,
+    ) -> Result<()> {
+        if !self.state.is_plain(Flags::empty()) {
+            return self.record_with_care(call, event, ask);
+        }
+        let recorded = record_plainly(call.op, &self.state, &event.handle);
+        match &recorded {
+            Ok(()) => event.last_record = Record::Uncaptured,
+            Err(error) if error.kind() == ErrorKind::WrongThread => event.reset(),
+            Err(_) => {}
+        }
+        recorded
+    }
+
+    #[inline(never)]
+    fn record_with_care(
+        self: &Arc<Self>,
+        call: Call,
+        event: &mut EventState,
+        ask: bool,
+    ) -> Result<()> {
+        let ask = ask || self.state.runtime.hub.is_active();
+        self.enter_asking(call, ask)?.record(event, ask)
+    }
+
+    /// Makes the stream's later work wait for what `event` stands for now.
+    #[inline(always)]
+    pub(crate) fn wait(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
+        let is_simple = match event.last_record {
+            Record::Uncaptured => true,
+            // If the wait draws the stream into a capture, its next operation will ask and see.
+            Record::Unsure => self.state.is_exposed(),
+            Record::Never | Record::Captured(_) => false,
+        };
+        if is_simple
+            && !event.is_exposed()
+            && let Some(guard) = self.state.plain_guard(Flags::EXPOSED)
+        {
+            return guard.wait(call.op, &event.handle);
+        }
+        self.wait_with_care(call, event)
+    }
+
+    #[inline(never)]
+    fn wait_with_care(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
+        let (op, runtime, exposed) = (call.op, &self.state.runtime, event.is_exposed());
+        let observed = runtime.hub.is_active();
+        let entry = self.enter_asking(call, observed || event.capture().is_some())?;
+        runtime.driver.check_same(op, &event.runtime.driver, "event")?;
+        let action = Action::Wait { stream: entry.id(), event: event.id };
+        let refuse = |message: &'static str, help: &'static str| {
+            Err(Error::new(ErrorKind::Capture, op, message).with_help(help))
+        };
+        match (&event.last_record, entry.member()) {
+            (Record::Captured(at), None) if at.0.is_open() => {
+                // Joining the capture is a transition, which the entry would block.
+                drop(entry);
+                self.join_capture(op, &at.0, &event.handle)?.note_wait(&at.1);
+                runtime.hub.emit(Some(at.0.id), call.location, || action);
+                return Ok(());
+            }
+            (Record::Captured(at), Some(member)) if Arc::ptr_eq(&at.0, &member.recording) => {
+                entry.wait(op, &event.handle)?;
+                member.note_wait(&at.1);
+                entry.emit(action);
+                return Ok(());
+            }
+            (Record::Captured(at), Some(_)) if at.0.is_open() => {
+                return refuse(
+                    "the stream and the event are in different captures",
+                    "two captures cannot be merged; fork within one instead",
+                );
+            }
+            _ if exposed => {}
+            (Record::Never, _) => return Err(never_recorded(op)),
+            (Record::Captured(_), _) => {
+                return refuse("the event was recorded in a capture that has ended", AFTER_LAUNCH);
+            }
+            (Record::Unsure, Some(member)) if member.recording.is_foreign() => {}
+            (Record::Uncaptured | Record::Unsure, Some(_)) => {
+                return refuse(
+                    "the stream is capturing, and the event was recorded outside that capture",
+                    "wait for it before the capture begins, or before the graph is launched",
+                );
+            }
+            (Record::Uncaptured | Record::Unsure, None) => {}
+        }
+        if exposed || matches!(event.last_record, Record::Unsure) {
+            // The wait may draw the stream into a capture that only the driver knows of.
+            entry.expose();
+        }
+        entry.wait(op, &event.handle)?;
+        if observed && exposed { self.enter(call)? } else { entry }.emit(action);
+        Ok(())
+    }
+
+    /// Makes the stream's later work wait for `other`'s work so far.
+    #[inline]
+    pub(crate) fn wait_stream(self: &Arc<Self>, call: Call, other: &Arc<Self>) -> Result<()> {
+        if other.state.is_plain(Flags::empty())
+            && let Some(guard) = self.state.plain_guard(Flags::EXPOSED)
+        {
+            return other.signal_plainly(
+                call.op,
+                &guard,
+                &EventHandle::plain(other.state.context())?,
+            );
+        }
+        // A stream that must never be drawn into another library's capture is worth a question.
+        let ask = matches!(self.state.id().kind(), StreamKind::Default | StreamKind::Shared);
+        self.wait(call, &other.record_new(call, ask)?)
+    }
+
+    /// Makes a plain `waiter` wait for this stream, which was just seen to be plain too.
+    #[inline(always)]
+    pub(crate) fn signal_plainly(
+        &self,
+        op: &'static str,
+        waiter: &OpGuard<'_>,
+        event: &EventHandle,
+    ) -> Result<()> {
+        record_plainly(op, &self.state, event)?;
+        waiter.wait(op, event)
+    }
+}

@@ -1,0 +1,307 @@
+//! One capture while it is open: which streams are in it, and what their work needs.
+
+use super::{Entry, Kind, Op, Retained, Target, Temporaries};
+use crate::base::clock::Clock;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::base::thread;
+use crate::driver::Context;
+use crate::memory::{Backing, Use};
+use crate::observe::GraphId;
+use crate::queue::{Local, OpenCapture, StreamState};
+use crate::{Error, ErrorKind, Result, StreamId};
+
+pub(crate) struct Recording {
+    pub(crate) id: GraphId,
+    /// The stream on which it began or, for another library's capture, was first noticed.
+    origin: StreamId,
+    pub(super) context: Ref<Context>,
+    /// `None` for another library's capture.
+    pub(crate) ours: Option<Arc<OpenCapture>>,
+    /// The token of the only thread that may add to it, if there is just one.
+    only_thread: Option<u64>,
+    driver_id: AtomicU64,
+    open: AtomicBool,
+    /// `None` once the capture is over or, for another library's, once its graph is gone.
+    log: Mutex<Option<Log>>,
+}
+
+/// What a capture has collected so far.
+pub(crate) struct Log {
+    /// The streams of one of this library's captures, the origin first.
+    pub(crate) targets: Vec<Arc<Target>>,
+    /// For each stream, the captured work that its next operation will follow.
+    pub(crate) clocks: Vec<Clock>,
+    pub(super) temporaries: Temporaries,
+    pub(crate) retained: Box<Retained>,
+}
+
+/// A stream's place in a capture.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) recording: Arc<Recording>,
+    /// The stream's chain in the capture's clocks.
+    pub(super) index: usize,
+}
+
+impl Recording {
+    /// The recording of a capture that is about to begin on `origin`.
+    pub(crate) fn new(
+        origin: &Target,
+        ours: Option<Arc<OpenCapture>>,
+        only_thread: Option<u64>,
+        temporaries: Temporaries,
+    ) -> Arc<Self> {
+        let (id, state) = (GraphId(thread::serial()), &origin.state);
+        let (targets, clocks) = (Vec::with_capacity(8), Vec::with_capacity(8));
+        let log = Log { targets, clocks, temporaries, retained: Retained::new(&state.runtime, id) };
+        let recording = Arc::new(Self {
+            id,
+            origin: state.id(),
+            context: state.context().clone(),
+            ours,
+            only_thread,
+            driver_id: AtomicU64::new(0),
+            open: AtomicBool::new(true),
+            log: Mutex::new(Some(log)),
+        });
+        origin.recordings.all.add(&recording);
+        recording
+    }
+
+    pub(super) fn foreign(noticed_on: &Target, driver_id: u64) -> Arc<Self> {
+        let recording = Self::new(noticed_on, None, None, Temporaries::default());
+        recording.set_driver_id(driver_id);
+        recording
+    }
+
+    /// Has the driver keep the log of another library's capture for as long as its graph can run.
+    pub(super) fn tie_to_graph(self: &Arc<Self>, stream: &StreamState) -> Result<()> {
+        struct Tie(Arc<Recording>);
+        impl Drop for Tie {
+            fn drop(&mut self) {
+                self.0.close();
+                self.0.take_log();
+            }
+        }
+        stream.handle.retain_in_capture(Tie(self.clone())).inspect_err(|_| drop(self.close()))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.open.load(Ordering::Acquire)
+    }
+
+    /// Lets no more streams join it, and returns those that have.
+    pub(crate) fn close(&self) -> Vec<Arc<Target>> {
+        let log = self.log.lock();
+        self.open.store(false, Ordering::Release);
+        log.as_ref().map(|log| log.targets.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn take_log(&self) -> Option<Log> {
+        self.log.lock().take()
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.ours.is_none()
+    }
+
+    pub(super) fn driver_id(&self) -> u64 {
+        self.driver_id.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_driver_id(&self, id: u64) {
+        self.driver_id.store(id, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn check_thread(&self, op: &'static str) -> Result<()> {
+        if self.only_thread.is_none_or(|only| only == thread::token()) {
+            return Ok(());
+        }
+        let message =
+            format!("another thread is capturing {}, or has drawn this stream in", self.origin);
+        Err(Error::new(ErrorKind::WrongThread, op, message).with_help(
+            "capture with `any_thread` to let this call into the graph, \
+             or use `GraphCache`, which captures on a stream of its own",
+        ))
+    }
+
+    /// Runs `edit` under the log's lock, so it must drop nothing that reaches user code.
+    #[inline]
+    pub(super) fn edit<R>(&self, op: &'static str, edit: impl FnOnce(&mut Log) -> R) -> Result<R> {
+        self.log.lock().as_mut().map(edit).ok_or_else(|| ended(op))
+    }
+
+    /// [`edit`](Self::edit), for a note that no longer matters if the capture is over.
+    #[inline]
+    fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
+        self.log.lock().as_mut().map(edit).unwrap_or_default()
+    }
+
+    pub(super) fn add_member(
+        self: &Arc<Self>,
+        op: &'static str,
+        target: &Arc<Target>,
+    ) -> Result<Member> {
+        self.edit(op, |Log { targets, clocks, retained, .. }| {
+            if !self.is_open() {
+                return Err(ended(op));
+            }
+            let context = target.state.context();
+            if !self.context.is(context)
+                && !retained.partitions.iter().any(|known| known.is(context))
+            {
+                retained.partitions.push(context.clone());
+            }
+            if !self.is_foreign() {
+                targets.push(target.clone());
+            }
+            retained.topology.streams.push(target.state.id());
+            clocks.push(Clock::default());
+            Ok(Member { recording: self.clone(), index: clocks.len() - 1 })
+        })?
+    }
+}
+
+#[cold]
+fn ended(op: &'static str) -> Error {
+    Error::new(ErrorKind::Capture, op, "the capture ended during the call")
+}
+
+impl Log {
+    /// Notes that the driver has made a member wait for the work before `clock`.
+    pub(super) fn note_wait(&mut self, member: usize, clock: &Clock) {
+        self.clocks[member].join(clock.epochs());
+        self.retained.topology.add_wait(member, clock);
+    }
+}
+
+impl Member {
+    pub(super) fn clock(&self) -> Clock {
+        self.recording.note(|log| log.clocks[self.index].clone())
+    }
+
+    pub(super) fn note_wait(&self, clock: &Clock) {
+        if !clock.is_empty() {
+            self.recording.note(|log| log.note_wait(self.index, clock));
+        }
+    }
+
+    /// How many operations all of the capture's streams have added.
+    pub(crate) fn operations(&self) -> u64 {
+        self.recording
+            .note(|log| log.clocks.iter().enumerate().map(|(index, clock)| clock.get(index)).sum())
+    }
+
+    /// Makes the graph keep a stream's value. With `sets_up`, its work is what builds that value.
+    pub(crate) fn use_local(&self, local: &Arc<Local>, sets_up: bool) {
+        self.recording.note(|Log { retained, .. }| {
+            retained.uses_locals = true;
+            retained.kept.get_mut().push(Box::new(local.clone()));
+            if sets_up && !self.recording.is_foreign() {
+                local.await_launch_of(Some(self.recording.id));
+                retained.locals_to_set_up.get_mut().push(local.clone());
+            }
+        });
+    }
+
+    /// Makes the graph keep all that `op` needs.
+    #[inline]
+    pub(super) fn retain(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
+        let (recording, call) = (&*self.recording, entry.call.op);
+        let is_kept = |by: &AtomicU64| by.load(Ordering::Relaxed) == recording.id.0;
+        let has_memory = |used: &Use<'_>| matches!(&used.region.backing, Backing::Device(allocation) if is_kept(&allocation.kept_by));
+        let has_rest = match &op.kind {
+            Kind::Kernel(launch) => is_kept(&launch.code().kept_by),
+            kind => !matches!(kind, Kind::Host(_)),
+        };
+        if !(has_rest && op.kept.is_empty() && op.uses.iter().all(has_memory)) {
+            recording.edit(call, |log| {
+                for used in op.uses {
+                    self.retain_memory(entry, log, used)
+                        .map_err(|error| used.region.blame(error))?;
+                }
+                log.retained.add_code_and_values(op);
+                Ok(())
+            })??;
+        }
+        // Another library's launches are not seen, so they cannot be made to wait for memory.
+        for used in op.uses.iter().filter(|_| recording.is_foreign()) {
+            if let Backing::Device(allocation) = &used.region.backing {
+                allocation.block.wait_until_ready()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn retain_memory(&self, entry: &Entry<'_>, log: &mut Log, used: &Use<'_>) -> Result<()> {
+        let (recording, op) = (&*self.recording, entry.call.op);
+        match &used.region.backing {
+            Backing::Device(allocation) => match &allocation.origin {
+                Some(origin) if origin.graph == recording.id => {
+                    log.wait_for_block(entry, self.index, origin)?
+                }
+                _ => {
+                    allocation.check_usable_outside_its_capture(op)?;
+                    if allocation.kept_by.swap(recording.id.0, Ordering::Relaxed) != recording.id.0
+                    {
+                        log.retained.allocations.push(allocation.clone());
+                    }
+                }
+            },
+            Backing::Pinned(pinned) => {
+                let retained = &mut log.retained;
+                match retained.pinned.iter_mut().find(|(known, _)| Arc::ptr_eq(known, pinned)) {
+                    Some((_, write)) => *write |= used.write,
+                    None => retained.pinned.push((pinned.clone(), used.write)),
+                }
+                match &recording.ours {
+                    Some(ours) => {
+                        ours.pinned.lock().push((used.region.addresses.clone(), used.write))
+                    }
+                    None => {
+                        retained.lend_pinned(op).inspect_err(|_| drop(retained.pinned.pop()))?
+                    }
+                }
+            }
+            Backing::Staging(block) => log.retained.kept.get_mut().push(Box::new(block.clone())),
+            Backing::Foreign { uncapturable: Some(cure) } => {
+                let message = "the declared memory's owner would break the capture";
+                return Err(Error::new(ErrorKind::Capture, op, message).with_help(**cure));
+            }
+            Backing::Foreign { uncapturable: None } => {}
+        }
+        Ok(())
+    }
+
+    /// The next operation, which is entered in the log when the result is dropped. That is after
+    /// the driver has it, so that no clock claims work that an event lacks.
+    pub(super) fn step<'a>(&'a self, name: &'a str, uses: &'a [Use<'a>]) -> Step<'a> {
+        Step { member: self, name, uses }
+    }
+}
+
+pub(super) struct Step<'a> {
+    member: &'a Member,
+    name: &'a str,
+    uses: &'a [Use<'a>],
+}
+
+impl Drop for Step<'_> {
+    fn drop(&mut self) {
+        let Member { recording, index } = self.member;
+        recording.note(|log| {
+            let epoch = log.clocks[*index].tick(*index);
+            log.retained.topology.add_work(*index, self.name, self.uses);
+            for used in self.uses {
+                if let Backing::Device(allocation) = &used.region.backing
+                    && let Some(origin) =
+                        allocation.origin.as_ref().filter(|origin| origin.graph == recording.id)
+                {
+                    log.temporaries.note_use(origin, epoch);
+                }
+            }
+        });
+    }
+}

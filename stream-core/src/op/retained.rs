@@ -1,0 +1,131 @@
+//! What a graph keeps alive.
+
+use super::topology::Topology;
+use super::{Callback, Code, Kind, Op};
+use crate::Result;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, Mutex, Ordering};
+use crate::driver::Context;
+use crate::memory::{Allocation, Block, Pinned};
+use crate::observe::{Action, GraphId};
+use crate::queue::{Deferred, Kept, Local, RuntimeShared, Users};
+
+/// Everything that one capture's work refers to. Each launch notes its stream as a user of every
+/// part, so the parts outlive that launch even if this is dropped first.
+pub(crate) struct Retained {
+    pub(crate) id: GraphId,
+    pub(crate) runtime: Ref<RuntimeShared>,
+    /// Buffers from outside the capture, and those that outlived it.
+    pub(super) allocations: Vec<Arc<Allocation>>,
+    /// The blocks of the capture's own allocations, each with its count of promotions at the end.
+    pub(super) scratch: Vec<(Arc<Block>, u64)>,
+    /// With whether it is written.
+    pub(super) pinned: Vec<(Arc<Pinned>, bool)>,
+    /// How many of `pinned` are barred to the host for as long as this lives.
+    pinned_on_loan: usize,
+    pub(super) code: Vec<Arc<Code>>,
+    pub(super) callbacks: Vec<Arc<Callback>>,
+    /// The mutex only makes it `Sync`.
+    pub(super) kept: Mutex<Kept>,
+    /// The contexts, other than the capturing stream's, in which its work runs.
+    pub(crate) partitions: Vec<Ref<Context>>,
+    /// Whether it uses a value that is kept with one of its streams.
+    pub(crate) uses_locals: bool,
+    /// Such values that its own work sets up, until it is first launched.
+    pub(super) locals_to_set_up: Mutex<Vec<Arc<Local>>>,
+    pub(crate) topology: Topology,
+    /// The streams that it was launched on, for `kept`.
+    pub(super) users: Users,
+}
+
+impl Retained {
+    /// Boxed, as it is large and a cached step moves it several times.
+    pub(super) fn new(runtime: &Ref<RuntimeShared>, id: GraphId) -> Box<Self> {
+        Box::new(Self {
+            id,
+            runtime: runtime.clone(),
+            allocations: Vec::with_capacity(16),
+            scratch: Vec::new(),
+            pinned: Vec::new(),
+            pinned_on_loan: 0,
+            code: Vec::new(),
+            callbacks: Vec::new(),
+            kept: Mutex::default(),
+            partitions: Vec::new(),
+            uses_locals: false,
+            locals_to_set_up: Mutex::default(),
+            topology: Topology::new(),
+            users: Users::default(),
+        })
+    }
+
+    /// Keeps what `op` needs besides its memory.
+    pub(super) fn add_code_and_values(&mut self, op: &mut Op<'_>) {
+        match &op.kind {
+            Kind::Kernel(launch)
+                if launch.code().kept_by.swap(self.id.0, Ordering::Relaxed) != self.id.0 =>
+            {
+                self.code.push(launch.code().clone());
+            }
+            Kind::Host(callback) => {
+                self.callbacks.push(callback.clone());
+                self.kept.get_mut().push(callback.keep_alive());
+            }
+            _ => {}
+        }
+        self.kept.get_mut().append(&mut op.kept);
+    }
+
+    /// All of the device memory that a launch touches.
+    pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
+        let lasting = self.allocations.iter().map(|allocation| &allocation.block);
+        lasting.chain(self.scratch.iter().map(|(block, _)| block))
+    }
+
+    pub(crate) fn has_temporaries(&self) -> bool {
+        !self.scratch.is_empty()
+    }
+
+    /// Whether a later capture has made one of its temporaries into a buffer that the user keeps.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.scratch.iter().any(|(block, seen)| block.promotions.load(Ordering::Relaxed) != *seen)
+    }
+
+    /// Bars the host from the graph's pinned memory, as its launches will not be seen.
+    pub(super) fn lend_pinned(&mut self, op: &'static str) -> Result<()> {
+        while let Some((pinned, _)) = self.pinned.get(self.pinned_on_loan) {
+            pinned.lend(op)?;
+            self.pinned_on_loan += 1;
+        }
+        Ok(())
+    }
+
+    /// Notes that it is being launched.
+    pub(super) fn note_locals_set_up(&self) {
+        if self.uses_locals {
+            let locals = std::mem::take(&mut *self.locals_to_set_up.lock());
+            locals.iter().for_each(|local| local.await_launch_of(None));
+        }
+    }
+
+    /// Readies it for launches by another library, which the library will not see.
+    pub(crate) fn hand_over(&mut self, op: &'static str) -> Result<()> {
+        self.allocations.iter().try_for_each(|allocation| allocation.block.wait_until_ready())?;
+        self.lend_pinned(op)?;
+        self.note_locals_set_up();
+        Ok(())
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        let kept = std::mem::take(self.kept.get_mut());
+        if !kept.is_empty() {
+            self.runtime.retire(self.users.take(), Deferred::Drop(kept));
+        }
+        if !self.runtime.driver.has_forked() {
+            self.pinned[..self.pinned_on_loan].iter().for_each(|(pinned, _)| pinned.end_loan());
+        }
+        self.runtime.emit_drop(|| Action::GraphDropped { graph: self.id });
+    }
+}

@@ -1,0 +1,340 @@
+//! Where a stream's operations go: to the device, or into the capture that the stream is in.
+//!
+//! The library knows its own captures. Only about a stream that another library can reach does it
+//! ask the driver. It then keeps a [`Recording`] for that library's capture too, which lives as long
+//! as that library's graph.
+
+use std::cell::UnsafeCell;
+use std::ops::Deref;
+use std::sync::OnceLock;
+
+use super::{Member, Recording};
+use crate::backend::CaptureStatus;
+use crate::base::Call;
+use crate::base::error::log_failure;
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, WeakList};
+use crate::driver::EventHandle;
+use crate::observe::Action;
+use crate::queue::{Flags, Locked, OpGuard, StreamState, TransitionGuard};
+use crate::{Error, ErrorKind, Result, StreamKind};
+
+pub(crate) const BROKEN_CAPTURE_HELP: &str = "a call that went to the driver directly was not allowed \
+    in a capture, such as a wait, an allocation, or a wait for an event from outside it; if it used \
+    cudarc's slices, call `CudaContext::disable_event_tracking` before allocating them";
+
+/// A runtime's recordings, for finding one by the driver's id of its capture.
+#[derive(Default)]
+pub(crate) struct Recordings {
+    pub(super) all: WeakList<Recording>,
+    /// Held from looking for a foreign capture until it is added.
+    adding: Mutex<()>,
+}
+
+/// A stream, and its place in a capture.
+pub(crate) struct Target {
+    pub(crate) state: Arc<StreamState>,
+    pub(super) recordings: Arc<Recordings>,
+    /// Its place in one of this library's captures. It is read and set under any guard of `state`,
+    /// and cleared only under a [`TransitionGuard`], so an operation can borrow it with no lock.
+    ours: UnsafeCell<OnceLock<Member>>,
+    /// Its place in another library's capture, when the driver was last asked. Joining any capture
+    /// holds this lock.
+    foreign: Mutex<Option<Member>>,
+    /// The id of the capture that it is in, or 0.
+    graph: AtomicU64,
+}
+
+// SAFETY: `ours` is shared as the `OnceLock` that it holds, which is `Sync`. The one mutable access
+// is under a guard that excludes every other access.
+unsafe impl Sync for Target {}
+
+/// An operation's stay in a stream. Meanwhile the stream enters and leaves no capture of ours.
+pub(crate) struct Entry<'a> {
+    target: &'a Target,
+    pub(crate) call: Call,
+    place: Place,
+    guard: OpGuard<'a>,
+}
+
+enum Place {
+    Uncaptured,
+    Ours,
+    Foreign(Member),
+}
+
+impl Entry<'_> {
+    /// The stream's place in a capture.
+    #[inline]
+    pub(crate) fn member(&self) -> Option<&Member> {
+        match &self.place {
+            Place::Uncaptured => None,
+            Place::Ours => self.target.ours(&self.guard).get(),
+            Place::Foreign(member) => Some(member),
+        }
+    }
+
+    /// Refuses `what`, which has no place in a graph, if the stream is capturing.
+    #[inline]
+    pub(crate) fn check_uncaptured(&self, what: &str) -> Result<()> {
+        if let Place::Uncaptured = self.place {
+            return Ok(());
+        }
+        let message =
+            format!("{what} cannot be part of a graph, and {} is capturing", self.describe());
+        Err(Error::new(ErrorKind::Capture, self.call.op, message)
+            .with_help("do it before the capture, or after the graph is launched"))
+    }
+
+    /// Tells observers of something that happens on the stream.
+    pub(super) fn emit(&self, action: Action<'_>) {
+        let capture = self.member().map(|member| member.recording.id);
+        self.runtime.hub.emit(capture, self.call.location, || action);
+    }
+}
+
+impl<'a> Deref for Entry<'a> {
+    type Target = Locked<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Locked<'a> {
+        &self.guard
+    }
+}
+
+impl Target {
+    pub(crate) fn new(state: Arc<StreamState>, recordings: &Arc<Recordings>) -> Arc<Self> {
+        let (ours, foreign, graph) = Default::default();
+        Arc::new(Self { state, recordings: recordings.clone(), ours, foreign, graph })
+    }
+
+    #[inline]
+    fn ours<'g>(&'g self, guard: &'g Locked<'_>) -> &'g OnceLock<Member> {
+        assert!(Arc::ptr_eq(guard, &self.state), "the guard is another stream's");
+        // SAFETY: the guard is this stream's, and `leave_capture` cannot run while it is borrowed.
+        unsafe { &*self.ours.get() }
+    }
+
+    /// Begins an operation.
+    #[inline(always)]
+    pub(crate) fn enter(self: &Arc<Self>, call: Call) -> Result<Entry<'_>> {
+        self.enter_asking(call, true)
+    }
+
+    /// [`enter`](Self::enter), for `what` has no place in a graph.
+    #[inline]
+    pub(crate) fn enter_uncaptured(self: &Arc<Self>, call: Call, what: &str) -> Result<Entry<'_>> {
+        let entry = self.enter(call)?;
+        entry.check_uncaptured(what).map(|()| entry)
+    }
+
+    /// [`enter`](Self::enter). Without `ask`, a capture that another library has begun since the
+    /// driver was last asked goes unnoticed.
+    #[inline(always)]
+    pub(super) fn enter_asking(self: &Arc<Self>, call: Call, ask: bool) -> Result<Entry<'_>> {
+        self.state.check_usable(call.op)?;
+        let guard = self.state.guard();
+        let place = if guard.flags.is_empty() {
+            Place::Uncaptured
+        } else {
+            self.find_place(call.op, &guard, ask)?
+        };
+        Ok(Entry { target: self, call, place, guard })
+    }
+
+    /// The stream's place in a capture at this moment, for a caller that queues nothing itself.
+    #[inline]
+    pub(crate) fn member(self: &Arc<Self>, call: Call) -> Result<Option<Member>> {
+        self.state.check_usable(call.op)?;
+        let flags = self.state.flags();
+        if flags.is_empty()
+            || flags == Flags::EXPOSED
+                && self.state.handle.capture_status()?.0 == CaptureStatus::None
+        {
+            return Ok(None);
+        }
+        Ok(self.enter(call)?.member().cloned())
+    }
+
+    fn find_place(
+        self: &Arc<Self>,
+        op: &'static str,
+        guard: &OpGuard<'_>,
+        ask: bool,
+    ) -> Result<Place> {
+        if let Some(member) = self.ours(guard).get() {
+            return member.recording.check_thread(op).map(|()| Place::Ours);
+        }
+        let known = guard
+            .flags
+            .contains(Flags::FOREIGN_CAPTURE)
+            .then(|| self.foreign.lock().clone())
+            .flatten();
+        // Any use of the legacy stream breaks a blocking stream's capture, and asking tells so.
+        if known.is_none() && !ask && !guard.is_legacy() {
+            return Ok(Place::Uncaptured);
+        }
+        let (status, id) = guard.handle.capture_status().map_err(|error| match error.kind() {
+            ErrorKind::Capture if guard.is_legacy() => {
+                let message = "using the default stream would break a blocking stream's capture";
+                Error::new(ErrorKind::Capture, op, message)
+                    .with_help("capture on a non-blocking stream")
+            }
+            _ => error,
+        })?;
+        if status == CaptureStatus::Invalidated {
+            let message = format!("the capture that {} is in was broken", guard.describe());
+            return Err(
+                Error::new(ErrorKind::CaptureFailed, op, message).with_help(BROKEN_CAPTURE_HELP)
+            );
+        }
+        match known {
+            Some(member)
+                if status == CaptureStatus::Active && member.recording.driver_id() == id =>
+            {
+                return Ok(Place::Foreign(member));
+            }
+            Some(member) => {
+                member.recording.close();
+                self.forget_foreign_capture();
+            }
+            None => {}
+        }
+        if status == CaptureStatus::None {
+            return Ok(Place::Uncaptured);
+        }
+        let member = self.attach(op, guard, &self.find_recording(op, id)?)?;
+        Ok(if member.recording.is_foreign() { Place::Foreign(member) } else { Place::Ours })
+    }
+
+    /// The recording of the capture with the driver's `id`, which the stream entered unseen.
+    #[cold]
+    fn find_recording(&self, op: &'static str, id: u64) -> Result<Arc<Recording>> {
+        let adding = self.recordings.adding.lock();
+        let all = self.recordings.all.alive();
+        let known = all.iter().find(|known| known.is_open() && known.driver_id() == id);
+        let recording = known.cloned().unwrap_or_else(|| Recording::foreign(self, id));
+        drop(adding);
+        if known.is_none() {
+            recording.tie_to_graph(&self.state)?;
+        }
+        recording.check_thread(op).map(|()| recording)
+    }
+
+    /// Notes that the stream is in `recording`'s capture.
+    pub(crate) fn attach(
+        self: &Arc<Self>,
+        op: &'static str,
+        guard: &Locked<'_>,
+        recording: &Arc<Recording>,
+    ) -> Result<Member> {
+        let mut foreign = self.foreign.lock();
+        if let Some(member) =
+            self.ours(guard).get().or(foreign.as_ref()).filter(|_| self.is_in(recording))
+        {
+            return Ok(member.clone());
+        }
+        let member = recording.add_member(op, self)?;
+        let stale = if recording.is_foreign() {
+            foreign.replace(member.clone())
+        } else {
+            self.state.note_left_capture(true);
+            _ = self.ours(guard).set(member.clone());
+            foreign.take()
+        };
+        self.graph.store(recording.id.0, Ordering::Release);
+        self.state.note_entered_capture(recording.is_foreign());
+        drop(foreign);
+        drop(stale);
+        Ok(member)
+    }
+
+    /// Joins a capture, from outside any, by waiting for an event that was recorded in it.
+    pub(super) fn join_capture(
+        self: &Arc<Self>,
+        op: &'static str,
+        recording: &Arc<Recording>,
+        event: &EventHandle,
+    ) -> Result<Member> {
+        recording.check_thread(op)?;
+        self.check_may_capture(op)?;
+        let (id, device) = (self.state.id(), recording.context.ordinal);
+        if id.device() != device {
+            return Err(Error::new(
+                ErrorKind::Mismatch,
+                op,
+                format!("{id} cannot join a capture on device {device}"),
+            )
+            .with_help("capture one graph for each device"));
+        }
+        let mut guard = self.state.transition(op)?;
+        // Another thread may have drawn it into a capture first.
+        let was_in = self.is_in(recording);
+        if guard.flags().contains(Flags::CAPTURED) && !was_in {
+            return Err(Error::new(
+                ErrorKind::Capture,
+                op,
+                "the stream has just entered another capture",
+            ));
+        }
+        guard.fence_earlier_work()?;
+        let member = self.attach(op, &guard, recording)?;
+        let waited = guard.wait(op, event);
+        if waited.is_err() && !was_in {
+            self.leave_capture(&mut guard);
+        }
+        waited.map(|()| member)
+    }
+
+    pub(crate) fn check_may_capture(&self, op: &'static str) -> Result<()> {
+        let id = self.state.id();
+        let why = match id.kind() {
+            StreamKind::Default => "the driver does not allow it",
+            StreamKind::Shared => "the graph would take in other callers' work",
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Capture, op, format!("{id} cannot be captured: {why}"))
+            .with_help(
+                "use `GraphCache`, which captures on a stream of its own, or `Device::stream`",
+            ))
+    }
+
+    pub(crate) fn leave_capture(&self, guard: &mut TransitionGuard<'_>) {
+        assert!(Arc::ptr_eq(guard, &self.state), "the guard is another stream's");
+        // SAFETY: the guard excludes every other, and is borrowed mutably, so no reference from
+        // `ours` is alive.
+        if unsafe { &mut *self.ours.get() }.take().is_some() {
+            self.graph.store(0, Ordering::Release);
+            self.state.note_left_capture(false);
+        }
+        self.forget_foreign_capture();
+    }
+
+    /// Notes that the stream is no longer in another library's capture, if it was.
+    #[inline]
+    pub(crate) fn forget_foreign_capture(&self) {
+        if self.state.flags().contains(Flags::FOREIGN_CAPTURE) {
+            let mut foreign = self.foreign.lock();
+            let member = foreign.take().inspect(|_| self.graph.store(0, Ordering::Release));
+            self.state.note_left_capture(true);
+            drop(foreign);
+            drop(member);
+        }
+    }
+
+    pub(crate) fn is_in(&self, recording: &Recording) -> bool {
+        self.graph.load(Ordering::Acquire) == recording.id.0
+    }
+
+    /// Whether an owned stream can serve a parent that is in `capture`: it is in that one or none.
+    #[inline]
+    pub(crate) fn is_free_for(&self, capture: Option<&Recording>) -> bool {
+        let is_active_in = |recording: &Recording| {
+            log_failure(self.state.handle.capture_status())
+                == Some((CaptureStatus::Active, recording.driver_id()))
+        };
+        self.state.flags().is_empty()
+            || capture.is_some_and(|recording| self.is_in(recording))
+            || !self.state.is_capturing()
+            || capture.is_some_and(is_active_in)
+    }
+}

@@ -1,0 +1,146 @@
+//! Twins: host code that a simulated device runs in place of a kernel.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::backend::{SimulatedBody, SimulatedMemory};
+use crate::base::thread::{self, DropAsCallback};
+use crate::memory::Backing;
+use crate::{Grid, Region};
+
+pub(crate) type Twin = dyn Fn(&mut TwinContext<'_>) + Send + Sync;
+
+/// An argument as a twin sees it. It keeps nothing alive, so that a graph can reuse a temporary's
+/// memory.
+pub(crate) enum Declared {
+    Memory { addresses: Range<u64>, write: bool, foreign: bool },
+    Value(Box<[u8]>),
+}
+
+impl Declared {
+    pub(crate) fn memory(region: &Region, write: bool) -> Self {
+        let foreign = matches!(region.backing, Backing::Foreign { .. });
+        Self::Memory { addresses: region.addresses.clone(), write, foreign }
+    }
+}
+
+/// What a twin can see: the code that the mock runs in place of a kernel or a device closure. See
+/// [`Kernel::twin`](crate::Kernel::twin) and [`Work::twin`](crate::Work::twin).
+///
+/// A *declaration* is named by its place, counted from 0: among a launch's arguments, or among a
+/// `Work`'s `reads` and `writes` together. Values are copied in and out, so declarations may
+/// overlap.
+///
+/// # Panics
+///
+/// Each method panics, which is a device fault, if the declaration does not exist, does not allow
+/// the access, is not a whole number of `T`s, or is a [foreign region](crate::Region::foreign).
+pub struct TwinContext<'a> {
+    memory: &'a mut dyn SimulatedMemory,
+    declared: &'a [Declared],
+    grid: Option<Grid>,
+}
+
+/// What a simulated device runs for one launch of `twin`.
+pub(crate) fn twin_body(
+    twin: Arc<Twin>,
+    declared: Vec<Declared>,
+    grid: Option<Grid>,
+) -> Arc<SimulatedBody> {
+    let twin = DropAsCallback::new(twin);
+    Arc::new(move |memory| {
+        let run = || twin.get()(&mut TwinContext { memory, declared: &declared, grid });
+        thread::as_callback(run).map_err(|panic| format!("its twin panicked: {panic}"))
+    })
+}
+
+impl TwinContext<'_> {
+    #[track_caller]
+    fn declaration(&self, index: usize) -> &Declared {
+        let Some(declared) = self.declared.get(index) else {
+            panic!("there is no declaration {index}: the work has {}", self.declared.len());
+        };
+        declared
+    }
+
+    #[track_caller]
+    fn locate<T>(&self, index: usize, write: bool) -> (u64, usize) {
+        let Declared::Memory { addresses, write: writable, foreign } = self.declaration(index)
+        else {
+            panic!("declaration {index} is a value, and not memory; take it with `value`");
+        };
+        let bytes = (addresses.end - addresses.start) as usize;
+        assert!(!foreign || bytes == 0, "declaration {index} is foreign; adopt it as a buffer");
+        assert!(*writable || !write, "declaration {index} is a read, and cannot be written");
+        let size = size_of::<T>();
+        assert!(
+            bytes.is_multiple_of(size),
+            "declaration {index} has {bytes} bytes, and values {size}"
+        );
+        (addresses.start, bytes.checked_div(size).unwrap_or(0))
+    }
+
+    /// The kernel's argument `index`, which was passed by value.
+    #[track_caller]
+    pub fn value<T: Pod>(&self, index: usize) -> T {
+        let Declared::Value(bytes) = self.declaration(index) else {
+            panic!("declaration {index} is memory, and not a value; take it with `read`");
+        };
+        let (given, wanted) = (bytes.len(), size_of::<T>());
+        assert!(given == wanted, "declaration {index} has {given} bytes, and the value {wanted}");
+        bytemuck::pod_read_unaligned(bytes)
+    }
+
+    /// The grid of the kernel's launch. It panics in the twin of a `Work`, which has none.
+    #[track_caller]
+    pub fn grid(&self) -> Grid {
+        self.grid.expect("only a kernel's twin has a grid")
+    }
+
+    /// How many `T`s declaration `index` holds.
+    #[track_caller]
+    pub fn len<T: Pod>(&self, index: usize) -> usize {
+        self.locate::<T>(index, false).1
+    }
+
+    /// The values in declaration `index`.
+    #[track_caller]
+    pub fn read<T: Pod>(&mut self, index: usize) -> Vec<T> {
+        let (address, len) = self.locate::<T>(index, false);
+        let mut values = vec![T::zeroed(); len];
+        if len > 0
+            && let Err(error) = self.memory.read(address, bytemuck::cast_slice_mut(&mut values))
+        {
+            panic!("{error}");
+        }
+        values
+    }
+
+    /// Replaces the values in declaration `index`, of which there must be as many.
+    #[track_caller]
+    pub fn write<T: Pod>(&mut self, index: usize, values: &[T]) {
+        let (address, len) = self.locate::<T>(index, true);
+        assert!(
+            values.len() == len,
+            "declaration {index} holds {len} values, not {}",
+            values.len()
+        );
+        if len > 0
+            && let Err(error) = self.memory.write(address, bytemuck::cast_slice(values))
+        {
+            panic!("{error}");
+        }
+    }
+
+    /// Changes the values in declaration `index` in place.
+    #[track_caller]
+    pub fn update<T: Pod>(&mut self, index: usize, change: impl FnOnce(&mut [T])) {
+        let mut values = self.read(index);
+        change(&mut values);
+        self.write(index, &values);
+    }
+}
+
+opaque_debug!(TwinContext<'_>);

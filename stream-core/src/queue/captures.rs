@@ -1,0 +1,167 @@
+//! This library's open captures, and what the host may not do while there is one.
+
+use std::ops::Range;
+use std::sync::{Condvar, PoisonError};
+
+use super::{Flags, RuntimeShared};
+use crate::backend::CaptureMode;
+use crate::base::sync::{Arc, Mutex};
+use crate::base::thread;
+use crate::driver::Origin;
+use crate::{Error, ErrorKind, Result, StreamId};
+
+pub(crate) struct OpenCapture {
+    /// The stream on which it began.
+    origin: StreamId,
+    /// The token of the thread that began it.
+    thread: u64,
+    mode: CaptureMode,
+    /// The pinned addresses that its work touches, with whether it writes them.
+    pub(crate) pinned: Mutex<Vec<(Range<u64>, bool)>>,
+}
+
+#[derive(Default)]
+pub(crate) struct OpenCaptures {
+    table: Mutex<Table>,
+    pause_ended: Condvar,
+}
+
+#[derive(Default)]
+struct Table {
+    open: Vec<Arc<OpenCapture>>,
+    /// The devices on which no capture may begin for now; `None` is all of them.
+    paused: Vec<Option<usize>>,
+    /// How many threads are waiting for a pause to end.
+    waiting: usize,
+}
+
+impl OpenCaptures {
+    /// Enters a capture that this thread is about to begin, once its device has no pause.
+    pub(crate) fn open(&self, origin: StreamId, mode: CaptureMode) -> Arc<OpenCapture> {
+        let mut table = self.table.lock();
+        while table
+            .paused
+            .iter()
+            .any(|device| device.is_none_or(|device| device == origin.device()))
+        {
+            table.waiting += 1;
+            table = self.pause_ended.wait(table).unwrap_or_else(PoisonError::into_inner);
+            table.waiting -= 1;
+        }
+        let capture = Arc::new(OpenCapture {
+            origin,
+            thread: thread::token(),
+            mode,
+            pinned: Mutex::default(),
+        });
+        table.open.push(capture.clone());
+        thread::with(|thread| thread.captures.set(thread.captures.get() + 1));
+        capture
+    }
+
+    /// Undoes [`open`](Self::open), on the same thread.
+    pub(crate) fn close(&self, capture: &Arc<OpenCapture>) {
+        self.table.lock().open.retain(|open| !Arc::ptr_eq(open, capture));
+        thread::with(|thread| thread.captures.set(thread.captures.get() - 1));
+    }
+
+    /// The stream of one of this thread's open captures that is `wanted`.
+    #[inline]
+    fn find_own(&self, wanted: impl Fn(&OpenCapture) -> bool) -> Option<StreamId> {
+        if thread::with(|thread| thread.captures.get()) == 0 {
+            return None;
+        }
+        let table = self.table.lock();
+        table
+            .open
+            .iter()
+            .find(|open| open.thread == thread::token() && wanted(open))
+            .map(|open| open.origin)
+    }
+
+    /// Refuses a host access to pinned memory that conflicts with what this thread has captured: in
+    /// the program it comes after that work, but it would happen before it.
+    pub(crate) fn check_host_may_touch(
+        &self,
+        op: &'static str,
+        bytes: &Range<u64>,
+        write: bool,
+    ) -> Result<()> {
+        let conflicts = |(used, written): &(Range<u64>, bool)| {
+            (write || *written) && used.start.max(bytes.start) < used.end.min(bytes.end)
+        };
+        if self.find_own(|open| open.pinned.lock().iter().any(conflicts)).is_none() {
+            return Ok(());
+        }
+        let message = "this thread's open capture copies that pinned memory, and has not run";
+        Err(Error::new(ErrorKind::Capture, op, message)
+            .with_help("touch it before the copy is captured, or after the capture has ended"))
+    }
+
+    /// Refuses a wait by a thread that is capturing: what it waits for would not be what it queued.
+    #[inline]
+    pub(crate) fn check_host_may_wait(&self, op: &'static str) -> Result<()> {
+        let Some(origin) = self.find_own(|open| open.mode != CaptureMode::Relaxed) else {
+            return Ok(());
+        };
+        let message = format!("this thread is capturing {origin}, whose work has not run");
+        Err(Error::new(ErrorKind::Capture, op, message)
+            .with_help("wait before or after the capture, or capture with `CaptureMode::Relaxed`"))
+    }
+}
+
+/// While it lives, none of this library's captures begins on its device.
+pub(crate) struct CapturePause<'a> {
+    captures: &'a OpenCaptures,
+    device: Option<usize>,
+}
+
+impl Drop for CapturePause<'_> {
+    fn drop(&mut self) {
+        let mut table = self.captures.table.lock();
+        if let Some(index) = table.paused.iter().position(|device| *device == self.device) {
+            table.paused.swap_remove(index);
+        }
+        if table.waiting > 0 {
+            self.captures.pause_ended.notify_all();
+        }
+    }
+}
+
+impl RuntimeShared {
+    /// Makes it safe to wait for a whole device (`None` is all of them), which breaks every capture
+    /// on it. It fails if there is a capture, this library's or on a stream that it knows.
+    pub(crate) fn pause_captures(
+        &self,
+        op: &'static str,
+        device: Option<usize>,
+    ) -> Result<CapturePause<'_>> {
+        let concerns = |ordinal: usize| device.is_none_or(|device| device == ordinal);
+        let refusal = |stream| {
+            Error::new(ErrorKind::Capture, op, format!("it would break the capture of {stream}"))
+                .with_help("wait for your own streams or events instead")
+        };
+        let mut table = self.captures.table.lock();
+        if let Some(open) = table.open.iter().find(|open| concerns(open.origin.device())) {
+            return Err(refusal(open.origin));
+        }
+        table.paused.push(device);
+        drop(table);
+        let pause = CapturePause { captures: &self.captures, device };
+        for stream in
+            self.streams.alive().iter().filter(|stream| concerns(stream.context().ordinal))
+        {
+            let loans = stream.loans();
+            let can_ask = match stream.handle.origin {
+                Origin::Borrowed => !loans.is_empty(),
+                Origin::Legacy => false,
+                _ => stream.handle.is_for_this_thread(),
+            };
+            let guard = stream.guard();
+            if can_ask && !guard.flags.contains(Flags::GONE) && guard.check_capturing()? {
+                return Err(refusal(stream.id()));
+            }
+        }
+        Ok(pause)
+    }
+}

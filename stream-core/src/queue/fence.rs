@@ -1,0 +1,103 @@
+//! Points in a stream that the library marks for its own ends.
+
+use std::panic::Location;
+
+use super::{RuntimeShared, StreamState};
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, Ordering};
+use crate::base::thread;
+use crate::driver::EventHandle;
+use crate::observe::{Action, EventId, Scope};
+use crate::{ErrorKind, Result, StreamId};
+
+/// An event that observers never see, so that waiting for it hides no race from the checker.
+pub(crate) struct Fence {
+    pub(crate) event: EventHandle,
+    /// The serial of its stream. One stream's fences pass in the order of their `position`.
+    pub(crate) stream: u64,
+    pub(crate) position: u64,
+    passed: AtomicBool,
+}
+
+impl Fence {
+    pub(super) fn new(event: EventHandle, stream: u64, position: u64) -> Self {
+        Self { event, stream, position, passed: AtomicBool::new(false) }
+    }
+
+    /// Whether it is known to have passed, without asking the driver.
+    #[inline]
+    pub(crate) fn is_known_passed(&self) -> bool {
+        self.passed.load(Ordering::Acquire)
+    }
+
+    /// Whether the device is done with all that came before it. A device that has faulted is.
+    pub(crate) fn has_passed(&self) -> bool {
+        self.ask(EventHandle::peek).unwrap_or_else(|error| {
+            tracing::debug!(%error, "a fence could not be polled");
+            error.kind() == ErrorKind::DeviceFault
+        })
+    }
+
+    /// A poll on the user's behalf, which reports a fault.
+    pub(crate) fn query(&self) -> Result<bool> {
+        self.ask(EventHandle::query)
+    }
+
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.ask(|event| event.synchronize().map(|()| true)).map(drop)
+    }
+
+    fn ask(&self, has_passed: fn(&EventHandle) -> Result<bool>) -> Result<bool> {
+        let passed = self.is_known_passed() || has_passed(&self.event)?;
+        if passed {
+            self.passed.store(true, Ordering::Release);
+        }
+        Ok(passed)
+    }
+}
+
+/// A point in a stream that only observers see, as an event. It tells them of order that the
+/// library gives the user through a fence: for a future, a pinned buffer or a callback.
+pub(crate) struct ObservedPoint {
+    runtime: Ref<RuntimeShared>,
+    event: EventId,
+}
+
+impl ObservedPoint {
+    /// The present end of `stream`, or `None` if nobody observes it.
+    pub(crate) fn record(
+        stream: &StreamState,
+        location: &'static Location<'static>,
+    ) -> Option<Arc<Self>> {
+        let hub = &stream.runtime.hub;
+        hub.is_active().then(|| {
+            let event = EventId(thread::serial());
+            hub.emit(None, location, || Action::EventCreated { event });
+            hub.emit(None, location, || Action::Record { stream: stream.id(), event });
+            Arc::new(Self { runtime: stream.runtime.clone(), event })
+        })
+    }
+
+    /// Reports that `stream` waits for it.
+    pub(crate) fn precedes(&self, stream: StreamId, location: &'static Location<'static>) {
+        self.runtime.hub.emit(None, location, || Action::Wait { stream, event: self.event });
+    }
+
+    /// Reports that the host has seen the stream reach it.
+    pub(crate) fn reached(&self, location: &'static Location<'static>) {
+        _ = self.runtime.hub.host_waits(&[Scope::Event(self.event)], location, || Ok(true));
+    }
+}
+
+impl Drop for ObservedPoint {
+    fn drop(&mut self) {
+        self.runtime.emit_drop(|| Action::EventDropped { event: self.event });
+    }
+}
+
+/// A fence that the user waits for, together with what observers know it as.
+#[derive(Clone)]
+pub(crate) struct Checkpoint {
+    pub(crate) fence: Arc<Fence>,
+    pub(super) observed: Option<Arc<ObservedPoint>>,
+}

@@ -1,0 +1,129 @@
+//! What a stream has for its present holders, and loses when its last handle is dropped.
+
+use std::any::Any;
+use std::sync::Weak;
+
+use super::StreamState;
+use crate::base::id::GraphId;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::driver::{Driver, Origin};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(crate) struct Holder {
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) destroy_on_drop: bool,
+    pub(crate) locals: Vec<Arc<Local>>,
+    pub(crate) panics: Option<Arc<PanicReport>>,
+    loans: Vec<Weak<Loan>>,
+}
+
+/// One borrow of another library's stream. While it lives, the handle is valid.
+pub(crate) struct Loan {
+    pub(crate) handle: usize,
+    pub(crate) owner: Arc<dyn Send + Sync>,
+}
+
+impl StreamState {
+    pub(crate) fn add_loan(&self, loan: &Arc<Loan>) {
+        let loans = &mut self.holder.lock().loans;
+        loans.retain(|loan| loan.strong_count() > 0);
+        loans.push(Arc::downgrade(loan));
+    }
+
+    pub(crate) fn is_on_loan(&self) -> bool {
+        self.holder.lock().loans.iter().any(|loan| loan.strong_count() > 0)
+    }
+
+    /// The borrows that keep a borrowed stream's handle valid.
+    pub(crate) fn loans(&self) -> Vec<Arc<Loan>> {
+        if self.handle.origin != Origin::Borrowed {
+            return Vec::new();
+        }
+        self.holder.lock().loans.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// What keeps a borrowed stream alive, for values that may use it when they are dropped.
+    pub(crate) fn owners(&self) -> Vec<Arc<dyn Send + Sync>> {
+        self.loans().iter().map(|loan| loan.owner.clone()).collect()
+    }
+
+    pub(crate) fn panic_report(&self) -> Arc<PanicReport> {
+        self.holder.lock().panics.get_or_insert_default().clone()
+    }
+
+    /// Has its callbacks' panics reported by `other`, as nobody waits for this stream itself.
+    pub(crate) fn report_panics_through(&self, other: &Self) {
+        let (ours, theirs) = (self.panic_report(), other.panic_report());
+        *ours.forward.lock() = Some(theirs);
+    }
+}
+
+/// Where a stream's callbacks leave the message of their first panic.
+#[derive(Default)]
+pub(crate) struct PanicReport {
+    message: Mutex<Option<String>>,
+    /// Where the message goes instead, for a stream that works on another's behalf.
+    forward: Mutex<Option<Arc<PanicReport>>>,
+}
+
+impl PanicReport {
+    pub(crate) fn report(&self, message: String) {
+        let forward = self.forward.lock().clone();
+        match forward {
+            Some(forward) => forward.report(message),
+            None => _ = self.message.lock().get_or_insert(message),
+        }
+    }
+
+    /// Fails, once, if a callback has panicked.
+    pub(crate) fn take(&self, op: &'static str) -> Result<()> {
+        self.message.lock().take().map_or(Ok(()), |panic| {
+            Err(Error::new(ErrorKind::Callback, op, format!("a host callback panicked: {panic}")))
+        })
+    }
+}
+
+/// A user's value that is kept with a stream. The stream, and the graphs that used the value, drop
+/// it only once the device is done with their work.
+pub(crate) struct Local {
+    pub(crate) value: Arc<dyn Any + Send + Sync>,
+    /// What keeps a borrowed stream alive until the value is dropped.
+    owners: Vec<Arc<dyn Send + Sync>>,
+    /// Set for another library's handle, whose destructor may wait for the whole device.
+    disruptive: Option<Ref<Driver>>,
+    /// The id of the graph whose first launch sets the value up, until that launch; otherwise 0.
+    set_up_by: AtomicU64,
+}
+
+impl Local {
+    pub(crate) fn new(
+        stream: &StreamState,
+        value: Arc<dyn Any + Send + Sync>,
+        disruptive: bool,
+    ) -> Self {
+        let disruptive = disruptive.then(|| stream.context().driver.clone());
+        Self { value, owners: stream.owners(), disruptive, set_up_by: AtomicU64::new(0) }
+    }
+
+    /// Notes which graph must be launched before the value is set up, or that none must.
+    pub(crate) fn await_launch_of(&self, graph: Option<GraphId>) {
+        self.set_up_by.store(graph.map_or(0, |graph| graph.0), Ordering::Relaxed);
+    }
+
+    /// Whether it is set up for work in the capture `graph`, or for work in no capture.
+    pub(crate) fn is_ready_for(&self, graph: Option<GraphId>) -> bool {
+        let set_up_by = self.set_up_by.load(Ordering::Relaxed);
+        set_up_by == 0 || graph == Some(GraphId(set_up_by))
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        if let Some(driver) = &self.disruptive {
+            let value = std::mem::replace(&mut self.value, Arc::new(()));
+            driver.drop_disruptively((value, std::mem::take(&mut self.owners)));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Streams as queues of work: their state, how far the device has got, and what waits for it.
+//!
+//! Its job is lifetime. An operation notes its stream among the [`Users`] of what it touches. When
+//! that is dropped, it goes to the retire queue with those streams, and is released once a
+//! [`Fence`] on each of them has passed.
+
+mod captures;
+mod fence;
+mod guard;
+mod holder;
+mod lock;
+pub(crate) mod poller;
+mod progress;
+mod retire;
+mod stream;
+mod users;
+
+pub(crate) use captures::OpenCapture;
+pub(crate) use fence::{Checkpoint, Fence, ObservedPoint};
+pub(crate) use guard::{Locked, OpGuard, TransitionGuard};
+pub(crate) use holder::{Holder, Loan, Local, PanicReport};
+pub(crate) use lock::Flags;
+pub(crate) use retire::{Deferred, Kept};
+pub(crate) use stream::StreamState;
+pub(crate) use users::{InUse, Users};
+
+use crate::base::limits::LiveLimits;
+use crate::base::shared::Ref;
+use crate::base::sync::WeakList;
+use crate::base::thread;
+use crate::driver::Driver;
+use crate::observe::{Action, Hub};
+
+/// What every object of one runtime shares.
+pub(crate) struct RuntimeShared {
+    pub(crate) driver: Ref<Driver>,
+    /// An id that no other runtime ever has.
+    pub(crate) serial: u64,
+    pub(crate) limits: LiveLimits,
+    pub(crate) hub: Hub,
+    pub(crate) retired: retire::RetireQueue,
+    pub(crate) captures: captures::OpenCaptures,
+    pub(crate) poller: poller::Poller,
+    /// Every stream that the runtime knows, held or not.
+    pub(crate) streams: WeakList<StreamState>,
+}
+
+impl RuntimeShared {
+    pub(crate) fn new(driver: Ref<Driver>) -> Self {
+        Self {
+            driver,
+            serial: thread::serial(),
+            limits: LiveLimits::new(),
+            hub: Hub::default(),
+            retired: retire::RetireQueue::default(),
+            captures: captures::OpenCaptures::default(),
+            poller: poller::Poller::default(),
+            streams: WeakList::default(),
+        }
+    }
+
+    /// Reports that something was dropped.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn emit_drop<'a>(&self, action: impl FnOnce() -> Action<'a>) {
+        if self.hub.is_active() && !self.driver.has_forked() {
+            self.hub.emit(None, std::panic::Location::caller(), action);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The state of one of the driver's streams, through all the holders that it has in turn.
+
+use super::lock::CaptureLock;
+use super::progress::Progress;
+use super::{Flags, Holder, RuntimeShared};
+use crate::backend::CaptureStatus;
+use crate::base::error::log_failure;
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::base::thread;
+use crate::driver::{Context, Origin, StreamHandle};
+use crate::{Error, ErrorKind, Result, StreamId, StreamKind};
+
+// Streams that different threads use should not share a cache line.
+#[repr(align(128))]
+pub(crate) struct StreamState {
+    pub(crate) handle: StreamHandle,
+    pub(crate) runtime: Ref<RuntimeShared>,
+    /// Unlike the id, it stays the same from one holder to the next.
+    pub(crate) serial: u64,
+    id: AtomicU64,
+    pub(crate) holder: Mutex<Holder>,
+    pub(super) lock: CaptureLock,
+    pub(super) progress: Progress,
+    /// How many threads are waiting for it, each with a guard.
+    pub(super) host_waits: AtomicUsize,
+    /// A hint for the pool: something was queued since it was last seen idle.
+    pub(super) busy: AtomicBool,
+}
+
+impl StreamState {
+    pub(crate) fn new(runtime: &Ref<RuntimeShared>, handle: StreamHandle) -> Arc<Self> {
+        let flags = match handle.origin {
+            Origin::Created => Flags::empty(),
+            Origin::Adopted | Origin::Borrowed => Flags::EXPOSED,
+            Origin::Legacy | Origin::PerThread(_) => Flags::EXPOSED | Flags::DEFAULT,
+        };
+        let stream = Arc::new(Self {
+            handle,
+            runtime: runtime.clone(),
+            serial: thread::serial(),
+            id: AtomicU64::new(0),
+            holder: Mutex::default(),
+            lock: CaptureLock::new(flags),
+            progress: Progress::default(),
+            host_waits: AtomicUsize::new(0),
+            busy: AtomicBool::new(false),
+        });
+        runtime.streams.add(&stream);
+        stream
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Ref<Context> {
+        &self.handle.context
+    }
+
+    /// The id that its present holders know it by, or else its last ones.
+    #[inline]
+    pub(crate) fn id(&self) -> StreamId {
+        StreamId::from_bits(self.id.load(Ordering::Relaxed))
+    }
+
+    /// Gives it a new id, for a new holder. A handle that the last one gave out is no longer valid.
+    pub(crate) fn renew(&self, kind: StreamKind) {
+        let StreamHandle { context, priority, blocking, origin, .. } = &self.handle;
+        let id = StreamId::new(kind, context.ordinal, *priority, *blocking, thread::serial());
+        self.id.store(id.to_bits(), Ordering::Relaxed);
+        if *origin == Origin::Created && self.is_exposed() {
+            self.lock.clear(Flags::EXPOSED);
+        }
+    }
+
+    /// Its name and id, for messages.
+    pub(crate) fn describe(&self) -> String {
+        match &self.holder.lock().name {
+            Some(name) => format!("{name:?}, {}", self.id()),
+            None => self.id().to_string(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn flags(&self) -> Flags {
+        self.lock.flags()
+    }
+
+    #[inline]
+    pub(crate) fn is_legacy(&self) -> bool {
+        self.handle.origin == Origin::Legacy
+    }
+
+    #[inline]
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.flags().contains(Flags::EXPOSED)
+    }
+
+    /// Notes that another library can reach it, and may draw it into a capture.
+    #[inline]
+    pub(crate) fn expose(&self) {
+        self.lock.set(Flags::EXPOSED);
+    }
+
+    pub(crate) fn note_entered_capture(&self, foreign: bool) {
+        self.lock.set(if foreign { Flags::FOREIGN_CAPTURE } else { Flags::CAPTURED });
+    }
+
+    pub(crate) fn note_left_capture(&self, foreign: bool) {
+        self.lock.clear(if foreign { Flags::FOREIGN_CAPTURE } else { Flags::CAPTURED });
+    }
+
+    /// Notes that a borrowed or default stream has no holder left, so its handle may be dead.
+    pub(crate) fn note_returned(&self) {
+        self.lock.set(Flags::GONE);
+    }
+
+    /// Whether this thread is running a cached step that will be launched on this stream.
+    #[inline]
+    fn is_outer_stream(&self) -> bool {
+        thread::with(|thread| thread.outer_stream.get()) == self.id.load(Ordering::Relaxed)
+    }
+
+    /// The first step of every public operation on the stream.
+    #[inline]
+    pub(crate) fn check_usable(&self, op: &'static str) -> Result<()> {
+        self.context().driver.check_callable(op)?;
+        if self.is_outer_stream() || !self.handle.is_for_this_thread() {
+            return Err(self.unusable(op));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn unusable(&self, op: &'static str) -> Error {
+        if self.handle.is_for_this_thread() {
+            let message = format!("a cached step used its outer stream, {}", self.describe());
+            Error::new(ErrorKind::Capture, op, message)
+                .with_help("use the stream that the closure is given, or the work misses the graph")
+        } else {
+            Error::new(ErrorKind::WrongThread, op, format!("{} is another thread's", self.id()))
+                .with_help("here its handle would mean this thread's; use `Device::stream`")
+        }
+    }
+
+    /// Whether a record or a wait needs nothing but its driver call: the stream is usable, nobody
+    /// observes it, and it has no flag but those `allowed`, which leave out `DEFAULT`.
+    #[inline]
+    pub(crate) fn is_plain(&self, allowed: Flags) -> bool {
+        allowed.contains(self.flags())
+            && !self.is_outer_stream()
+            && !self.runtime.hub.is_active()
+            && self.context().driver.is_callable()
+    }
+
+    /// Whether it is in anyone's capture.
+    #[inline]
+    pub(crate) fn check_capturing(&self) -> Result<bool> {
+        let flags = self.flags();
+        if flags.contains(Flags::CAPTURED)
+            || !flags.intersects(Flags::EXPOSED | Flags::FOREIGN_CAPTURE)
+        {
+            return Ok(flags.contains(Flags::CAPTURED));
+        }
+        match self.handle.capture_status() {
+            Err(error) if error.kind() == ErrorKind::DeviceFault => Ok(false),
+            answer => answer.map(|(status, _)| status != CaptureStatus::None),
+        }
+    }
+
+    /// [`check_capturing`](Self::check_capturing), which assumes so if the driver does not say.
+    #[inline]
+    pub(crate) fn is_capturing(&self) -> bool {
+        log_failure(self.check_capturing()).unwrap_or(true)
+    }
+
+    #[inline]
+    pub(crate) fn note_busy(&self) {
+        self.busy.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn may_be_busy(&self) -> bool {
+        self.busy.load(Ordering::Relaxed) || self.is_exposed()
+    }
+
+    /// Asks whether a stream in the pool, which is in no capture, has finished its work.
+    pub(crate) fn peek_idle(&self) -> bool {
+        let idle = log_failure(self.handle.peek()).unwrap_or(false);
+        self.busy.store(!idle, Ordering::Relaxed);
+        idle
+    }
+}

@@ -1,0 +1,98 @@
+//! Which streams have used something, so that it can outlive their work.
+
+use std::ops::{Deref, DerefMut};
+
+use super::retire::Streams;
+use super::{Deferred, RuntimeShared, StreamState};
+use crate::base::shared::Ref;
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+
+/// The streams that have used something.
+#[derive(Default)]
+pub(crate) struct Users {
+    /// The serials of some of `streams`, so that a repeated use takes no lock.
+    seen: [AtomicU64; 12],
+    streams: Mutex<Streams>,
+}
+
+impl Users {
+    /// `false` may be wrong; `true` is not.
+    #[inline]
+    pub(crate) fn has(&self, stream: &StreamState) -> bool {
+        self.seen.iter().any(|seen| seen.load(Ordering::Acquire) == stream.serial)
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, stream: &Arc<StreamState>) {
+        if !self.has(stream) {
+            self.insert(stream);
+        }
+    }
+
+    fn insert(&self, stream: &Arc<StreamState>) {
+        let mut streams = self.streams.lock();
+        let mut finished = Streams::new();
+        if !streams.iter().any(|known| known.serial == stream.serial) {
+            if streams.len() == streams.capacity() {
+                // A buffer may outlive any number of streams.
+                (finished, *streams) =
+                    streams.drain(..).partition(|known| known.is_gone_and_done());
+            }
+            streams.push(stream.clone());
+        }
+        let vacant = self.seen.iter().find(|seen| seen.load(Ordering::Relaxed) == 0);
+        let seen = vacant.unwrap_or(&self.seen[stream.serial as usize % self.seen.len()]);
+        seen.store(stream.serial, Ordering::Release);
+        drop(streams);
+        drop(finished);
+    }
+
+    /// Makes [`has`](Self::has) false for every stream, until it is added again.
+    pub(crate) fn forget_seen(&self) {
+        self.seen.iter().for_each(|seen| seen.store(0, Ordering::Release));
+    }
+
+    /// Whether there is no user but `only`.
+    pub(crate) fn are_within(&self, only: Option<&StreamState>) -> bool {
+        self.streams.lock().iter().all(|user| only.is_some_and(|only| only.serial == user.serial))
+    }
+
+    pub(crate) fn take(&mut self) -> Streams {
+        std::mem::take(self.streams.get_mut())
+    }
+}
+
+/// A value that, once this is dropped, is kept until the work so far of its `users` is done.
+pub(crate) struct InUse<T: Send + 'static> {
+    /// `None` only while it is dropped.
+    value: Option<T>,
+    pub(crate) users: Users,
+    pub(crate) runtime: Ref<RuntimeShared>,
+}
+
+impl<T: Send> InUse<T> {
+    pub(crate) fn new(runtime: &Ref<RuntimeShared>, value: T) -> Self {
+        Self { value: Some(value), users: Users::default(), runtime: runtime.clone() }
+    }
+}
+
+impl<T: Send> Deref for InUse<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("it has its value until it is dropped")
+    }
+}
+
+impl<T: Send> DerefMut for InUse<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("it has its value until it is dropped")
+    }
+}
+
+impl<T: Send> Drop for InUse<T> {
+    fn drop(&mut self) {
+        self.runtime.retire(self.users.take(), Deferred::value(self.value.take()));
+    }
+}
