@@ -4,7 +4,6 @@ use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
 use super::{Case, Scene, require, same};
-use crate::backend::{Captures as _, GraphPriority, RawGraph};
 use crate::testing::Gate;
 use crate::{
     CaptureMode, CaptureStatus, Device, ForkOptions, GraphCache, Grid, In, Out, Priority, Result,
@@ -176,35 +175,18 @@ fn graph_updates(device: &Device) -> Result<()> {
     same("each launch's own arguments", &scene.a.download(&out)?, &[1, 2, 3, 4])
 }
 
-/// The core relies on `retain_in_capture` for graphs that another library owns, so this case plays
-/// that library, and calls the backend itself.
+/// The core relies on `retain_in_capture` for graphs that another library owns.
 fn values_tied_to_a_graph(device: &Device) -> Result<()> {
-    let scene = Scene::new(device)?;
-    let (backend, stream) = (&device.engine().backend, scene.a.slot.raw);
-    let (value, watch) = mpsc::channel::<()>();
-    let is_kept = || watch.try_recv() == Err(TryRecvError::Empty);
-
-    let capture = scene.a.begin_capture()?;
-    scene.a.fill(&scene.x, 1)?;
-    // SAFETY: `scene` holds the stream, which is capturing.
-    unsafe { backend.retain_in_capture(stream, Box::new(value)) }?;
-    let graph = RawGraph(capture.end_raw()?);
-    let kept_by_graph = is_kept();
-    // SAFETY: both graphs are ours alone, and each is destroyed once, after its last use. `scene`
-    // holds the stream, and the memory that the launch writes.
-    let kept_by_executable = unsafe {
-        let exec = backend.instantiate(stream.context, graph, GraphPriority::OfLaunch)?;
-        backend.destroy_graph(graph)?;
-        backend.launch(exec, stream)?;
-        device.synchronize()?;
-        let kept = is_kept();
-        backend.destroy_exec(exec)?;
-        kept
-    };
-    require(kept_by_graph, "the value was dropped while its graph lived")?;
-    require(kept_by_executable, "the value was dropped while an executable graph lived")?;
+    let (scene, (value, watch)) = (Scene::new(device)?, mpsc::channel::<()>());
+    // Only the executable graph is left afterwards.
+    let graph = scene.a.capture(|stream| {
+        stream.fill(&scene.x, 1)?;
+        stream.state().handle.retain_in_capture(value)
+    })?;
+    scene.a.launch(&graph)?;
     scene.expect(&scene.a, 1, "after a launch")?;
-
+    require(watch.try_recv() == Err(TryRecvError::Empty), "the value was dropped too early")?;
+    drop(graph);
     // A driver may drop the value later, on a thread of its own.
     device.synchronize()?;
     let dropped =
