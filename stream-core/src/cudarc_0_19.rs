@@ -37,9 +37,7 @@ use cudarc::driver::{
 };
 
 use crate::backend::{CaptureStatus, RawStream};
-use crate::base::shared::Ref;
-use crate::base::sync::Mutex;
-use crate::base::thread;
+use crate::base::{Mutex, Ref, thread};
 use crate::driver::Context;
 use crate::memory::Backing;
 use crate::{

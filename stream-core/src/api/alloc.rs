@@ -4,9 +4,8 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use crate::base::Call;
-use crate::base::sync::Arc;
-use crate::memory::{Allocation, Block, Pinned, bytes_of, with_room};
+use crate::base::{Arc, Call};
+use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_room};
 use crate::queue::Deferred;
 use crate::{Buffer, Device, Error, ErrorKind, PinnedBuffer, Result, Stream};
 
@@ -24,7 +23,7 @@ impl Stream {
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let allocation = self.allocate(Call::new("alloc"), bytes_of::<T>("alloc", len)?)?;
-        Ok(Buffer::whole(allocation, len))
+        Ok(whole(allocation, len))
     }
 
     /// Allocates `len` values, and sets them to zero.
@@ -93,7 +92,7 @@ impl Device {
             bytes,
             Some(Deferred::value(owner)),
         );
-        Ok(Buffer::whole(Allocation::new(block, bytes, None, Location::caller()), len))
+        Ok(whole(Allocation::new(block, bytes, None, Location::caller()), len))
     }
 
     /// A pinned buffer of `len` zeros, which every device of the runtime can use.
@@ -108,6 +107,12 @@ impl Device {
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         self.driver().check_callable("pinned")?;
         let pinned = Pinned::new(&self.pools().pinned, bytes_of::<T>("pinned", len)?)?;
-        Ok(PinnedBuffer::whole(pinned, len))
+        let address = pinned.address();
+        Ok(PinnedBuffer::new(Backing::Pinned(pinned), address, len))
     }
+}
+
+fn whole<T: Pod>(allocation: Arc<Allocation>, len: usize) -> Buffer<T> {
+    let address = allocation.block.address;
+    Buffer::new(Backing::Device(allocation), address, len)
 }

@@ -1,7 +1,6 @@
 //! Host callbacks.
 
-use crate::base::Call;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Call};
 use crate::op::{Body, Callback, Kind, Op};
 use crate::{Result, Stream};
 

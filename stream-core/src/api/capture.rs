@@ -2,10 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::base::Call;
-use crate::base::error::log_failure;
-use crate::base::sync::{Arc, Mutex};
-use crate::base::thread;
+use crate::base::{Arc, Call, Mutex, log_failure, thread};
 use crate::graph::{Captured, capture};
 use crate::observe::Action;
 use crate::op::{Recording, Temporaries};

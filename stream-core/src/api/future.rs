@@ -10,9 +10,7 @@ use bytemuck::Pod;
 use smallvec::{SmallVec, smallvec};
 
 use super::transfer::zeroed_vec;
-use crate::base::Call;
-use crate::base::shared::Ref;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Call, Ref};
 use crate::memory::HostBlock;
 use crate::queue::poller::{Awaitable, Poller, Waiter, poll_until};
 use crate::queue::{PanicReport, RuntimeShared};

@@ -7,8 +7,7 @@ use smallvec::SmallVec;
 
 use super::arguments::sealed::Erased;
 use crate::backend::{INLINE_ARGUMENTS, RawArgument};
-use crate::base::Call;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Call};
 use crate::memory::Use;
 use crate::op::{Declared, Function, Kind, Launch, Op, Twin, twin_body};
 use crate::{Arguments, Grid, Result, Stream, TwinContext};

@@ -1,7 +1,6 @@
 //! Values that are kept with a stream.
 
-use crate::base::Call;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Call};
 use crate::observe::GraphId;
 use crate::op::Member;
 use crate::queue::{Deferred, Local};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::backend::RawKernel;
+use crate::base::Arc;
 use crate::base::ptx::{self, Signature};
-use crate::base::sync::Arc;
 use crate::driver::ModuleHandle;
 use crate::op::{Code, Function};
 use crate::{Device, Error, Kernel, Result, Source};

@@ -8,11 +8,10 @@ use std::panic::Location;
 use std::sync::OnceLock;
 
 use super::fork::IdleLanes;
-use crate::base::lease::{Lease, Leased};
 use crate::base::pool::{Fit, Pool, SHARDS};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, AtomicUsize, Ordering, WeakList, fence};
-use crate::base::thread;
+use crate::base::{
+    Arc, AtomicBool, AtomicUsize, Lease, Leased, Ordering, Ref, WeakList, fence, thread,
+};
 use crate::driver::{Context, Origin, StreamHandle};
 use crate::memory::PinnedCache;
 use crate::observe::Action;

@@ -1,8 +1,6 @@
 //! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream.
 
-use crate::base::Call;
-use crate::base::error::log_failure;
-use crate::base::thread;
+use crate::base::{Call, log_failure, thread};
 use crate::graph::{Captured, StepGraph, StepMemory};
 use crate::{Capture, CaptureOptions, Error, Priority, Result, Stream, StreamOptions};
 

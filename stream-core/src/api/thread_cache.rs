@@ -10,8 +10,7 @@ use smallvec::SmallVec;
 use super::pools::{Pools, StreamInner};
 use super::runtime::Owner;
 use super::work::Description;
-use crate::base::lease::Lease;
-use crate::base::shared::{Ref, WeakRef};
+use crate::base::{Lease, Ref, WeakRef};
 use crate::{Error, ErrorKind, Event, Result, Stream};
 
 pub(super) struct ThreadCache {

@@ -5,8 +5,7 @@
 
 use bytemuck::Pod;
 
-use crate::base::Call;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Call};
 use crate::memory::{HostBlock, Use};
 use crate::op::{Entry, Kind, Op};
 use crate::{AsRegion, Buffer, Elements, Error, ErrorKind, Region, Result, Stream};

@@ -37,7 +37,6 @@ impl Clock {
     }
 
     /// Adds the next piece of work of a chain, and returns it.
-    #[inline]
     pub(crate) fn tick(&mut self, chain: usize) -> Epoch {
         let epoch = Epoch { chain, tick: self.get(chain) + 1 };
         self.join([&epoch]);
@@ -45,7 +44,6 @@ impl Clock {
     }
 
     /// Adds `epochs`, which are sorted by chain.
-    #[inline]
     pub(crate) fn join<'a>(&mut self, epochs: impl IntoIterator<Item = &'a Epoch>) {
         let mut at = 0;
         for &epoch in epochs {

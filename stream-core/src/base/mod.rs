@@ -16,6 +16,12 @@ pub(crate) mod thread;
 
 use std::panic::Location;
 
+pub(crate) use clock::{Clock, Epoch};
+pub(crate) use error::log_failure;
+pub(crate) use lease::{Lease, Leased};
+pub(crate) use shared::{Ref, WeakRef};
+pub(crate) use sync::*;
+
 /// A user's call of the library: the method's name for errors, and its place for observers.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {

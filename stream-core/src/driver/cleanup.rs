@@ -6,8 +6,7 @@
 
 use super::Driver;
 use crate::Result;
-use crate::base::error::log_failure;
-use crate::base::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
+use crate::base::{AtomicBool, AtomicUsize, Mutex, Ordering, log_failure};
 
 /// How many disruptive actions may wait before a call that would not wait for the device runs them.
 const DISRUPTIVE_BACKLOG: usize = 64;
@@ -36,7 +35,6 @@ impl Actions {
         self.len.store(list.len(), Ordering::Relaxed);
     }
 
-    #[inline]
     fn len(&self) -> usize {
         self.len.load(Ordering::Relaxed)
     }
@@ -91,12 +89,10 @@ impl Driver {
         self.cleanup.postponed.len() + self.cleanup.disruptive.len()
     }
 
-    #[inline]
     pub(crate) fn has_postponed(&self) -> bool {
         self.cleanup.postponed.len() > 0
     }
 
-    #[inline]
     pub(crate) fn has_disruptive_backlog(&self) -> bool {
         self.cleanup.disruptive.len() >= DISRUPTIVE_BACKLOG
     }

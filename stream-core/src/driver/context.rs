@@ -3,10 +3,7 @@
 use super::event::EventPool;
 use super::{Binding, Driver};
 use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _};
-use crate::base::error::log_failure;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex};
-use crate::base::thread;
+use crate::base::{Arc, Mutex, Ref, log_failure, thread};
 use crate::{Error, ErrorKind, Result, StreamId};
 
 pub(crate) enum Role {

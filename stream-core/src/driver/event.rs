@@ -7,9 +7,7 @@ use super::Context;
 use crate::Result;
 use crate::backend::{EventFlags, Events as _, RawEvent};
 use crate::base::pool::{Fit, Pool, SHARDS};
-use crate::base::shared::Ref;
-use crate::base::sync::{AtomicUsize, Ordering};
-use crate::base::thread;
+use crate::base::{AtomicUsize, Ordering, Ref, thread};
 
 const PLAIN: EventFlags = EventFlags { timed: false, sleeping: false };
 

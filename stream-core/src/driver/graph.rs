@@ -3,7 +3,7 @@
 use super::Context;
 use crate::Result;
 use crate::backend::{Captures as _, GraphPriority, RawExec, RawGraph};
-use crate::base::shared::Ref;
+use crate::base::Ref;
 
 /// A captured graph that is not instantiated.
 pub(crate) struct GraphHandle {

@@ -3,8 +3,7 @@
 use super::{Context, StreamHandle};
 use crate::Result;
 use crate::backend::Memory as _;
-use crate::base::error::log_failure;
-use crate::base::shared::Ref;
+use crate::base::{Ref, log_failure};
 
 /// Device memory. Freeing it takes a stream, so dropping this leaks it.
 pub(crate) struct MemoryHandle {

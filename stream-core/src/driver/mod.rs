@@ -34,8 +34,7 @@ pub(crate) use stream::{Origin, StreamHandle};
 
 use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch};
 use crate::base::process::Process;
-use crate::base::sync::{AtomicBool, Ordering};
-use crate::base::thread;
+use crate::base::{AtomicBool, Ordering, thread};
 use crate::{Error, ErrorKind, Result};
 
 /// One runtime's backend.

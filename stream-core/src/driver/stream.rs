@@ -7,8 +7,7 @@ use crate::backend::{
     CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, HostFn, KernelLaunch,
     Memory as _, RawStream, SimulatedWork, StreamInfo, Streams as _,
 };
-use crate::base::shared::Ref;
-use crate::base::thread;
+use crate::base::{Ref, thread};
 use crate::{Error, ErrorKind, Result};
 
 /// Where a stream came from, which decides for how long its handle is valid.

@@ -1,9 +1,7 @@
 //! Beginning and ending a capture.
 
 use crate::backend::CaptureMode;
-use crate::base::Call;
-use crate::base::sync::Arc;
-use crate::base::thread;
+use crate::base::{Arc, Call, thread};
 use crate::driver::GraphHandle;
 use crate::observe::Action;
 use crate::op::{BROKEN_CAPTURE_HELP, Log, Recording, Retained, Target, Temporaries};

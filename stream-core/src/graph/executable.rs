@@ -4,9 +4,7 @@ use std::fmt;
 
 use super::Captured;
 use crate::backend::GraphPriority;
-use crate::base::Call;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex};
+use crate::base::{Arc, Call, Mutex, Ref};
 use crate::driver::{Context, GraphHandle};
 use crate::observe::GraphId;
 use crate::op::{Exec, Op, Retained, Target};

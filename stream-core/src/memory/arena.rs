@@ -4,7 +4,7 @@ use std::sync::Weak;
 
 use super::Block;
 use crate::Result;
-use crate::base::sync::{Arc, Mutex};
+use crate::base::{Arc, Mutex};
 use crate::queue::{Locked, StreamState};
 
 /// Blocks for the allocations of cached steps. Sharing them is sound because those steps' launches

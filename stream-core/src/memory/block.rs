@@ -8,9 +8,7 @@ use std::panic::Location;
 use std::sync::Weak;
 
 use super::Arena;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, Ref, thread};
 use crate::driver::{Context, MemoryHandle};
 use crate::observe::{Action, GraphId, MemoryId};
 use crate::queue::{Deferred, Fence, Locked, RuntimeShared, Users};
@@ -118,7 +116,6 @@ impl Block {
     }
 
     /// Notes a use by a stream that is in no capture.
-    #[inline]
     pub(crate) fn track(&self, stream: &Locked<'_>) -> Result<()> {
         if self.users.has(stream) { Ok(()) } else { self.track_first(stream) }
     }
@@ -187,7 +184,6 @@ impl Allocation {
 
     /// Refuses a use outside the capture that allocated it, while that is open. The end of another
     /// library's capture goes unseen, so there such a use is taken as the sign of it.
-    #[inline]
     pub(crate) fn check_usable_outside_its_capture(&self, op: &'static str) -> Result<()> {
         match &self.origin {
             Some(origin) if origin.foreign => origin.lasting.store(true, Ordering::Release),

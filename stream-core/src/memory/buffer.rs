@@ -1,15 +1,11 @@
 //! Typed views of device memory.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::region::sealed::Sealed;
-use super::{Allocation, AsRegion, Backing, Elements, Region};
-use crate::base::sync::Arc;
+use super::{Backing, Region};
 use crate::{Error, Result};
 
 /// Values in device memory.
@@ -24,59 +20,9 @@ pub struct Buffer<T> {
     _values: PhantomData<fn() -> T>,
 }
 
+super::view::view!(Buffer);
+
 impl<T: Pod> Buffer<T> {
-    pub(crate) fn whole(allocation: Arc<Allocation>, len: usize) -> Self {
-        let start = allocation.block.address;
-        let addresses = start..start + (len * size_of::<T>()) as u64;
-        let region = Region { addresses, backing: Backing::Device(allocation), name: None };
-        Self { region, len, _values: PhantomData }
-    }
-
-    /// This view with a name for findings, errors, DOT and timelines. Its clones, slices and casts
-    /// have the name too; views that were made earlier keep theirs.
-    #[must_use]
-    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.region.name = Some(name.into());
-        self
-    }
-
-    /// The name that it was given.
-    pub fn name(&self) -> Option<&str> {
-        self.region.name.as_deref()
-    }
-
-    /// How many values it has.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether it has none.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// A view of some of the values.
-    ///
-    /// # Panics
-    ///
-    /// If the range is out of bounds, as indexing a slice does. See [`try_slice`](Self::try_slice).
-    #[inline]
-    #[track_caller]
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
-        match self.try_slice(range) {
-            Ok(view) => view,
-            Err(error) => panic!("{error}"),
-        }
-    }
-
-    /// [`slice`](Self::slice), with an error for a range that is out of bounds.
-    #[inline]
-    pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let (region, len) = self.region.slice::<T>(range, self.len)?;
-        Ok(Self { region, len, _values: PhantomData })
-    }
-
     /// A view of the same bytes as values of another type.
     ///
     /// # Errors
@@ -94,32 +40,6 @@ impl<T: Pod> Buffer<T> {
         }
         let len = bytes.checked_div(size).unwrap_or(0);
         Ok(Buffer { region: self.region.clone(), len, _values: PhantomData })
-    }
-}
-
-impl<T> AsRegion for Buffer<T> {
-    #[inline]
-    fn region(&self) -> Region {
-        self.region.clone()
-    }
-
-    #[inline]
-    fn borrow_region(&self) -> Cow<'_, Region> {
-        Cow::Borrowed(&self.region)
-    }
-}
-
-impl<T> Sealed for Buffer<T> {}
-
-impl<T> Elements<T> for Buffer<T> {
-    fn len(&self) -> usize {
-        self.len
-    }
-}
-
-impl<T> Clone for Buffer<T> {
-    fn clone(&self) -> Self {
-        Self { region: self.region.clone(), ..*self }
     }
 }
 

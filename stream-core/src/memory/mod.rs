@@ -7,6 +7,7 @@ mod pinned;
 mod pinned_buffer;
 mod region;
 mod staging;
+mod view;
 
 pub(crate) use arena::Arena;
 pub(crate) use block::{Allocation, Block, CaptureOrigin};

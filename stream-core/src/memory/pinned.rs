@@ -11,9 +11,7 @@
 use std::panic::Location;
 
 use super::{ALIGN, HostBlock, PinnedCache};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex, back_off};
-use crate::base::thread;
+use crate::base::{Arc, Mutex, Ref, back_off, thread};
 use crate::observe::{Action, MemoryId};
 use crate::queue::poller::Awaitable as _;
 use crate::queue::{Checkpoint, InUse, Locked, RuntimeShared};
@@ -94,7 +92,7 @@ impl Pinned {
         &self.block.runtime
     }
 
-    pub(super) fn address(&self) -> u64 {
+    pub(crate) fn address(&self) -> u64 {
         self.block.as_ref().map_or(ALIGN as u64, HostBlock::address)
     }
 

@@ -1,18 +1,15 @@
 //! Typed views of pinned host memory, and the host's access to them.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, RangeBounds};
+use std::ops::{Deref, DerefMut};
 use std::panic::Location;
 
 use bytemuck::Pod;
 
 use super::pinned::HostLock;
-use super::region::sealed::Sealed;
-use super::{AsRegion, Backing, Elements, Pinned, Region};
+use super::{Backing, Pinned, Region};
 use crate::Result;
-use crate::base::sync::Arc;
 use crate::observe::Action;
 
 /// Values in page-locked host memory, which [`Stream::copy`](crate::Stream::copy) moves while the
@@ -29,60 +26,14 @@ pub struct PinnedBuffer<T> {
     _values: PhantomData<fn() -> T>,
 }
 
-impl<T: Pod> PinnedBuffer<T> {
-    pub(crate) fn whole(pinned: Arc<Pinned>, len: usize) -> Self {
-        let start = pinned.address();
-        let addresses = start..start + (len * size_of::<T>()) as u64;
-        let region = Region { addresses, backing: Backing::Pinned(pinned), name: None };
-        Self { region, len, _values: PhantomData }
-    }
+super::view::view!(PinnedBuffer);
 
+impl<T: Pod> PinnedBuffer<T> {
     pub(crate) fn pinned(&self) -> &Pinned {
         let Backing::Pinned(pinned) = &self.region.backing else {
             unreachable!("a pinned buffer is made only by `Device::pinned`")
         };
         pinned
-    }
-
-    /// This view with a name, as from [`Buffer::named`](crate::Buffer::named).
-    #[must_use]
-    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.region.name = Some(name.into());
-        self
-    }
-
-    /// The name that it was given.
-    pub fn name(&self) -> Option<&str> {
-        self.region.name.as_deref()
-    }
-
-    /// How many values it has.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether it has none.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// A view of some of the values.
-    ///
-    /// # Panics
-    ///
-    /// If the range is out of bounds, as indexing a slice does. See [`try_slice`](Self::try_slice).
-    #[track_caller]
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
-        match self.try_slice(range) {
-            Ok(view) => view,
-            Err(error) => panic!("{error}"),
-        }
-    }
-
-    /// [`slice`](Self::slice), with an error for a range that is out of bounds.
-    pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let (region, len) = self.region.slice::<T>(range, self.len)?;
-        Ok(Self { region, len, _values: PhantomData })
     }
 
     /// Waits for pending copies into it, and lends the values.
@@ -138,30 +89,6 @@ impl<T: Pod> PinnedBuffer<T> {
     fn values(&self) -> *mut [T] {
         let start = std::ptr::with_exposed_provenance_mut(self.region.addresses.start as usize);
         std::ptr::slice_from_raw_parts_mut(start, self.len)
-    }
-}
-
-impl<T> AsRegion for PinnedBuffer<T> {
-    fn region(&self) -> Region {
-        self.region.clone()
-    }
-
-    fn borrow_region(&self) -> Cow<'_, Region> {
-        Cow::Borrowed(&self.region)
-    }
-}
-
-impl<T> Sealed for PinnedBuffer<T> {}
-
-impl<T> Elements<T> for PinnedBuffer<T> {
-    fn len(&self) -> usize {
-        self.len
-    }
-}
-
-impl<T> Clone for PinnedBuffer<T> {
-    fn clone(&self) -> Self {
-        Self { region: self.region.clone(), ..*self }
     }
 }
 

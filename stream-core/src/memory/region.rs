@@ -5,8 +5,7 @@ use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
 use super::{Allocation, HostBlock, Pinned};
-use crate::base::shared::Ref;
-use crate::base::sync::Arc;
+use crate::base::{Arc, Ref};
 use crate::driver::Context;
 use crate::observe::Access;
 use crate::{Error, ErrorKind, Result};

@@ -6,8 +6,7 @@
 use std::collections::HashMap;
 
 use super::{Backing, Region, size_class, with_room};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex};
+use crate::base::{Arc, Mutex, Ref};
 use crate::driver::{Context, PinnedHandle};
 use crate::queue::RuntimeShared;
 use crate::{ErrorKind, Result};

@@ -6,9 +6,7 @@ use std::panic::Location;
 use super::Entry;
 use crate::Result;
 use crate::backend::HostFn;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex};
-use crate::base::thread;
+use crate::base::{Arc, Mutex, Ref, thread};
 use crate::driver::Driver;
 use crate::queue::{ObservedPoint, PanicReport, StreamState};
 

@@ -2,8 +2,7 @@
 
 use crate::backend::{KernelInfo, KernelLaunch, RawArgument, RawKernel};
 use crate::base::ptx::Signature;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicU64};
+use crate::base::{Arc, AtomicU64, Ref};
 use crate::driver::{Context, ModuleHandle};
 use crate::queue::{InUse, RuntimeShared};
 use crate::{Error, ErrorKind, Grid, Result};
@@ -43,7 +42,6 @@ impl<'a> Launch<'a> {
     /// # Safety
     ///
     /// If the arguments are of the right sizes, the kernel touches only what its operation declares.
-    #[inline]
     pub(crate) unsafe fn new(
         function: &'a Function,
         grid: Grid,
@@ -52,23 +50,19 @@ impl<'a> Launch<'a> {
         Self { function, grid, arguments }
     }
 
-    #[inline]
     pub(super) fn code(&self) -> &'a Arc<Code> {
         &self.function.code
     }
 
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.grid.blocks().contains(&0)
     }
 
-    #[inline]
     pub(super) fn raw(&self) -> KernelLaunch<'a> {
         KernelLaunch { kernel: self.function.raw, grid: self.grid, arguments: self.arguments }
     }
 
     /// Checks it for a stream of `context`.
-    #[inline]
     pub(super) fn validate(&self, context: &Ref<Context>) -> Result<()> {
         self.function.check_context(context.unpartitioned())?;
         self.function.check_arguments(self.arguments)?;
@@ -99,7 +93,6 @@ impl Function {
         Ok(Self { name: name.into(), code, raw, info, required_threads })
     }
 
-    #[inline]
     fn check_context(&self, context: &Context) -> Result<()> {
         let home = &self.code.module.context;
         if home.is(context) {
@@ -116,7 +109,6 @@ impl Function {
             .with_help("load the module on `stream.device()`"))
     }
 
-    #[inline]
     fn check_arguments(&self, arguments: &[RawArgument<'_>]) -> Result<()> {
         let Some(parameters) = &self.info.parameters else { return Ok(()) };
         let (wanted, given) = (parameters.len(), arguments.len());
@@ -139,7 +131,6 @@ impl Function {
         Ok(())
     }
 
-    #[inline]
     fn check_grid(&self, grid: &Grid) -> Result<()> {
         let KernelInfo {
             max_blocks, max_threads, max_threads_per_block, max_shared_memory, ..

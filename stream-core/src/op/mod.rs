@@ -29,7 +29,7 @@ pub(crate) use twin::{Declared, Twin, twin_body};
 
 use crate::Result;
 use crate::backend::SimulatedBody;
-use crate::base::sync::Arc;
+use crate::base::Arc;
 use crate::driver::ExecHandle;
 use crate::memory::Use;
 use crate::queue::{InUse, Kept};

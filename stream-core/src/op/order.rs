@@ -7,11 +7,7 @@
 use std::panic::Location;
 
 use super::{Entry, Recording, Target};
-use crate::base::Call;
-use crate::base::clock::Clock;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicBool, Call, Clock, Ordering, Ref, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, EventId};
 use crate::queue::{Flags, OpGuard, RuntimeShared, StreamState};

@@ -1,10 +1,7 @@
 //! One capture while it is open: which streams are in it, and what their work needs.
 
 use super::{Entry, Kind, Op, Retained, Target, Temporaries};
-use crate::base::clock::Clock;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Mutex, Ordering, Ref, thread};
 use crate::driver::Context;
 use crate::memory::{Backing, Use};
 use crate::observe::GraphId;
@@ -114,7 +111,6 @@ impl Recording {
         self.driver_id.store(id, Ordering::Relaxed);
     }
 
-    #[inline]
     pub(super) fn check_thread(&self, op: &'static str) -> Result<()> {
         if self.only_thread.is_none_or(|only| only == thread::token()) {
             return Ok(());
@@ -128,13 +124,11 @@ impl Recording {
     }
 
     /// Runs `edit` under the log's lock, so it must drop nothing that reaches user code.
-    #[inline]
     pub(super) fn edit<R>(&self, op: &'static str, edit: impl FnOnce(&mut Log) -> R) -> Result<R> {
         self.log.lock().as_mut().map(edit).ok_or_else(|| ended(op))
     }
 
     /// [`edit`](Self::edit), for a note that no longer matters if the capture is over.
-    #[inline]
     fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
         self.log.lock().as_mut().map(edit).unwrap_or_default()
     }
@@ -207,7 +201,6 @@ impl Member {
     }
 
     /// Makes the graph keep all that `op` needs.
-    #[inline]
     pub(super) fn retain(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
         let (recording, call) = (&*self.recording, entry.call.op);
         let is_kept = |by: &AtomicU64| by.load(Ordering::Relaxed) == recording.id.0;

@@ -3,8 +3,7 @@
 use super::topology::Topology;
 use super::{Callback, Code, Kind, Op};
 use crate::Result;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, Mutex, Ordering};
+use crate::base::{Arc, Mutex, Ordering, Ref};
 use crate::driver::Context;
 use crate::memory::{Allocation, Block, Pinned};
 use crate::observe::{Action, GraphId};

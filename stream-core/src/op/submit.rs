@@ -4,8 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Entry, GraphLaunch, Kind, Op, Retained};
 use crate::backend::SimulatedWork;
-use crate::base::error::log_failure;
-use crate::base::sync::Arc;
+use crate::base::{Arc, log_failure};
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
 use crate::observe::{Access, Action};
 use crate::queue::Kept;
@@ -36,7 +35,6 @@ impl Entry<'_> {
         }
     }
 
-    #[inline]
     fn validate(&self, op: &Op<'_>) -> Result<()> {
         let (call, context) = (self.call.op, self.context());
         let is_staged = |used: &Use<'_>| matches!(used.region.backing, Backing::Staging(_));
@@ -63,7 +61,6 @@ impl Entry<'_> {
     /// # Safety
     ///
     /// As for [`issue`](Self::issue).
-    #[inline]
     unsafe fn issue_and_report(&self, op: &mut Op<'_>) -> Result<()> {
         let observed = self.runtime.hub.is_active();
         if observed {
@@ -95,7 +92,6 @@ impl Entry<'_> {
     ///
     /// It is valid. For as long as it can run, its memory, code and values stay alive, and the host
     /// is barred from its pinned memory.
-    #[inline]
     unsafe fn issue(&self, op: &mut Op<'_>) -> Result<()> {
         let stream = &self.handle;
         let extent =
@@ -190,13 +186,11 @@ struct Queued<'a> {
 }
 
 impl<'a> Queued<'a> {
-    #[inline]
     fn new(entry: &'a Entry<'a>) -> Self {
         Self { entry, reservations: Vec::new(), kept: Kept::default(), unsettled: false }
     }
 
     /// Notes the stream as a user of all that the operation needs.
-    #[inline]
     fn track(&mut self, op: &mut Op<'_>) -> Result<()> {
         let entry = self.entry;
         for used in op.uses {
@@ -245,7 +239,6 @@ impl<'a> Queued<'a> {
     }
 
     /// Accounts for the work, which the driver now has.
-    #[inline]
     fn settle(&mut self) -> Result<()> {
         self.unsettled = false;
         self.entry.note_work();
@@ -277,7 +270,6 @@ impl<'a> Queued<'a> {
 }
 
 impl Drop for Queued<'_> {
-    #[inline]
     fn drop(&mut self) {
         if self.unsettled {
             log_failure(self.settle());

@@ -10,9 +10,7 @@ use std::sync::OnceLock;
 
 use super::{Member, Recording};
 use crate::backend::CaptureStatus;
-use crate::base::Call;
-use crate::base::error::log_failure;
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, WeakList};
+use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure};
 use crate::driver::EventHandle;
 use crate::observe::Action;
 use crate::queue::{Flags, Locked, OpGuard, StreamState, TransitionGuard};

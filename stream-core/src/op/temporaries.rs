@@ -13,8 +13,7 @@ use std::sync::Weak;
 
 use super::{Entry, Log, Member};
 use crate::Result;
-use crate::base::clock::{Clock, Epoch};
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::base::{Arc, AtomicBool, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
 use crate::memory::{Allocation, Arena, Block, CaptureOrigin, size_class};
 

@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use crate::StreamId;
-use crate::base::clock::{Clock, Epoch};
+use crate::base::{Clock, Epoch};
 use crate::memory::Use;
 
 pub(crate) struct Topology {
@@ -36,7 +36,6 @@ impl Topology {
     }
 
     /// Its label is its name, and a line for each buffer that has a name.
-    #[inline]
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
         self.labels.push_str(name);
         for used in uses {

@@ -5,8 +5,7 @@ use std::sync::{Condvar, PoisonError};
 
 use super::{Flags, RuntimeShared};
 use crate::backend::CaptureMode;
-use crate::base::sync::{Arc, Mutex};
-use crate::base::thread;
+use crate::base::{Arc, Mutex, thread};
 use crate::driver::Origin;
 use crate::{Error, ErrorKind, Result, StreamId};
 
@@ -66,7 +65,6 @@ impl OpenCaptures {
     }
 
     /// The stream of one of this thread's open captures that is `wanted`.
-    #[inline]
     fn find_own(&self, wanted: impl Fn(&OpenCapture) -> bool) -> Option<StreamId> {
         if thread::with(|thread| thread.captures.get()) == 0 {
             return None;
@@ -99,7 +97,6 @@ impl OpenCaptures {
     }
 
     /// Refuses a wait by a thread that is capturing: what it waits for would not be what it queued.
-    #[inline]
     pub(crate) fn check_host_may_wait(&self, op: &'static str) -> Result<()> {
         let Some(origin) = self.find_own(|open| open.mode != CaptureMode::Relaxed) else {
             return Ok(());

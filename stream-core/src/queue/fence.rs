@@ -3,9 +3,7 @@
 use std::panic::Location;
 
 use super::{RuntimeShared, StreamState};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicBool, Ordering, Ref, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, EventId, Scope};
 use crate::{ErrorKind, Result, StreamId};
@@ -25,7 +23,6 @@ impl Fence {
     }
 
     /// Whether it is known to have passed, without asking the driver.
-    #[inline]
     pub(crate) fn is_known_passed(&self) -> bool {
         self.passed.load(Ordering::Acquire)
     }

@@ -4,9 +4,8 @@ use std::ops::Deref;
 
 use super::lock::{Exclusive, Shared};
 use super::{Flags, StreamState};
-use crate::base::error::log_failure;
-use crate::base::sync::{Arc, Ordering, back_off};
 use crate::base::thread::{self, InOperation};
+use crate::base::{Arc, Ordering, back_off, log_failure};
 use crate::driver::EventHandle;
 use crate::{Error, ErrorKind, Result};
 

@@ -5,8 +5,7 @@ use std::sync::Weak;
 
 use super::StreamState;
 use crate::base::id::GraphId;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
 use crate::driver::{Driver, Origin};
 use crate::{Error, ErrorKind, Result};
 

@@ -25,9 +25,7 @@ pub(crate) use stream::StreamState;
 pub(crate) use users::{InUse, Users};
 
 use crate::base::limits::LiveLimits;
-use crate::base::shared::Ref;
-use crate::base::sync::WeakList;
-use crate::base::thread;
+use crate::base::{Ref, WeakList, thread};
 use crate::driver::Driver;
 use crate::observe::{Action, Hub};
 

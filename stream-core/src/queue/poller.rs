@@ -11,9 +11,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::{Checkpoint, RuntimeShared};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicBool, Mutex, Ordering, Ref, thread};
 use crate::{Error, ErrorKind, Result};
 
 /// How long polling goes on without sleeping.

@@ -7,7 +7,7 @@
 use std::panic::Location;
 
 use super::{Checkpoint, Deferred, Fence, Flags, Locked, ObservedPoint, StreamState};
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::base::{Arc, AtomicBool, Mutex, Ordering};
 use crate::driver::{EventHandle, MemoryHandle};
 use crate::{Error, ErrorKind, Result};
 
@@ -149,7 +149,6 @@ impl super::TransitionGuard<'_> {
 
 impl StreamState {
     /// Notes that work was queued that keeps memory in use.
-    #[inline]
     pub(crate) fn note_work(&self) {
         self.note_busy();
         self.progress.unfenced.store(true, Ordering::Release);

@@ -10,9 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Fence, Locked, RuntimeShared, StreamState};
 use crate::Error;
-use crate::base::error::log_failure;
-use crate::base::sync::{Arc, AtomicUsize, Mutex, Ordering};
-use crate::base::thread;
+use crate::base::{Arc, AtomicUsize, Mutex, Ordering, log_failure, thread};
 use crate::driver::MemoryHandle;
 
 /// How large the inbox may grow before a call that is too frequent to release each time does so.
@@ -47,12 +45,10 @@ impl Deferred {
 pub(crate) struct Kept(SmallVec<[Box<dyn Send>; 1]>);
 
 impl Kept {
-    #[inline]
     pub(crate) fn push(&mut self, value: Box<dyn Send>) {
         self.0.push(value);
     }
 
-    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -63,7 +59,6 @@ impl Kept {
 }
 
 impl Drop for Kept {
-    #[inline]
     fn drop(&mut self) {
         if !self.is_empty() {
             self.0.drain(..).for_each(thread::drop_contained);
@@ -125,7 +120,6 @@ impl Lines {
 }
 
 impl RetireQueue {
-    #[inline]
     fn is_pending(&self) -> bool {
         self.pending.load(Ordering::Relaxed) > 0
     }
@@ -136,7 +130,6 @@ impl RetireQueue {
     }
 
     /// Whether enough was retired since the last release to be worth a fence and a poll.
-    #[inline]
     pub(crate) fn has_backlog(&self) -> bool {
         self.backlog.load(Ordering::Relaxed) >= BACKLOG
     }
@@ -220,7 +213,6 @@ impl RuntimeShared {
 
     /// Releases what the device is done with. That runs users' destructors, so the caller holds no
     /// lock, and a thread that is capturing leaves it for later.
-    #[inline]
     pub(crate) fn release_finished(&self) {
         let driver = &self.driver;
         if (self.retired.is_pending() || driver.has_postponed() || driver.has_disruptive_backlog())

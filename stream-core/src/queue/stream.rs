@@ -4,10 +4,9 @@ use super::lock::CaptureLock;
 use super::progress::Progress;
 use super::{Flags, Holder, RuntimeShared};
 use crate::backend::CaptureStatus;
-use crate::base::error::log_failure;
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering};
-use crate::base::thread;
+use crate::base::{
+    Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Ref, log_failure, thread,
+};
 use crate::driver::{Context, Origin, StreamHandle};
 use crate::{Error, ErrorKind, Result, StreamId, StreamKind};
 

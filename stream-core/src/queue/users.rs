@@ -4,8 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::retire::Streams;
 use super::{Deferred, RuntimeShared, StreamState};
-use crate::base::shared::Ref;
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
 
 /// The streams that have used something.
 #[derive(Default)]
@@ -17,12 +16,10 @@ pub(crate) struct Users {
 
 impl Users {
     /// `false` may be wrong; `true` is not.
-    #[inline]
     pub(crate) fn has(&self, stream: &StreamState) -> bool {
         self.seen.iter().any(|seen| seen.load(Ordering::Acquire) == stream.serial)
     }
 
-    #[inline]
     pub(crate) fn add(&self, stream: &Arc<StreamState>) {
         if !self.has(stream) {
             self.insert(stream);
@@ -79,7 +76,6 @@ impl<T: Send> InUse<T> {
 impl<T: Send> Deref for InUse<T> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
         self.value.as_ref().expect("it has its value until it is dropped")
     }

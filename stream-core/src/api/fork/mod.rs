@@ -8,9 +8,7 @@ use std::ops::Deref;
 pub(super) use set::IdleLanes;
 use set::{Class, LaneSet};
 
-use crate::base::Call;
-use crate::base::error::log_failure;
-use crate::base::sync::Ordering;
+use crate::base::{Call, Ordering, log_failure};
 use crate::observe::Scope;
 use crate::op::EventState;
 use crate::queue::{Flags, OpGuard};

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
-use crate::base::sync::{AtomicBool, Mutex, Ordering};
+use crate::base::{AtomicBool, Mutex, Ordering};
 use crate::driver::EventHandle;
 use crate::op::EventState;
 use crate::{Result, Stream};
@@ -40,14 +40,12 @@ pub(super) struct Lane {
 struct Top(AtomicPtr<LaneSet>);
 
 impl Top {
-    #[inline]
     fn swap(&self, set: Option<Box<LaneSet>>) -> Option<Box<LaneSet>> {
         let old = self.0.swap(set.map_or(null_mut(), Box::into_raw), Ordering::AcqRel);
         // SAFETY: any pointer here but null came from `Box::into_raw`, and one swap alone gets it.
         (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
     }
 
-    #[inline]
     fn take(&self) -> Option<Box<LaneSet>> {
         self.swap(None)
     }
@@ -71,7 +69,6 @@ pub(crate) struct IdleLanes {
 }
 
 impl IdleLanes {
-    #[inline]
     pub(super) fn put(&self, set: Box<LaneSet>) {
         if let Some(below) = self.top.swap(Some(set)) {
             self.put_below(below);
@@ -84,7 +81,6 @@ impl IdleLanes {
     }
 
     /// Drops every set, as the parent's last handle was dropped.
-    #[inline]
     pub(crate) fn clear(&self) {
         if self.used.load(Ordering::Relaxed) {
             self.used.store(false, Ordering::Relaxed);
@@ -96,7 +92,6 @@ impl IdleLanes {
 
 impl LaneSet {
     /// The parent's topmost idle set of that class, or else a new one.
-    #[inline]
     pub(super) fn take(
         parent: &Stream,
         class: Class,

@@ -4,8 +4,7 @@ use std::marker::PhantomData;
 
 use crate::api::pools::StreamInner;
 use crate::api::thread_cache::{self, CACHE, CurrentDevice, ThreadCache};
-use crate::base::Call;
-use crate::base::lease::Lease;
+use crate::base::{Call, Lease};
 use crate::driver::StreamHandle;
 use crate::{Device, Result, Runtime, Stream, StreamKind};
 

@@ -3,9 +3,7 @@
 use crate::api::pools::StreamInner;
 use crate::api::runtime::RuntimeInner;
 use crate::backend::{RawStream, StreamInfo};
-use crate::base::Call;
-use crate::base::lease::Lease;
-use crate::base::sync::{Arc, Ordering};
+use crate::base::{Arc, Call, Lease, Ordering};
 use crate::driver::{Origin, StreamHandle};
 use crate::queue::{Flags, Loan};
 use crate::{Device, Error, Result, Runtime, Stream, StreamId, StreamKind};

@@ -5,8 +5,7 @@ use std::sync::OnceLock;
 
 use crate::api::pools::StreamInner;
 use crate::api::thread_cache;
-use crate::base::lease::Lease;
-use crate::base::sync::{AtomicUsize, Ordering};
+use crate::base::{AtomicUsize, Lease, Ordering};
 use crate::{Device, Priority, Result, Stream, StreamKind};
 
 /// The shared streams of one priority level.

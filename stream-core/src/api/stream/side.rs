@@ -7,8 +7,7 @@ use std::panic::Location;
 use super::OwnerRef;
 use crate::api::pools::StreamInner;
 use crate::api::thread_cache::{self, DeviceCache, EventSlot};
-use crate::base::Call;
-use crate::base::lease::Lease;
+use crate::base::{Call, Lease};
 use crate::{Device, Error, ErrorKind, Event, Result, Stream, StreamKind};
 
 impl Stream {

@@ -1,0 +1,89 @@
+//! What device buffers and pinned buffers have in common: each is a typed view of a [`Region`].
+//!
+//! [`Region`]: super::Region
+
+/// Gives a struct with the fields `region`, `len` and `_values` the methods of a view.
+macro_rules! view {
+    ($name:ident) => {
+        impl<T: Pod> $name<T> {
+            /// A view of the first `len` values at `address`, which `backing` keeps alive.
+            pub(crate) fn new(backing: Backing, address: u64, len: usize) -> Self {
+                let addresses = address..address + (len * size_of::<T>()) as u64;
+                Self {
+                    region: Region { addresses, backing, name: None },
+                    len,
+                    _values: PhantomData,
+                }
+            }
+
+            /// This view with a name for findings, errors, DOT and timelines. Views that are made
+            /// from it have the name too; those that were made earlier keep theirs.
+            #[must_use]
+            pub fn named(mut self, name: impl Into<std::sync::Arc<str>>) -> Self {
+                self.region.name = Some(name.into());
+                self
+            }
+
+            /// The name that it was given.
+            pub fn name(&self) -> Option<&str> {
+                self.region.name.as_deref()
+            }
+
+            /// How many values it has.
+            pub fn len(&self) -> usize {
+                self.len
+            }
+
+            /// Whether it has none.
+            pub fn is_empty(&self) -> bool {
+                self.len == 0
+            }
+
+            /// A view of some of the values.
+            ///
+            /// # Panics
+            ///
+            /// If the range is out of bounds, as indexing a slice does. See
+            /// [`try_slice`](Self::try_slice).
+            #[track_caller]
+            pub fn slice(&self, range: impl std::ops::RangeBounds<usize>) -> Self {
+                match self.try_slice(range) {
+                    Ok(view) => view,
+                    Err(error) => panic!("{error}"),
+                }
+            }
+
+            /// [`slice`](Self::slice), with an error for a range that is out of bounds.
+            pub fn try_slice(&self, range: impl std::ops::RangeBounds<usize>) -> Result<Self> {
+                let (region, len) = self.region.slice::<T>(range, self.len)?;
+                Ok(Self { region, len, _values: PhantomData })
+            }
+        }
+
+        impl<T> super::AsRegion for $name<T> {
+            fn region(&self) -> Region {
+                self.region.clone()
+            }
+
+            fn borrow_region(&self) -> std::borrow::Cow<'_, Region> {
+                std::borrow::Cow::Borrowed(&self.region)
+            }
+        }
+
+        impl<T> super::region::sealed::Sealed for $name<T> {}
+
+        impl<T> super::Elements<T> for $name<T> {
+            fn len(&self) -> usize {
+                self.len
+            }
+        }
+
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self { region: self.region.clone(), ..*self }
+            }
+        }
+    };
+}
+
+pub(super) use view;
