@@ -182,7 +182,8 @@ impl<'a> Launcher<'a> {
     /// # Safety
     ///
     /// - Work on declared memory is queued only on [`stream`](Self::stream), and only within the
-    ///   closure, since that is the work that the memory is kept alive for. Do not `fork` it.
+    ///   closure, since that is the work that the memory is kept alive for. Do not `fork` it,
+    ///   and begin no capture on it or on a clone of it.
     /// - cudarc tracks no slice on this stream. A slice that the work uses stays allocated until
     ///   the work is done, as [`Work::keep`](crate::Work::keep) ensures.
     /// - cudarc's safe calls assume that work runs when it is queued, but captured work runs later,
@@ -304,14 +305,15 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
     // Asking a tracked slice for its address queues a wait on its stream, which a capture forbids.
     let runtime = tracked.then(Runtime::cuda).and_then(Result::ok);
     let _binding = runtime.as_ref().map(|runtime| runtime.shared().driver.keep_binding());
-    let (address, bytes) = if tracked && runtime.as_ref().is_none_or(|r| is_capturing(r, stream)) {
+    let located = !tracked || runtime.as_ref().is_some_and(|r| !is_capturing(r, stream));
+    let (address, bytes) = if !located {
         (0, 0)
     } else {
         let (address, record) = slice.device_ptr(stream);
         std::mem::forget(record);
         (address, slice.num_bytes())
     };
-    let backing = Backing::Foreign { uncapturable: tracked.then_some(&TRACKING_CURE) };
+    let backing = Backing::Foreign { uncapturable: tracked.then_some(&TRACKING_CURE), located };
     Region { backing, ..Region::foreign(address, bytes) }
 }
 

@@ -88,3 +88,21 @@ fn what_was_leaked_is_released_once_the_stream_has_a_fence_again() {
         Ok(())
     });
 }
+
+#[test]
+fn a_lane_that_joins_a_capture_at_the_second_try_is_in_it_once() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (_, stream) = open(runtime)?;
+        let x = stream.alloc::<u32>(1)?;
+        let graph = stream.capture(|stream| {
+            stream.fork(2, |lanes| {
+                mock.fail_nth(Call::WaitEvent, 1);
+                fails(lanes.get(1), ErrorKind::Driver);
+                lanes.get(1)?.fill(&x, 3)
+            })
+        })?;
+        stream.launch(&graph)?;
+        assert_eq!(stream.download(&x)?, [3]);
+        Ok(())
+    });
+}

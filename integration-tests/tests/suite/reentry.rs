@@ -16,6 +16,8 @@ on_both!(
     an_observer_cannot_begin_a_capture_under_an_operation,
     an_observer_can_capture_another_stream,
     no_destructor_runs_inside_an_operation,
+    a_recycled_event_draws_no_stream_into_a_capture,
+    an_observer_cannot_capture_while_its_thread_waits_for_the_device,
 );
 
 thread_local! {
@@ -142,6 +144,29 @@ fn no_destructor_runs_inside_an_operation(runtime: &Runtime) -> Result<()> {
     device.synchronize()?;
     assert!(!watch.is_alive());
     Ok(())
+}
+
+fn a_recycled_event_draws_no_stream_into_a_capture(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (other, capture) = (device.stream()?, stream.begin_capture()?);
+    let recorded = stream.record()?.raw();
+    let recycled = device.event()?;
+    assert_eq!(recycled.raw(), recorded);
+    other.wait(&recycled)?;
+    assert_eq!(other.capture_status()?, CaptureStatus::None);
+    drop(capture.end()?);
+    assert_usable(&other)
+}
+
+fn an_observer_cannot_capture_while_its_thread_waits_for_the_device(
+    runtime: &Runtime,
+) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let waiting = |action: &Action<'_>| matches!(action, Action::Synchronizing { .. });
+    let (waited, begun) =
+        interrupted(runtime, waiting, move || stream.begin_capture(), || device.synchronize());
+    fails(begun, ErrorKind::Busy);
+    Ok(waited?)
 }
 
 /// The mock runs a callback on the thread that waits for it, where no driver call can be made.

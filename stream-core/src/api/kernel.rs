@@ -84,7 +84,8 @@ impl Kernel {
     ///
     /// With this grid and these arguments, the kernel touches no memory but what they declare, and
     /// writes none that is declared only as [`In`](crate::In). Declared memory of another library stays allocated
-    /// for as long as the launch can run.
+    /// for as long as the launch can run. A driver before CUDA 12.4 does not tell the parameters of
+    /// a binary's or an adopted kernel, so there the arguments' count and sizes must be right too.
     #[inline]
     #[track_caller]
     pub unsafe fn launch(

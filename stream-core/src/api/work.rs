@@ -127,7 +127,8 @@ impl<'a, F> Work<'a, F> {
 
     /// Keeps `value` until the work is done, or for as long as a graph holds the work.
     ///
-    /// A later call drops it. If it holds a stream or a device of a mock, wait for the work before
+    /// A later call drops it: a wait, a graph's launch, or, once about 32 values have built up, other
+    /// work that keeps one. If it holds a stream or a device of a mock, wait for the work before
     /// the test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
         self.parts.get().kept.push(Box::new(value));

@@ -45,7 +45,9 @@ impl Actions {
         self.len.store(0, Ordering::Relaxed);
         let actions = std::mem::take(&mut *list);
         drop(list);
-        actions.into_iter().map(|action| log_failure(action(driver))).count() > 0
+        let any = !actions.is_empty();
+        actions.into_iter().for_each(|action| _ = log_failure(action(driver)));
+        any
     }
 }
 

@@ -22,6 +22,9 @@ pub(crate) struct EventHandle {
 #[derive(Clone, Copy, PartialEq)]
 enum OnDrop {
     Recycle(EventFlags),
+    /// It is from the pool, and does not go back.
+    Discard,
+    /// It was adopted.
     Destroy,
     /// It is another library's.
     Nothing,
@@ -55,7 +58,8 @@ impl EventHandle {
             Some(raw) => raw,
             None => {
                 // SAFETY: the context is live, and is not a partition.
-                let raw = unsafe { context.driver.backend.create_event(context.raw(), flags) }?;
+                let raw = unsafe { context.driver.backend.create_event(context.raw(), flags) }
+                    .inspect_err(|error| context.driver.note_failure(error))?;
                 context.events.live.fetch_add(1, Ordering::Relaxed);
                 raw
             }
@@ -78,8 +82,12 @@ impl EventHandle {
     /// Keeps one of the pool's events from going back to it.
     pub(crate) fn destroy_on_drop(&mut self) {
         if let OnDrop::Recycle(_) = self.on_drop {
-            self.on_drop = OnDrop::Destroy;
+            self.on_drop = OnDrop::Discard;
         }
+    }
+
+    pub(crate) fn is_pooled(&self) -> bool {
+        matches!(self.on_drop, OnDrop::Recycle(_) | OnDrop::Discard)
     }
 
     pub(crate) fn query(&self) -> Result<bool> {
@@ -129,7 +137,7 @@ impl EventHandle {
             OnDrop::Recycle(flags) => {
                 self.context.events.idle(flags).put(thread::token(), self.raw)
             }
-            OnDrop::Destroy => self.context.destroy_event(self.raw),
+            OnDrop::Discard | OnDrop::Destroy => self.context.destroy_event(self.raw),
             OnDrop::Nothing => {}
         }
     }

@@ -27,6 +27,12 @@ impl GraphHandle {
         self.raw.expect("only `into_raw` takes the graph")
     }
 
+    /// Makes it keep alive the other contexts that its work runs in.
+    pub(crate) fn spanning(mut self, partitions: &[Ref<Context>]) -> Self {
+        self.partitions = partitions.to_vec();
+        self
+    }
+
     /// Gives up the graph, which the caller must destroy.
     pub(crate) fn into_raw(mut self) -> usize {
         let raw = self.raw();

@@ -96,14 +96,25 @@ fn field(bytes: &[u8], offset: u64, width: usize) -> Option<u64> {
     Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
 }
 
-/// Where the later of an ELF file's two tables of headers ends. NVIDIA's tools put them last.
+/// Where the last of an ELF file's sections, and of its two tables of headers, ends.
 fn elf_length(bytes: &[u8]) -> Option<u64> {
-    let end_of_table = |start, entry_size, entries| {
-        field(bytes, start, 8)?
-            .checked_add(field(bytes, entry_size, 2)? * field(bytes, entries, 2)?)
+    let table = |start, entry_size, entries| {
+        Some((field(bytes, start, 8)?, field(bytes, entry_size, 2)?, field(bytes, entries, 2)?))
     };
-    let (segments, sections) = (end_of_table(0x20, 0x36, 0x38)?, end_of_table(0x28, 0x3a, 0x3c)?);
-    Some(segments.max(sections))
+    let end_of =
+        |(start, entry_size, entries): (u64, u64, u64)| start.checked_add(entry_size * entries);
+    let (segments, sections) = (table(0x20, 0x36, 0x38)?, table(0x28, 0x3a, 0x3c)?);
+    let tables_end = end_of(segments)?.max(end_of(sections)?);
+    (0..sections.2).map(|index| sections.0 + index * sections.1).try_fold(
+        tables_end,
+        |end, header| {
+            let header = bytes.get(usize::try_from(header).ok()?..)?;
+            // `SHT_NOBITS`, and NVIDIA's own kinds past its first, need have no bytes in the file.
+            let is_stored = !matches!(field(header, 4, 4)?, 8 | 0x7000_0001..);
+            let size = if is_stored { field(header, 0x20, 8)? } else { 0 };
+            Some(end.max(field(header, 0x18, 8)?.checked_add(size)?))
+        },
+    )
 }
 
 /// A fatbin's header gives its own size and then that of the rest.

@@ -194,11 +194,11 @@ impl StreamHandle {
         unsafe { self.backend().begin_capture(self.raw, mode) }
     }
 
-    /// Ends the capture that began on it. The graph keeps alive the `partitions` that took part.
-    pub(crate) fn end_capture(&self, partitions: Vec<Ref<Context>>) -> Result<GraphHandle> {
+    /// Ends the capture that began on it.
+    pub(crate) fn end_capture(&self) -> Result<GraphHandle> {
         // SAFETY: the stream is live.
         let raw = unsafe { self.backend().end_capture(self.raw) }?;
-        Ok(GraphHandle { raw: Some(raw), context: self.context.clone(), partitions })
+        Ok(GraphHandle { raw: Some(raw), context: self.context.clone(), partitions: Vec::new() })
     }
 
     /// Keeps `value` for as long as the graph that is being captured can run. The driver may drop it

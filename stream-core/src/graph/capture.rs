@@ -66,7 +66,7 @@ pub(crate) fn begin(
     };
     origin.check_may_capture(op)?;
     match origin.member(call)? {
-        Some(member) if !member.recording.is_open() => return Err(cannot_end_yet(op)),
+        Some(member) if member.recording.is_ending() => return Err(cannot_end_yet(op)),
         Some(_) => return Err(nested()),
         None if thread::with(|thread| thread.releasing.get()) => {
             return Err(Error::new(
@@ -77,7 +77,7 @@ pub(crate) fn begin(
         }
         None => {}
     }
-    let open = state.runtime.captures.open(state.id(), options.mode);
+    let open = state.runtime.captures.open(op, state.id(), options.mode)?;
     let only_thread = (!options.any_thread).then(thread::token);
     let recording = Recording::new(origin, Some(open.clone()), only_thread, temporaries);
     let begin = || {
@@ -112,8 +112,9 @@ pub(crate) fn end(call: Call, origin: &Target, recording: &Recording) -> Option<
     }
     let targets = recording.close();
     let mut guards = TransitionGuard::all(targets.iter().map(|target| &target.state))?;
+    let ended = origin.state.handle.end_capture();
     let mut log = recording.take_log().expect("only ending one of our captures takes its log");
-    let graph = origin.state.handle.end_capture(log.retained.partitions.clone());
+    let graph = ended.map(|graph| graph.spanning(&log.retained.partitions));
     for (target, guard) in
         targets.iter().zip(&mut guards).filter(|(target, _)| target.is_in(recording))
     {

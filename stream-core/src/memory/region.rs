@@ -25,9 +25,10 @@ pub(crate) enum Backing {
     /// The host's side of an upload or a download. Users and observers never see it.
     Staging(Arc<HostBlock>),
     /// Another library's. If that library would break a capture that used the memory, `uncapturable`
-    /// is the cure.
+    /// is the cure. Unless `located`, asking for the address would have broken a capture.
     Foreign {
         uncapturable: Option<&'static &'static str>,
+        located: bool,
     },
 }
 
@@ -70,7 +71,11 @@ impl Region {
     /// [`Device::adopt_buffer`](crate::Device::adopt_buffer) gives both.
     pub fn foreign(address: u64, bytes: usize) -> Self {
         let addresses = address..address.saturating_add(bytes as u64);
-        Self { addresses, backing: Backing::Foreign { uncapturable: None }, name: None }
+        Self {
+            addresses,
+            backing: Backing::Foreign { uncapturable: None, located: true },
+            name: None,
+        }
     }
 
     #[inline]

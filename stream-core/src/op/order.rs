@@ -7,7 +7,7 @@
 use std::panic::Location;
 
 use super::{Entry, Recording, Target};
-use crate::base::{Arc, AtomicBool, Call, Clock, Ordering, Ref, thread};
+use crate::base::{Arc, AtomicBool, Call, Clock, Ordering, Ref, log_failure, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, EventId};
 use crate::queue::{Flags, OpGuard, RuntimeShared, StreamState};
@@ -52,8 +52,16 @@ impl EventState {
         }
     }
 
+    /// Notes that another library has the handle, so that no wait for it can be refused.
     pub(crate) fn expose(&self) {
-        self.exposed.store(true, Ordering::Relaxed);
+        // The driver still has a pooled event's last record. If that was in a capture, a wait would
+        // draw a stream into it unseen, so it is replaced first.
+        let is_stale = !self.is_recorded() && !self.is_exposed() && self.handle.is_pooled();
+        if !is_stale
+            || self.runtime.driver.is_callable() && log_failure(self.handle.record_now()).is_some()
+        {
+            self.exposed.store(true, Ordering::Relaxed);
+        }
     }
 
     #[inline]
@@ -74,7 +82,7 @@ impl EventState {
     /// Makes it count as never recorded, and lets go of the capture that it was recorded in.
     #[inline]
     pub(crate) fn reset(&mut self) {
-        self.last_record = Record::Never;
+        (self.last_record, *self.exposed.get_mut()) = (Record::Never, false);
     }
 
     /// Whether the host may ask the driver about it.
@@ -201,6 +209,15 @@ impl Target {
     #[inline(never)]
     fn wait_with_care(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
         let (op, runtime, exposed) = (call.op, &self.state.runtime, event.is_exposed());
+        if let Record::Captured(at) = &event.last_record
+            && at.0.is_open()
+            && self.state.is_plain(Flags::empty())
+        {
+            // A lane starts. Joining looks at the flags again, under a guard of its own.
+            return self
+                .join_capture(op, &at.0, &event.handle)
+                .map(|member| member.note_wait(&at.1));
+        }
         let observed = runtime.hub.is_active();
         let entry = self.enter_asking(call, observed || event.capture().is_some())?;
         runtime.driver.check_same(op, &event.runtime.driver, "event")?;
@@ -227,6 +244,9 @@ impl Target {
                     "the stream and the event are in different captures",
                     "two captures cannot be merged; fork within one instead",
                 );
+            }
+            (Record::Captured(at), _) if at.0.is_ending() => {
+                return refuse("the event was recorded in a capture that is ending", AFTER_LAUNCH);
             }
             _ if exposed => {}
             (Record::Never, _) => return Err(never_recorded(op)),

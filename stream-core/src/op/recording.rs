@@ -88,6 +88,11 @@ impl Recording {
         self.open.load(Ordering::Acquire)
     }
 
+    /// Whether it is one of ours that is closed, but that the driver has not yet ended.
+    pub(crate) fn is_ending(&self) -> bool {
+        !self.is_open() && !self.is_foreign() && self.log.lock().is_some()
+    }
+
     /// Lets no more streams join it, and returns those that have.
     pub(crate) fn close(&self) -> Vec<Arc<Target>> {
         let log = self.log.lock();
@@ -141,6 +146,10 @@ impl Recording {
         self.edit(op, |Log { targets, clocks, retained, .. }| {
             if !self.is_open() {
                 return Err(ended(op));
+            }
+            // It is listed already if an earlier try to join failed.
+            if let Some(index) = targets.iter().position(|known| Arc::ptr_eq(known, target)) {
+                return Ok(Member { recording: self.clone(), index });
             }
             let context = target.state.context();
             if !self.context.is(context)
@@ -259,11 +268,11 @@ impl Member {
                 }
             }
             Backing::Staging(block) => log.retained.kept.get_mut().push(Box::new(block.clone())),
-            Backing::Foreign { uncapturable: Some(cure) } => {
+            Backing::Foreign { uncapturable: Some(cure), .. } => {
                 let message = "the declared memory's owner would break the capture";
                 return Err(Error::new(ErrorKind::Capture, op, message).with_help(**cure));
             }
-            Backing::Foreign { uncapturable: None } => {}
+            Backing::Foreign { uncapturable: None, .. } => {}
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::base::{Arc, log_failure};
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
 use crate::observe::{Access, Action};
 use crate::queue::Kept;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 impl Entry<'_> {
     /// Queues `op` on the stream, or adds it to the stream's capture.
@@ -43,7 +43,18 @@ impl Entry<'_> {
             used.region.check_reachable(call, context, any_device)?;
         }
         match (&op.kind, op.uses) {
-            (Kind::Kernel(launch), _) => launch.validate(context),
+            (Kind::Kernel(launch), uses) => {
+                for used in uses {
+                    if let Backing::Foreign { located: false, uncapturable: Some(cure) } =
+                        used.region.backing
+                    {
+                        let message =
+                            "an argument's owner could not give its address during a capture";
+                        return Err(Error::new(ErrorKind::Capture, call, message).with_help(*cure));
+                    }
+                }
+                launch.validate(context)
+            }
             (Kind::Copy, [from, to]) => {
                 let (from, to) = (&from.region, &to.region);
                 if from.addresses.start.abs_diff(to.addresses.start) >= to.bytes() as u64 {

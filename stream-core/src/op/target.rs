@@ -209,7 +209,9 @@ impl Target {
     fn find_recording(&self, op: &'static str, id: u64) -> Result<Arc<Recording>> {
         let adding = self.recordings.adding.lock();
         let all = self.recordings.all.alive();
-        let known = all.iter().find(|known| known.is_open() && known.driver_id() == id);
+        let known = all
+            .iter()
+            .find(|known| known.driver_id() == id && (known.is_open() || !known.is_foreign()));
         let recording = known.cloned().unwrap_or_else(|| Recording::foreign(self, id));
         drop(adding);
         if known.is_none() {
@@ -253,6 +255,7 @@ impl Target {
         recording: &Arc<Recording>,
         event: &EventHandle,
     ) -> Result<Member> {
+        self.state.context().driver.check_same(op, &event.context.driver, "event")?;
         recording.check_thread(op)?;
         self.check_may_capture(op)?;
         let (id, device) = (self.state.id(), recording.context.ordinal);

@@ -28,21 +28,32 @@ pub(crate) struct OpenCaptures {
 #[derive(Default)]
 struct Table {
     open: Vec<Arc<OpenCapture>>,
-    /// The devices on which no capture may begin for now; `None` is all of them.
-    paused: Vec<Option<usize>>,
+    /// The devices on which no capture may begin for now (`None` is all of them), each with the
+    /// token of the thread that wants it so.
+    paused: Vec<(Option<usize>, u64)>,
     /// How many threads are waiting for a pause to end.
     waiting: usize,
 }
 
 impl OpenCaptures {
     /// Enters a capture that this thread is about to begin, once its device has no pause.
-    pub(crate) fn open(&self, origin: StreamId, mode: CaptureMode) -> Arc<OpenCapture> {
+    pub(crate) fn open(
+        &self,
+        op: &'static str,
+        origin: StreamId,
+        mode: CaptureMode,
+    ) -> Result<Arc<OpenCapture>> {
         let mut table = self.table.lock();
-        while table
-            .paused
-            .iter()
-            .any(|device| device.is_none_or(|device| device == origin.device()))
-        {
+        let concerns =
+            |(device, _): &(Option<usize>, u64)| device.is_none_or(|it| it == origin.device());
+        while table.paused.iter().any(concerns) {
+            if table.paused.iter().any(|(_, pauser)| *pauser == thread::token()) {
+                return Err(Error::new(
+                    ErrorKind::Busy,
+                    op,
+                    "this thread is waiting for a whole device",
+                ));
+            }
             table.waiting += 1;
             table = self.pause_ended.wait(table).unwrap_or_else(PoisonError::into_inner);
             table.waiting -= 1;
@@ -55,7 +66,7 @@ impl OpenCaptures {
         });
         table.open.push(capture.clone());
         thread::with(|thread| thread.captures.set(thread.captures.get() + 1));
-        capture
+        Ok(capture)
     }
 
     /// Undoes [`open`](Self::open), on the same thread.
@@ -116,7 +127,9 @@ pub(crate) struct CapturePause<'a> {
 impl Drop for CapturePause<'_> {
     fn drop(&mut self) {
         let mut table = self.captures.table.lock();
-        if let Some(index) = table.paused.iter().position(|device| *device == self.device) {
+        if let Some(index) =
+            table.paused.iter().position(|pause| *pause == (self.device, thread::token()))
+        {
             table.paused.swap_remove(index);
         }
         if table.waiting > 0 {
@@ -142,7 +155,7 @@ impl RuntimeShared {
         if let Some(open) = table.open.iter().find(|open| concerns(open.origin.device())) {
             return Err(refusal(open.origin));
         }
-        table.paused.push(device);
+        table.paused.push((device, thread::token()));
         drop(table);
         let pause = CapturePause { captures: &self.captures, device };
         for stream in

@@ -104,9 +104,8 @@ impl Runtime {
         let known =
             self.open_devices().into_iter().find(|known| known.context().raw() == info.context);
         // SAFETY: the caller's duty is the same.
-        Ok(known.unwrap_or_else(|| {
-            device.child(unsafe { device.context().foreign(info.context, owner.clone()) })
-        }))
+        let foreign = || unsafe { device.context().foreign(info.context, owner.clone()) };
+        Ok(known.unwrap_or_else(|| device.child(foreign())))
     }
 
     /// Uses another library's stream, and keeps `owner` (or `()`) until the last clone of the
