@@ -8,10 +8,11 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::time::Duration;
 
-use backend_cuda as cuda;
+use backend_cuda::{self as cuda, Event, Exec, Function, Graph, Module};
 use smallvec::SmallVec;
 
 use super::INLINE_ARGUMENTS;
+use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
     HostFn, KernelInfo, KernelLaunch, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate,
@@ -39,6 +40,26 @@ impl CudaBackend {
 }
 
 impl Devices for CudaBackend {
+    forward! {
+        fn synchronize_device(context: RawContext) = synchronize_context(to_context(context));
+        #[inline]
+        fn bind(context: RawContext) -> Option<usize> = bind(to_context(context));
+        fn split(context: RawContext, count: u32) -> [DeviceInfo; 2]
+            = split(to_context(context), count) => |parts| parts.map(device_info);
+        fn destroy_partition(context: RawContext) = destroy_partition(to_context(context));
+        fn load_module(context: RawContext, code: ModuleCode<'_>) -> RawModule
+            = load_module(to_context(context), to_image(code)) => |module| RawModule(module.0);
+        fn unload_module(context: RawContext, module: RawModule)
+            = unload_module(to_context(context), Module(module.0));
+        fn kernel_names(context: RawContext, module: RawModule) -> Option<Vec<String>>
+            = function_names(to_context(context), Module(module.0));
+        fn find_kernel(context: RawContext, module: RawModule, name: &CStr) -> Option<RawKernel>
+            = find_function(to_context(context), Module(module.0), name)
+            => |found| found.map(|function| RawKernel(function.0));
+        fn prepare_kernel(context: RawContext, kernel: RawKernel) -> KernelInfo
+            = prepare_function(to_context(context), Function(kernel.0)) => kernel_info;
+    }
+
     fn name(&self) -> &'static str {
         "cuda"
     }
@@ -51,130 +72,33 @@ impl Devices for CudaBackend {
         self.0.open_device(ordinal).map(device_info).map_err(error)
     }
 
-    unsafe fn synchronize_device(&self, context: RawContext) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.synchronize_context(to_context(context)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn bind(&self, context: RawContext) -> Result<Option<usize>> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.bind(to_context(context)) }.map_err(error)
-    }
-
     fn binding(&self) -> Option<usize> {
         self.0.binding().ok()
     }
 
     #[inline]
     unsafe fn unbind(&self, previous: usize) {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
         unsafe { self.0.unbind(previous) }
-    }
-
-    unsafe fn split(&self, context: RawContext, count: u32) -> Result<[DeviceInfo; 2]> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.split(to_context(context), count) }
-            .map(|parts| parts.map(device_info))
-            .map_err(error)
-    }
-
-    unsafe fn destroy_partition(&self, context: RawContext) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.destroy_partition(to_context(context)) }.map_err(error)
-    }
-
-    unsafe fn load_module(&self, context: RawContext, code: ModuleCode<'_>) -> Result<RawModule> {
-        let image = match code {
-            ModuleCode::Ptx(text) => text.to_bytes_with_nul(),
-            ModuleCode::CudaBinary(bytes) => bytes,
-        };
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.load_module(to_context(context), image) }
-            .map(|module| RawModule(module.0))
-            .map_err(error)
-    }
-
-    unsafe fn unload_module(&self, context: RawContext, module: RawModule) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.unload_module(to_context(context), cuda::Module(module.0)) }.map_err(error)
-    }
-
-    unsafe fn kernel_names(
-        &self,
-        context: RawContext,
-        module: RawModule,
-    ) -> Result<Option<Vec<String>>> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.function_names(to_context(context), cuda::Module(module.0)) }.map_err(error)
-    }
-
-    unsafe fn find_kernel(
-        &self,
-        context: RawContext,
-        module: RawModule,
-        name: &CStr,
-    ) -> Result<Option<RawKernel>> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.find_function(to_context(context), cuda::Module(module.0), name) }
-            .map(|function| function.map(|function| RawKernel(function.0)))
-            .map_err(error)
-    }
-
-    unsafe fn prepare_kernel(&self, context: RawContext, kernel: RawKernel) -> Result<KernelInfo> {
-        // SAFETY: the caller's duties are the same.
-        let info =
-            unsafe { self.0.prepare_function(to_context(context), cuda::Function(kernel.0)) }
-                .map_err(error)?;
-        Ok(KernelInfo {
-            parameters: info.parameters,
-            max_blocks: info.max_blocks,
-            max_threads: info.max_threads,
-            max_threads_per_block: info.max_threads_per_block,
-            max_shared_memory: info.max_shared_memory,
-        })
     }
 }
 
 impl Streams for CudaBackend {
-    unsafe fn create_stream(
-        &self,
-        context: RawContext,
-        priority: i32,
-        blocking: bool,
-    ) -> Result<usize> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.create_stream(to_context(context), flip(priority), blocking) }
-            .map(|stream| stream.handle)
-            .map_err(error)
-    }
-
-    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.destroy_stream(to_stream(stream)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.query_stream(to_stream(stream)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.synchronize_stream(to_stream(stream)) }.map_err(error)
-    }
-
-    unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.describe_stream(handle) }.map(|info| info.map(stream_info)).map_err(error)
-    }
-
-    #[inline]
-    unsafe fn launch_host(&self, stream: RawStream, call: HostFn) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.launch_host(to_stream(stream), call.function, call.data) }.map_err(error)
+    forward! {
+        fn create_stream(context: RawContext, priority: i32, blocking: bool) -> usize
+            = create_stream(to_context(context), flip(priority), blocking) => |new| new.handle;
+        fn destroy_stream(stream: RawStream) = destroy_stream(to_stream(stream));
+        #[inline]
+        fn query_stream(stream: RawStream) -> bool = query_stream(to_stream(stream));
+        #[inline]
+        fn synchronize_stream(stream: RawStream) = synchronize_stream(to_stream(stream));
+        fn describe_stream(handle: usize) -> Option<StreamInfo>
+            = describe_stream(handle) => |info| info.map(stream_info);
+        #[inline]
+        fn launch_host(stream: RawStream, call: HostFn)
+            = launch_host(to_stream(stream), call.function, call.data);
+        fn close_gate(stream: RawStream, _this_thread: bool) -> RawGate
+            = close_gate(to_stream(stream)) => |gate| RawGate(gate.into_raw());
     }
 
     #[inline]
@@ -183,21 +107,14 @@ impl Streams for CudaBackend {
         let mut pointers = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
         pointers.extend(arguments.iter().map(|argument| argument.bytes().as_ptr().cast()));
         let launch = cuda::Launch {
-            function: cuda::Function(kernel.0),
+            function: Function(kernel.0),
             blocks: grid.blocks(),
             threads: grid.threads(),
             shared_memory: grid.shared_memory_bytes(),
             arguments: &pointers,
         };
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
         unsafe { self.0.launch_kernel(to_stream(stream), &launch) }.map_err(error)
-    }
-
-    unsafe fn close_gate(&self, stream: RawStream, _this_thread: bool) -> Result<RawGate> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.close_gate(to_stream(stream)) }
-            .map(|gate| RawGate(gate.into_raw()))
-            .map_err(error)
     }
 
     unsafe fn open_gate(&self, gate: RawGate) {
@@ -207,109 +124,71 @@ impl Streams for CudaBackend {
 }
 
 impl Events for CudaBackend {
-    unsafe fn create_event(&self, context: RawContext, flags: EventFlags) -> Result<RawEvent> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.create_event(to_context(context), flags.timed, flags.sleeping) }
-            .map(|event| RawEvent(event.0))
-            .map_err(error)
-    }
-
-    unsafe fn destroy_event(&self, context: RawContext, event: RawEvent) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.destroy_event(to_context(context), cuda::Event(event.0)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.record_event(cuda::Event(event.0), to_stream(stream)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.wait_event(to_stream(stream), cuda::Event(event.0)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn query_event(&self, context: RawContext, event: RawEvent) -> Result<bool> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.query_event(to_context(context), cuda::Event(event.0)) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn synchronize_event(&self, context: RawContext, event: RawEvent) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.synchronize_event(to_context(context), cuda::Event(event.0)) }
-            .map_err(error)
-    }
-
-    unsafe fn elapsed(
-        &self,
-        context: RawContext,
-        start: RawEvent,
-        end: RawEvent,
-    ) -> Result<Option<Duration>> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.elapsed(to_context(context), cuda::Event(start.0), cuda::Event(end.0)) }
-            .map_err(error)
+    forward! {
+        fn create_event(context: RawContext, flags: EventFlags) -> RawEvent
+            = create_event(to_context(context), flags.timed, flags.sleeping)
+            => |event| RawEvent(event.0);
+        fn destroy_event(context: RawContext, event: RawEvent)
+            = destroy_event(to_context(context), Event(event.0));
+        #[inline]
+        fn record_event(event: RawEvent, stream: RawStream)
+            = record_event(Event(event.0), to_stream(stream));
+        #[inline]
+        fn wait_event(stream: RawStream, event: RawEvent)
+            = wait_event(to_stream(stream), Event(event.0));
+        #[inline]
+        fn query_event(context: RawContext, event: RawEvent) -> bool
+            = query_event(to_context(context), Event(event.0));
+        #[inline]
+        fn synchronize_event(context: RawContext, event: RawEvent)
+            = synchronize_event(to_context(context), Event(event.0));
+        fn elapsed(context: RawContext, start: RawEvent, end: RawEvent) -> Option<Duration>
+            = elapsed(to_context(context), Event(start.0), Event(end.0));
     }
 }
 
 impl Memory for CudaBackend {
-    #[inline]
-    unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.alloc(to_stream(stream), bytes) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.free(to_stream(stream), address) }.map_err(error)
-    }
-
-    unsafe fn trim_memory(&self, context: RawContext) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.trim_memory(to_context(context)) }.map_err(error)
-    }
-
-    unsafe fn alloc_pinned(&self, context: RawContext, bytes: usize) -> Result<*mut u8> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.alloc_pinned(to_context(context), bytes) }.map_err(error)
-    }
-
-    unsafe fn free_pinned(
-        &self,
-        context: RawContext,
-        memory: *mut u8,
-        _bytes: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.free_pinned(to_context(context), memory) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.copy(to_stream(stream), from, to, bytes) }.map_err(error)
-    }
-
-    #[inline]
-    unsafe fn fill(
-        &self,
-        stream: RawStream,
-        address: u64,
-        pattern: &[u8],
-        stride: usize,
-        count: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.fill(to_stream(stream), address, pattern, stride, count) }.map_err(error)
+    forward! {
+        #[inline]
+        fn alloc(stream: RawStream, bytes: usize) -> u64 = alloc(to_stream(stream), bytes);
+        #[inline]
+        fn free(stream: RawStream, address: u64) = free(to_stream(stream), address);
+        fn trim_memory(context: RawContext) = trim_memory(to_context(context));
+        fn alloc_pinned(context: RawContext, bytes: usize) -> *mut u8
+            = alloc_pinned(to_context(context), bytes);
+        fn free_pinned(context: RawContext, memory: *mut u8, _bytes: usize)
+            = free_pinned(to_context(context), memory);
+        #[inline]
+        fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
+            = copy(to_stream(stream), from, to, bytes);
+        #[inline]
+        fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
+            = fill(to_stream(stream), address, pattern, stride, count);
     }
 }
 
 impl Captures for CudaBackend {
+    forward! {
+        #[inline]
+        fn capture_status(stream: RawStream) -> (CaptureStatus, u64)
+            = capture_status(to_stream(stream)) => status_and_id;
+        fn begin_capture(stream: RawStream, mode: CaptureMode)
+            = begin_capture(to_stream(stream), to_mode(mode));
+        fn end_capture(stream: RawStream) -> RawGraph
+            = end_capture(to_stream(stream)) => |graph| RawGraph(graph.0);
+        fn retain_in_capture(stream: RawStream, value: Box<dyn Any + Send>)
+            = retain_in_capture(to_stream(stream), value);
+        fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
+        fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
+            = instantiate(to_context(context), Graph(graph.0), to_priority(priority))
+            => |exec| RawExec(exec.0);
+        fn update(context: RawContext, exec: RawExec, graph: RawGraph) -> bool
+            = update(to_context(context), Exec(exec.0), Graph(graph.0));
+        #[inline]
+        fn launch(exec: RawExec, stream: RawStream) = launch(Exec(exec.0), to_stream(stream));
+        fn destroy_exec(exec: RawExec) = destroy_exec(Exec(exec.0));
+    }
+
     #[inline]
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
         match self.0.exchange_capture_mode(to_mode(mode)) {
@@ -319,73 +198,6 @@ impl Captures for CudaBackend {
             // Nothing changed, so undoing it should leave the mode that threads start in.
             None => CaptureMode::Global,
         }
-    }
-
-    #[inline]
-    unsafe fn capture_status(&self, stream: RawStream) -> Result<(CaptureStatus, u64)> {
-        // SAFETY: the caller's duties are the same.
-        Ok(match unsafe { self.0.capture_status(to_stream(stream)) }.map_err(error)? {
-            cuda::CaptureStatus::None => (CaptureStatus::None, 0),
-            cuda::CaptureStatus::Active { id } => (CaptureStatus::Active, id),
-            cuda::CaptureStatus::Invalidated => (CaptureStatus::Invalidated, 0),
-        })
-    }
-
-    unsafe fn begin_capture(&self, stream: RawStream, mode: CaptureMode) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.begin_capture(to_stream(stream), to_mode(mode)) }.map_err(error)
-    }
-
-    unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.end_capture(to_stream(stream)) }
-            .map(|graph| RawGraph(graph.0))
-            .map_err(error)
-    }
-
-    unsafe fn retain_in_capture(
-        &self,
-        stream: RawStream,
-        value: Box<dyn Any + Send>,
-    ) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.retain_in_capture(to_stream(stream), value) }.map_err(error)
-    }
-
-    unsafe fn destroy_graph(&self, graph: RawGraph) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.destroy_graph(cuda::Graph(graph.0)) }.map_err(error)
-    }
-
-    unsafe fn instantiate(
-        &self,
-        context: RawContext,
-        graph: RawGraph,
-        priority: GraphPriority,
-    ) -> Result<RawExec> {
-        // SAFETY: the caller's duties are the same.
-        unsafe {
-            self.0.instantiate(to_context(context), cuda::Graph(graph.0), to_priority(priority))
-        }
-        .map(|exec| RawExec(exec.0))
-        .map_err(error)
-    }
-
-    unsafe fn update(&self, context: RawContext, exec: RawExec, graph: RawGraph) -> Result<bool> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.update(to_context(context), cuda::Exec(exec.0), cuda::Graph(graph.0)) }
-            .map_err(error)
-    }
-
-    #[inline]
-    unsafe fn launch(&self, exec: RawExec, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.launch(cuda::Exec(exec.0), to_stream(stream)) }.map_err(error)
-    }
-
-    unsafe fn destroy_exec(&self, exec: RawExec) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
-        unsafe { self.0.destroy_exec(cuda::Exec(exec.0)) }.map_err(error)
     }
 }
 
@@ -407,6 +219,13 @@ fn to_mode(mode: CaptureMode) -> cuda::CaptureMode {
         CaptureMode::Global => cuda::CaptureMode::Global,
         CaptureMode::ThreadLocal => cuda::CaptureMode::ThreadLocal,
         CaptureMode::Relaxed => cuda::CaptureMode::Relaxed,
+    }
+}
+
+fn to_image(code: ModuleCode<'_>) -> &[u8] {
+    match code {
+        ModuleCode::Ptx(text) => text.to_bytes_with_nul(),
+        ModuleCode::CudaBinary(bytes) => bytes,
     }
 }
 
@@ -441,6 +260,33 @@ fn stream_info(info: cuda::StreamInfo) -> StreamInfo {
         priority: flip(info.priority),
         unique_id: info.unique_id,
         blocking: info.blocking,
+    }
+}
+
+fn kernel_info(info: cuda::FunctionInfo) -> KernelInfo {
+    KernelInfo {
+        parameters: info.parameters,
+        max_blocks: info.max_blocks,
+        max_threads: info.max_threads,
+        max_threads_per_block: info.max_threads_per_block,
+        max_shared_memory: info.max_shared_memory,
+    }
+}
+
+#[inline]
+fn status_and_id(status: cuda::CaptureStatus) -> (CaptureStatus, u64) {
+    match status {
+        cuda::CaptureStatus::None => (CaptureStatus::None, 0),
+        cuda::CaptureStatus::Active { id } => (CaptureStatus::Active, id),
+        cuda::CaptureStatus::Invalidated => (CaptureStatus::Invalidated, 0),
+    }
+}
+
+impl<T> During<T> for Result<T, cuda::Error> {
+    // The error already names the operation that failed.
+    #[inline]
+    fn during(self, _: &'static str) -> Result<T> {
+        self.map_err(error)
     }
 }
 

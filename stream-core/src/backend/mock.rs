@@ -1,11 +1,15 @@
 //! The binding to `backend-mock`.
+//!
+//! Few of the mock's methods are unsafe, and each of those requires no more of its caller than the
+//! trait method that calls it.
 
 use std::any::Any;
 use std::ffi::CStr;
 use std::time::Duration;
 
-use backend_mock::{self as sim, Code, Driver};
+use backend_mock::{self as sim, Code, Driver, Exec, Graph, Module};
 
+use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
     HostFn, KernelInfo, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate, RawGraph,
@@ -23,6 +27,16 @@ impl MockBackend {
 }
 
 impl Devices for MockBackend {
+    forward! {
+        fn synchronize_device(context: RawContext) = synchronize_context(context.sim());
+        fn split(context: RawContext, count: u32) -> [DeviceInfo; 2]
+            = split(context.sim(), count) => |parts| parts.map(device_info);
+        fn destroy_partition(context: RawContext) = destroy_context(context.sim());
+        fn load_module(context: RawContext, _: ModuleCode<'_>) -> RawModule
+            = load_module(context.sim()) => |module| RawModule(module.0);
+        fn unload_module(_: RawContext, module: RawModule) = unload_module(Module(module.0));
+    }
+
     fn name(&self) -> &'static str {
         "mock"
     }
@@ -35,10 +49,6 @@ impl Devices for MockBackend {
         self.0.open_device(ordinal).map(device_info).during("open_device")
     }
 
-    unsafe fn synchronize_device(&self, context: RawContext) -> Result<()> {
-        self.0.synchronize_context(context.sim()).during("synchronize_device")
-    }
-
     // No context's handle is zero, so zero stands for a thread that had none.
     unsafe fn bind(&self, context: RawContext) -> Result<Option<usize>> {
         let previous = self.0.bind(context.sim()).during("bind")?.map_or(0, |context| context.0);
@@ -47,22 +57,6 @@ impl Devices for MockBackend {
 
     unsafe fn unbind(&self, previous: usize) {
         self.0.unbind((previous != 0).then_some(sim::Context(previous)));
-    }
-
-    unsafe fn split(&self, context: RawContext, count: u32) -> Result<[DeviceInfo; 2]> {
-        Ok(self.0.split(context.sim(), count).during("split")?.map(device_info))
-    }
-
-    unsafe fn destroy_partition(&self, context: RawContext) -> Result<()> {
-        self.0.destroy_context(context.sim()).during("destroy_partition")
-    }
-
-    unsafe fn load_module(&self, context: RawContext, _: ModuleCode<'_>) -> Result<RawModule> {
-        Ok(RawModule(self.0.load_module(context.sim()).during("load_module")?.0))
-    }
-
-    unsafe fn unload_module(&self, _: RawContext, module: RawModule) -> Result<()> {
-        self.0.unload_module(sim::Module(module.0)).during("unload_module")
     }
 
     // The mock reads no code, so it has a kernel of every name. The core checks names in PTX.
@@ -96,29 +90,18 @@ impl Devices for MockBackend {
 }
 
 impl Streams for MockBackend {
-    unsafe fn create_stream(
-        &self,
-        context: RawContext,
-        priority: i32,
-        blocking: bool,
-    ) -> Result<usize> {
-        Ok(self.0.create_stream(context.sim(), priority, blocking).during("create_stream")?.handle)
-    }
-
-    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
-        self.0.destroy_stream(stream.sim()).during("destroy_stream")
-    }
-
-    unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
-        self.0.query_stream(stream.sim()).during("query_stream")
+    forward! {
+        fn create_stream(context: RawContext, priority: i32, blocking: bool) -> usize
+            = create_stream(context.sim(), priority, blocking) => |stream| stream.handle;
+        fn destroy_stream(stream: RawStream) = destroy_stream(stream.sim());
+        fn query_stream(stream: RawStream) -> bool = query_stream(stream.sim());
+        fn synchronize_stream(stream: RawStream) = synchronize_stream(stream.sim());
+        fn close_gate(stream: RawStream, this_thread: bool) -> RawGate
+            = close_gate(stream.sim(), this_thread) => |gate| RawGate(gate.0);
     }
 
     unsafe fn peek_stream(&self, stream: RawStream) -> Result<bool> {
         self.0.peek_stream(stream.sim()).during("query_stream")
-    }
-
-    unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
-        self.0.synchronize_stream(stream.sim()).during("synchronize_stream")
     }
 
     unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
@@ -151,16 +134,12 @@ impl Streams for MockBackend {
         unsafe {
             match module {
                 Some(module) => {
-                    self.0.launch_from_module(stream, sim::Module(module.0), name, duration, run)
+                    self.0.launch_from_module(stream, Module(module.0), name, duration, run)
                 }
                 None => self.0.launch_kernel(stream, name, duration, run),
             }
         }
         .during("simulate")
-    }
-
-    unsafe fn close_gate(&self, stream: RawStream, this_thread: bool) -> Result<RawGate> {
-        Ok(RawGate(self.0.close_gate(stream.sim(), this_thread).during("close_gate")?.0))
     }
 
     unsafe fn open_gate(&self, gate: RawGate) {
@@ -169,84 +148,57 @@ impl Streams for MockBackend {
 }
 
 impl Events for MockBackend {
-    unsafe fn create_event(&self, context: RawContext, flags: EventFlags) -> Result<RawEvent> {
-        Ok(RawEvent(self.0.create_event(context.sim(), flags.timed).during("create_event")?.0))
-    }
-
-    unsafe fn destroy_event(&self, _: RawContext, event: RawEvent) -> Result<()> {
-        self.0.destroy_event(event.sim()).during("destroy_event")
-    }
-
-    unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
-        self.0.record_event(event.sim(), stream.sim()).during("record_event")
-    }
-
-    unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
-        self.0.wait_event(stream.sim(), event.sim()).during("wait_event")
-    }
-
-    unsafe fn query_event(&self, _: RawContext, event: RawEvent) -> Result<bool> {
-        self.0.query_event(event.sim()).during("query_event")
+    forward! {
+        fn create_event(context: RawContext, flags: EventFlags) -> RawEvent
+            = create_event(context.sim(), flags.timed) => |event| RawEvent(event.0);
+        fn destroy_event(_: RawContext, event: RawEvent) = destroy_event(event.sim());
+        fn record_event(event: RawEvent, stream: RawStream)
+            = record_event(event.sim(), stream.sim());
+        fn wait_event(stream: RawStream, event: RawEvent) = wait_event(stream.sim(), event.sim());
+        fn query_event(_: RawContext, event: RawEvent) -> bool = query_event(event.sim());
+        fn synchronize_event(_: RawContext, event: RawEvent) = synchronize_event(event.sim());
+        fn elapsed(_: RawContext, start: RawEvent, end: RawEvent) -> Option<Duration>
+            = elapsed(start.sim(), end.sim());
     }
 
     unsafe fn peek_event(&self, _: RawContext, event: RawEvent) -> Result<bool> {
         self.0.peek_event(event.sim()).during("query_event")
     }
-
-    unsafe fn synchronize_event(&self, _: RawContext, event: RawEvent) -> Result<()> {
-        self.0.synchronize_event(event.sim()).during("synchronize_event")
-    }
-
-    unsafe fn elapsed(
-        &self,
-        _: RawContext,
-        start: RawEvent,
-        end: RawEvent,
-    ) -> Result<Option<Duration>> {
-        self.0.elapsed(start.sim(), end.sim()).during("elapsed")
-    }
 }
 
 impl Memory for MockBackend {
-    unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
-        self.0.alloc(stream.sim(), bytes).during("alloc")
-    }
-
-    unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
-        self.0.free(stream.sim(), address).during("free")
-    }
-
-    unsafe fn trim_memory(&self, context: RawContext) -> Result<()> {
-        self.0.trim_memory(context.sim()).during("trim_memory")
-    }
-
-    unsafe fn alloc_pinned(&self, context: RawContext, bytes: usize) -> Result<*mut u8> {
-        self.0.alloc_pinned(context.sim(), bytes).during("alloc_pinned")
-    }
-
-    unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8, _: usize) -> Result<()> {
-        // SAFETY: the caller promises that nothing uses the memory any more.
-        unsafe { self.0.free_pinned(context.sim(), memory) }.during("free_pinned")
-    }
-
-    unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller makes no access that conflicts with the copy until it is done.
-        unsafe { self.0.copy(stream.sim(), from, to, bytes) }.during("copy")
-    }
-
-    unsafe fn fill(
-        &self,
-        stream: RawStream,
-        address: u64,
-        pattern: &[u8],
-        stride: usize,
-        count: usize,
-    ) -> Result<()> {
-        self.0.fill(stream.sim(), address, pattern, stride, count).during("fill")
+    forward! {
+        fn alloc(stream: RawStream, bytes: usize) -> u64 = alloc(stream.sim(), bytes);
+        fn free(stream: RawStream, address: u64) = free(stream.sim(), address);
+        fn trim_memory(context: RawContext) = trim_memory(context.sim());
+        fn alloc_pinned(context: RawContext, bytes: usize) -> *mut u8
+            = alloc_pinned(context.sim(), bytes);
+        fn free_pinned(context: RawContext, memory: *mut u8, _: usize)
+            = free_pinned(context.sim(), memory);
+        fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
+            = copy(stream.sim(), from, to, bytes);
+        fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
+            = fill(stream.sim(), address, pattern, stride, count);
     }
 }
 
 impl Captures for MockBackend {
+    forward! {
+        fn begin_capture(stream: RawStream, mode: CaptureMode)
+            = begin_capture(stream.sim(), mode.sim());
+        fn end_capture(stream: RawStream) -> RawGraph
+            = end_capture(stream.sim()) => |graph| RawGraph(graph.0);
+        fn retain_in_capture(stream: RawStream, value: Box<dyn Any + Send>)
+            = retain_in_capture(stream.sim(), value);
+        fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
+        fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
+            = instantiate(context.sim(), Graph(graph.0), priority.sim()) => |exec| RawExec(exec.0);
+        fn update(_: RawContext, exec: RawExec, graph: RawGraph) -> bool
+            = update(Exec(exec.0), Graph(graph.0));
+        fn launch(exec: RawExec, stream: RawStream) = launch_graph(Exec(exec.0), stream.sim());
+        fn destroy_exec(exec: RawExec) = destroy_exec(Exec(exec.0));
+    }
+
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
         match self.0.exchange_capture_mode(mode.sim()) {
             sim::CaptureMode::Global => CaptureMode::Global,
@@ -261,54 +213,6 @@ impl Captures for MockBackend {
             sim::CaptureStatus::Active(id) => (CaptureStatus::Active, id),
             sim::CaptureStatus::Invalidated => (CaptureStatus::Invalidated, 0),
         })
-    }
-
-    unsafe fn begin_capture(&self, stream: RawStream, mode: CaptureMode) -> Result<()> {
-        self.0.begin_capture(stream.sim(), mode.sim()).during("begin_capture")
-    }
-
-    unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph> {
-        Ok(RawGraph(self.0.end_capture(stream.sim()).during("end_capture")?.0))
-    }
-
-    unsafe fn retain_in_capture(
-        &self,
-        stream: RawStream,
-        value: Box<dyn Any + Send>,
-    ) -> Result<()> {
-        self.0.retain_in_capture(stream.sim(), value).during("retain_in_capture")
-    }
-
-    unsafe fn destroy_graph(&self, graph: RawGraph) -> Result<()> {
-        self.0.destroy_graph(sim::Graph(graph.0)).during("destroy_graph")
-    }
-
-    unsafe fn instantiate(
-        &self,
-        context: RawContext,
-        graph: RawGraph,
-        priority: GraphPriority,
-    ) -> Result<RawExec> {
-        let priority = match priority {
-            GraphPriority::OfLaunch => sim::GraphPriority::OfLaunch,
-            GraphPriority::AsCaptured => sim::GraphPriority::AsCaptured,
-            GraphPriority::AtLeast(level) => sim::GraphPriority::AtLeast(level),
-        };
-        let exec = self.0.instantiate(context.sim(), sim::Graph(graph.0), priority);
-        Ok(RawExec(exec.during("instantiate")?.0))
-    }
-
-    unsafe fn update(&self, _: RawContext, exec: RawExec, graph: RawGraph) -> Result<bool> {
-        self.0.update(sim::Exec(exec.0), sim::Graph(graph.0)).during("update")
-    }
-
-    unsafe fn launch(&self, exec: RawExec, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.0.launch_graph(sim::Exec(exec.0), stream.sim()) }.during("launch")
-    }
-
-    unsafe fn destroy_exec(&self, exec: RawExec) -> Result<()> {
-        self.0.destroy_exec(sim::Exec(exec.0)).during("destroy_exec")
     }
 }
 
@@ -334,7 +238,7 @@ impl SharedHostFn {
     ///
     /// The function may still be called with its argument.
     unsafe fn run(&self) {
-        // SAFETY: the caller's duty.
+        // SAFETY: the caller guarantees that.
         unsafe { (self.0.function)(self.0.data) }
     }
 }
@@ -372,6 +276,16 @@ impl ToSim<sim::CaptureMode> for CaptureMode {
     }
 }
 
+impl ToSim<sim::GraphPriority> for GraphPriority {
+    fn sim(self) -> sim::GraphPriority {
+        match self {
+            Self::OfLaunch => sim::GraphPriority::OfLaunch,
+            Self::AsCaptured => sim::GraphPriority::AsCaptured,
+            Self::AtLeast(level) => sim::GraphPriority::AtLeast(level),
+        }
+    }
+}
+
 fn device_info(info: sim::ContextInfo) -> DeviceInfo {
     DeviceInfo {
         context: RawContext(info.context.0),
@@ -381,11 +295,6 @@ fn device_info(info: sim::ContextInfo) -> DeviceInfo {
         multiprocessors: info.multiprocessors,
         default_streams: !info.is_partition,
     }
-}
-
-trait During<T> {
-    /// Translates a failure of `operation`.
-    fn during(self, operation: &'static str) -> Result<T>;
 }
 
 impl<T> During<T> for sim::Result<T> {

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(any(feature = "cuda", feature = "mock"))]
+mod forward;
 #[cfg(feature = "mock")]
 pub(crate) mod mock;
 mod traits;
