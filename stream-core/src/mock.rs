@@ -18,7 +18,6 @@
 //! ```
 
 use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use backend_mock::{Call, Calls, Config, Injection, Live, Mock, POISON};
 
@@ -99,11 +98,10 @@ pub fn explore_with<E: Debug>(
             Ok((runtime, _)) => runtime,
             Err(error) => panic!("{error}"),
         };
-        let outcome = catch_unwind(AssertUnwindSafe(|| test(&runtime)));
-        let mut failures = match outcome {
+        let mut failures = match thread::contain(|| test(&runtime)) {
             Ok(Ok(())) => Vec::new(),
             Ok(Err(error)) => vec![format!("it returned {error:?}")],
-            Err(panic) => vec![format!("it panicked: {}", thread::panic_message(&*panic))],
+            Err(panic) => vec![format!("it panicked: {panic}")],
         };
         failures.extend(runtime.findings().iter().map(ToString::to_string));
         let failures = failures.join("\n\n");

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::time::Duration;
 
-use backend_mock::{self as sim, Code, Driver, Exec, Graph, Module};
+use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Module};
 
 use super::forward::{During, forward};
 use super::{
@@ -28,12 +28,12 @@ impl MockBackend {
 
 impl Devices for MockBackend {
     forward! {
-        fn synchronize_device(context: RawContext) = synchronize_context(context.sim());
+        fn synchronize_device(context: RawContext) = synchronize_context(Context(context.0));
         fn split(context: RawContext, count: u32) -> [DeviceInfo; 2]
-            = split(context.sim(), count) => |parts| parts.map(device_info);
-        fn destroy_partition(context: RawContext) = destroy_context(context.sim());
+            = split(Context(context.0), count) => |parts| parts.map(device_info);
+        fn destroy_partition(context: RawContext) = destroy_context(Context(context.0));
         fn load_module(context: RawContext, _: ModuleCode<'_>) -> RawModule
-            = load_module(context.sim()) => |module| RawModule(module.0);
+            = load_module(Context(context.0)) => |module| RawModule(module.0);
         fn unload_module(_: RawContext, module: RawModule) = unload_module(Module(module.0));
     }
 
@@ -51,12 +51,13 @@ impl Devices for MockBackend {
 
     // No context's handle is zero, so zero stands for a thread that had none.
     unsafe fn bind(&self, context: RawContext) -> Result<Option<usize>> {
-        let previous = self.0.bind(context.sim()).during("bind")?.map_or(0, |context| context.0);
+        let previous =
+            self.0.bind(Context(context.0)).during("bind")?.map_or(0, |context| context.0);
         Ok((previous != context.0).then_some(previous))
     }
 
     unsafe fn unbind(&self, previous: usize) {
-        self.0.unbind((previous != 0).then_some(sim::Context(previous)));
+        self.0.unbind((previous != 0).then_some(Context(previous)));
     }
 
     // The mock reads no code, so it has a kernel of every name. The core checks names in PTX.
@@ -92,16 +93,16 @@ impl Devices for MockBackend {
 impl Streams for MockBackend {
     forward! {
         fn create_stream(context: RawContext, priority: i32, blocking: bool) -> usize
-            = create_stream(context.sim(), priority, blocking) => |stream| stream.handle;
-        fn destroy_stream(stream: RawStream) = destroy_stream(stream.sim());
-        fn query_stream(stream: RawStream) -> bool = query_stream(stream.sim());
-        fn synchronize_stream(stream: RawStream) = synchronize_stream(stream.sim());
+            = create_stream(Context(context.0), priority, blocking) => |stream| stream.handle;
+        fn destroy_stream(stream: RawStream) = destroy_stream(to_stream(stream));
+        fn query_stream(stream: RawStream) -> bool = query_stream(to_stream(stream));
+        fn synchronize_stream(stream: RawStream) = synchronize_stream(to_stream(stream));
         fn close_gate(stream: RawStream, this_thread: bool) -> RawGate
-            = close_gate(stream.sim(), this_thread) => |gate| RawGate(gate.0);
+            = close_gate(to_stream(stream), this_thread) => |gate| RawGate(gate.0);
     }
 
     unsafe fn peek_stream(&self, stream: RawStream) -> Result<bool> {
-        self.0.peek_stream(stream.sim()).during("query_stream")
+        self.0.peek_stream(to_stream(stream)).during("query_stream")
     }
 
     unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
@@ -119,11 +120,11 @@ impl Streams for MockBackend {
         let call = SharedHostFn(call);
         // SAFETY: the caller keeps it callable for as long as the stream or a graph can reach it.
         let function = move || unsafe { call.run() };
-        self.0.launch_host(stream.sim(), function).during("launch_host")
+        self.0.launch_host(to_stream(stream), function).during("launch_host")
     }
 
     unsafe fn simulate(&self, stream: RawStream, work: SimulatedWork<'_>) -> Result<()> {
-        let (stream, SimulatedWork { name, duration, body, module }) = (stream.sim(), work);
+        let (stream, SimulatedWork { name, duration, body, module }) = (to_stream(stream), work);
         if body.is_none() && module.is_none() {
             return self.0.delay(stream, duration).during("simulate");
         }
@@ -150,57 +151,59 @@ impl Streams for MockBackend {
 impl Events for MockBackend {
     forward! {
         fn create_event(context: RawContext, flags: EventFlags) -> RawEvent
-            = create_event(context.sim(), flags.timed) => |event| RawEvent(event.0);
-        fn destroy_event(_: RawContext, event: RawEvent) = destroy_event(event.sim());
+            = create_event(Context(context.0), flags.timed) => |event| RawEvent(event.0);
+        fn destroy_event(_: RawContext, event: RawEvent) = destroy_event(Event(event.0));
         fn record_event(event: RawEvent, stream: RawStream)
-            = record_event(event.sim(), stream.sim());
-        fn wait_event(stream: RawStream, event: RawEvent) = wait_event(stream.sim(), event.sim());
-        fn query_event(_: RawContext, event: RawEvent) -> bool = query_event(event.sim());
-        fn synchronize_event(_: RawContext, event: RawEvent) = synchronize_event(event.sim());
+            = record_event(Event(event.0), to_stream(stream));
+        fn wait_event(stream: RawStream, event: RawEvent)
+            = wait_event(to_stream(stream), Event(event.0));
+        fn query_event(_: RawContext, event: RawEvent) -> bool = query_event(Event(event.0));
+        fn synchronize_event(_: RawContext, event: RawEvent) = synchronize_event(Event(event.0));
         fn elapsed(_: RawContext, start: RawEvent, end: RawEvent) -> Option<Duration>
-            = elapsed(start.sim(), end.sim());
+            = elapsed(Event(start.0), Event(end.0));
     }
 
     unsafe fn peek_event(&self, _: RawContext, event: RawEvent) -> Result<bool> {
-        self.0.peek_event(event.sim()).during("query_event")
+        self.0.peek_event(Event(event.0)).during("query_event")
     }
 }
 
 impl Memory for MockBackend {
     forward! {
-        fn alloc(stream: RawStream, bytes: usize) -> u64 = alloc(stream.sim(), bytes);
-        fn free(stream: RawStream, address: u64) = free(stream.sim(), address);
-        fn trim_memory(context: RawContext) = trim_memory(context.sim());
+        fn alloc(stream: RawStream, bytes: usize) -> u64 = alloc(to_stream(stream), bytes);
+        fn free(stream: RawStream, address: u64) = free(to_stream(stream), address);
+        fn trim_memory(context: RawContext) = trim_memory(Context(context.0));
         fn alloc_pinned(context: RawContext, bytes: usize) -> *mut u8
-            = alloc_pinned(context.sim(), bytes);
+            = alloc_pinned(Context(context.0), bytes);
         fn free_pinned(context: RawContext, memory: *mut u8, _: usize)
-            = free_pinned(context.sim(), memory);
+            = free_pinned(Context(context.0), memory);
         fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
-            = copy(stream.sim(), from, to, bytes);
+            = copy(to_stream(stream), from, to, bytes);
         fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
-            = fill(stream.sim(), address, pattern, stride, count);
+            = fill(to_stream(stream), address, pattern, stride, count);
     }
 }
 
 impl Captures for MockBackend {
     forward! {
         fn begin_capture(stream: RawStream, mode: CaptureMode)
-            = begin_capture(stream.sim(), mode.sim());
+            = begin_capture(to_stream(stream), to_mode(mode));
         fn end_capture(stream: RawStream) -> RawGraph
-            = end_capture(stream.sim()) => |graph| RawGraph(graph.0);
+            = end_capture(to_stream(stream)) => |graph| RawGraph(graph.0);
         fn retain_in_capture(stream: RawStream, value: Box<dyn Any + Send>)
-            = retain_in_capture(stream.sim(), value);
+            = retain_in_capture(to_stream(stream), value);
         fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
         fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
-            = instantiate(context.sim(), Graph(graph.0), priority.sim()) => |exec| RawExec(exec.0);
+            = instantiate(Context(context.0), Graph(graph.0), to_priority(priority))
+            => |exec| RawExec(exec.0);
         fn update(_: RawContext, exec: RawExec, graph: RawGraph) -> bool
             = update(Exec(exec.0), Graph(graph.0));
-        fn launch(exec: RawExec, stream: RawStream) = launch_graph(Exec(exec.0), stream.sim());
+        fn launch(exec: RawExec, stream: RawStream) = launch_graph(Exec(exec.0), to_stream(stream));
         fn destroy_exec(exec: RawExec) = destroy_exec(Exec(exec.0));
     }
 
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
-        match self.0.exchange_capture_mode(mode.sim()) {
+        match self.0.exchange_capture_mode(to_mode(mode)) {
             sim::CaptureMode::Global => CaptureMode::Global,
             sim::CaptureMode::ThreadLocal => CaptureMode::ThreadLocal,
             sim::CaptureMode::Relaxed => CaptureMode::Relaxed,
@@ -208,7 +211,7 @@ impl Captures for MockBackend {
     }
 
     unsafe fn capture_status(&self, stream: RawStream) -> Result<(CaptureStatus, u64)> {
-        Ok(match self.0.capture_status(stream.sim()).during("capture_status")? {
+        Ok(match self.0.capture_status(to_stream(stream)).during("capture_status")? {
             sim::CaptureStatus::None => (CaptureStatus::None, 0),
             sim::CaptureStatus::Active(id) => (CaptureStatus::Active, id),
             sim::CaptureStatus::Invalidated => (CaptureStatus::Invalidated, 0),
@@ -243,46 +246,23 @@ impl SharedHostFn {
     }
 }
 
-/// A value's counterpart in the mock. Not `From`, as that would be part of the public API.
-trait ToSim<T> {
-    fn sim(self) -> T;
+fn to_stream(stream: RawStream) -> sim::Stream {
+    sim::Stream { context: Context(stream.context.0), handle: stream.handle }
 }
 
-impl ToSim<sim::Context> for RawContext {
-    fn sim(self) -> sim::Context {
-        sim::Context(self.0)
+fn to_mode(mode: CaptureMode) -> sim::CaptureMode {
+    match mode {
+        CaptureMode::Global => sim::CaptureMode::Global,
+        CaptureMode::ThreadLocal => sim::CaptureMode::ThreadLocal,
+        CaptureMode::Relaxed => sim::CaptureMode::Relaxed,
     }
 }
 
-impl ToSim<sim::Stream> for RawStream {
-    fn sim(self) -> sim::Stream {
-        sim::Stream { context: self.context.sim(), handle: self.handle }
-    }
-}
-
-impl ToSim<sim::Event> for RawEvent {
-    fn sim(self) -> sim::Event {
-        sim::Event(self.0)
-    }
-}
-
-impl ToSim<sim::CaptureMode> for CaptureMode {
-    fn sim(self) -> sim::CaptureMode {
-        match self {
-            Self::Global => sim::CaptureMode::Global,
-            Self::ThreadLocal => sim::CaptureMode::ThreadLocal,
-            Self::Relaxed => sim::CaptureMode::Relaxed,
-        }
-    }
-}
-
-impl ToSim<sim::GraphPriority> for GraphPriority {
-    fn sim(self) -> sim::GraphPriority {
-        match self {
-            Self::OfLaunch => sim::GraphPriority::OfLaunch,
-            Self::AsCaptured => sim::GraphPriority::AsCaptured,
-            Self::AtLeast(level) => sim::GraphPriority::AtLeast(level),
-        }
+fn to_priority(priority: GraphPriority) -> sim::GraphPriority {
+    match priority {
+        GraphPriority::OfLaunch => sim::GraphPriority::OfLaunch,
+        GraphPriority::AsCaptured => sim::GraphPriority::AsCaptured,
+        GraphPriority::AtLeast(level) => sim::GraphPriority::AtLeast(level),
     }
 }
 

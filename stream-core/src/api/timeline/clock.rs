@@ -30,14 +30,15 @@ pub(super) struct Stamp {
 pub(super) struct Clocks {
     began: Instant,
     virtual_start: Duration,
-    state: Mutex<State>,
+    state: Mutex<Times>,
 }
 
+/// The times of the stamps so far.
 #[derive(Default)]
-struct State {
+pub(super) struct Times {
     devices: BTreeMap<usize, DeviceClock>,
     /// Why the first stamp that has no time has none.
-    failure: Option<Error>,
+    pub(super) failure: Option<Error>,
 }
 
 struct DeviceClock {
@@ -55,9 +56,6 @@ struct Pending {
     index: usize,
     recorded: Nanos,
 }
-
-/// The times of all stamps.
-pub(super) struct Times(State);
 
 fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
@@ -107,7 +105,7 @@ impl Clocks {
         }
         drop(guard);
 
-        let State { devices, failure } = &mut *self.state.lock();
+        let Times { devices, failure } = &mut *self.state.lock();
         // It is gone if the timeline was finished meanwhile.
         let Some(clock) = devices.get_mut(&device.ordinal) else { return Ok(None) };
         let index = clock.times.len();
@@ -129,7 +127,7 @@ impl Clocks {
         for clock in state.devices.values_mut() {
             clock.sweep(|event| event.synchronize().map(|()| true), &mut state.failure);
         }
-        Times(state)
+        state
     }
 }
 
@@ -179,11 +177,7 @@ impl DeviceClock {
 
 impl Times {
     pub(super) fn of(&self, stamp: Stamp) -> Option<Nanos> {
-        let clock = self.0.devices.get(&stamp.device)?;
+        let clock = self.devices.get(&stamp.device)?;
         Some(clock.times.get(stamp.index).copied()??.saturating_add(clock.shift))
-    }
-
-    pub(super) fn failure(&self) -> Option<&Error> {
-        self.0.failure.as_ref()
     }
 }

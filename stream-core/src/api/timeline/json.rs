@@ -193,7 +193,7 @@ impl Writer<'_> {
             let place = on_span.unwrap_or_else(|| (self.threads[&mark.thread], mark.time));
             self.mark(place, "finding", mark.finding.kind(), mark.finding.to_string());
         }
-        if let Some(error) = times.failure() {
+        if let Some(error) = &times.failure {
             let place = (Track { process: HOST, thread: HOST }, 0);
             self.mark(place, "incomplete", "some work could not be timed", error.to_string());
         }

@@ -36,8 +36,7 @@ impl Renaming {
     pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, chains: &Chains) -> Self {
         let mut entries = Vec::new();
         for (index, clock) in clocks.enumerate() {
-            let pending = clock.epochs().iter().filter(|&&epoch| !chains.is_done(epoch));
-            entries.extend(pending.map(|&epoch| (epoch, index)));
+            entries.extend(chains.pending(clock.epochs()).map(|&epoch| (epoch, index)));
         }
         entries.sort_unstable_by_key(|&(epoch, clock)| (latest_first(epoch), clock));
 

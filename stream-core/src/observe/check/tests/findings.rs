@@ -1,6 +1,5 @@
 //! The fields, text and folding of findings.
 
-use super::FindingKind::*;
 use super::*;
 
 #[test]

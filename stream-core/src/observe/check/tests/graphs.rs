@@ -1,9 +1,6 @@
 //! Captures and launches.
 
-use super::FindingKind::*;
 use super::*;
-
-const X: Buffer = FOREIGN;
 
 #[test]
 fn a_race_inside_a_graph_is_reported_once_and_needs_no_launch() {

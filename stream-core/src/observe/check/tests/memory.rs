@@ -1,6 +1,5 @@
 //! Byte ranges, allocations and foreign memory.
 
-use super::FindingKind::*;
 use super::*;
 
 #[test]

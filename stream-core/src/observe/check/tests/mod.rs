@@ -11,6 +11,7 @@ mod random;
 use std::ops::Range;
 use std::panic::Location;
 
+use super::FindingKind::*;
 use super::{Checker, Finding, FindingKind};
 use crate::observe::{Access, Action, EventId, GraphId, MemoryId, Operation, Scope};
 use crate::{StreamId, StreamKind};
@@ -34,6 +35,8 @@ struct Buffer {
 
 const LEN: u64 = 1 << 24;
 const FOREIGN: Buffer = Buffer { memory: None, base: 0x1000 };
+/// The buffer for tests in which the kind of memory does not matter.
+const X: Buffer = FOREIGN;
 
 impl Buffer {
     fn read(self, bytes: Range<u64>) -> Access {

@@ -2,10 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::FindingKind::*;
 use super::*;
-
-const X: Buffer = FOREIGN;
 
 #[test]
 fn a_refill_must_wait_for_the_reader() {
