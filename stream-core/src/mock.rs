@@ -2,7 +2,7 @@
 //!
 //! Work really runs, but late: when the host waits or polls, and in a seeded order that can be any
 //! that the streams allow. Fresh memory is poisoned, time is virtual, and capture follows
-//! recordings of the real driver. Each mock is a world of its own, so tests run in parallel.
+//! recordings of the real driver. Mocks share no state, so tests run in parallel.
 //!
 //! ```
 //! use std::time::Duration;
@@ -35,7 +35,7 @@ impl Runtime {
     }
 }
 
-/// A new mock runtime with the checker on, and the test's control over it.
+/// A new mock runtime with the checker on, and the [`Mock`] through which a test controls it.
 ///
 /// # Errors
 ///
@@ -45,7 +45,7 @@ pub fn runtime(config: &Config) -> Result<(Runtime, Mock)> {
 }
 
 /// Like [`runtime`], but owned as CUDA's runtime is: it is never freed, and its handles are not
-/// counted. It lets this library's own tests run those paths with no GPU.
+/// reference-counted. It lets this library's own tests run those paths with no GPU.
 #[doc(hidden)]
 pub fn immortal_runtime(config: &Config) -> Result<(Runtime, Mock)> {
     open(config, true)

@@ -1,7 +1,7 @@
 //! The binding to `backend-cuda`.
 //!
 //! It only translates. Each `backend-cuda` method asks no more of its caller than the trait method
-//! that calls it, and every [`RawContext`] that the core passes in is one that this file gave out.
+//! that calls it, and every [`RawContext`] that the core passes in is one that this file created.
 //! Priorities change sign: greater is more urgent in the core, and less urgent in CUDA.
 
 use std::any::Any;
@@ -195,7 +195,7 @@ impl Captures for CudaBackend {
             Some(cuda::CaptureMode::Global) => CaptureMode::Global,
             Some(cuda::CaptureMode::ThreadLocal) => CaptureMode::ThreadLocal,
             Some(cuda::CaptureMode::Relaxed) => CaptureMode::Relaxed,
-            // Nothing changed, so undoing it should leave the mode that threads start in.
+            // The mode was not changed. The caller restores this value, so give the default mode.
             None => CaptureMode::Global,
         }
     }
@@ -237,7 +237,7 @@ fn to_priority(priority: GraphPriority) -> cuda::GraphPriority {
     }
 }
 
-/// Turns one side's priority level into the other's.
+/// Converts a priority level from the core's convention to CUDA's, or back.
 fn flip(level: i32) -> i32 {
     level.saturating_neg()
 }

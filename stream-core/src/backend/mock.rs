@@ -60,7 +60,7 @@ impl Devices for MockBackend {
         self.0.unbind((previous != 0).then_some(Context(previous)));
     }
 
-    // The mock reads no code, so it has a kernel of every name. The core checks names in PTX.
+    // The mock reads no code, so it accepts any name. The core checks names against the PTX.
     unsafe fn find_kernel(
         &self,
         _: RawContext,
@@ -131,7 +131,7 @@ impl Streams for MockBackend {
         let run = move |memory: &mut sim::DeviceMemory<'_>| {
             body.as_ref().map_or(Ok(()), |body| body(memory))
         };
-        // SAFETY: the caller leaves alone the pinned memory that the kernel touches.
+        // SAFETY: the caller does not touch the kernel's pinned memory until the kernel has run.
         unsafe {
             match module {
                 Some(module) => {

@@ -20,10 +20,10 @@ use crate::{Error, Result};
 ///
 /// # Safety
 ///
-/// The core frees memory, and lets the host touch it, on a backend's word. So each method must do
-/// what it documents: streams run their work in order, an event or a stream is reported done only
-/// when it is, and an error of kind [`DeviceFault`](crate::ErrorKind::DeviceFault) means that the
-/// device will run nothing more.
+/// The core frees memory, and lets the host touch it, as soon as a backend reports the work done.
+/// So each method must do what it documents: streams run their work in order, an event or a stream
+/// is reported done only when it is, and an error of kind
+/// [`DeviceFault`](crate::ErrorKind::DeviceFault) means that the device will run nothing more.
 pub unsafe trait Backend:
     Devices + Streams + Events + Memory + Captures + Send + Sync + 'static
 {
@@ -58,8 +58,8 @@ pub trait Devices {
     /// The context is live.
     unsafe fn synchronize_device(&self, context: RawContext) -> Result<()>;
 
-    /// Readies this thread for other libraries' calls on the context's streams. Returns what
-    /// [`unbind`](Self::unbind) needs to undo that, or `None` if nothing changed.
+    /// Makes the context current on this thread, for other libraries' calls on its streams. Returns
+    /// what [`unbind`](Self::unbind) needs to undo that, or `None` if nothing changed.
     ///
     /// # Safety
     ///
@@ -119,7 +119,7 @@ pub trait Devices {
         Ok(())
     }
 
-    /// The names of a module's kernels, if the driver tells.
+    /// The names of a module's kernels, if the driver can list them.
     ///
     /// # Safety
     ///
@@ -146,7 +146,7 @@ pub trait Devices {
         Err(Error::unsupported("kernel", "kernels"))
     }
 
-    /// Describes a kernel, and readies it for any launch within the limits that it returns.
+    /// Describes a kernel, and prepares it for any launch within the limits that it returns.
     ///
     /// # Safety
     ///
@@ -165,7 +165,7 @@ pub trait Devices {
         false
     }
 
-    /// The host's time, if it is virtual: what the host's clock and timed events then measure.
+    /// The current time, if the backend simulates time. Timed events then measure this clock.
     fn virtual_time(&self) -> Option<Duration> {
         None
     }
@@ -201,14 +201,14 @@ pub trait Streams {
     /// The stream is live.
     unsafe fn query_stream(&self, stream: RawStream) -> Result<bool>;
 
-    /// [`query_stream`](Self::query_stream) for the core's own housekeeping, which should not move
-    /// a simulation on.
+    /// [`query_stream`](Self::query_stream) for the core's own housekeeping, which should not
+    /// advance a simulation.
     ///
     /// # Safety
     ///
     /// The stream is live.
     unsafe fn peek_stream(&self, stream: RawStream) -> Result<bool> {
-        // SAFETY: the caller's duty is the same.
+        // SAFETY: both methods have the same safety conditions.
         unsafe { self.query_stream(stream) }
     }
 
@@ -253,15 +253,13 @@ pub trait Streams {
     ///
     /// # Safety
     ///
-    /// The stream is live, and the host leaves alone any pinned memory that the kernel touches
-    /// until it has run.
+    /// The stream is live, and the host does not touch the kernel's pinned memory until it has run.
     unsafe fn simulate(&self, _stream: RawStream, _work: SimulatedWork<'_>) -> Result<()> {
         Err(Error::unsupported("submit", "host twins"))
     }
 
-    /// Holds back the stream's later work until [`open_gate`](Self::open_gate). With
-    /// `this_thread`, only the calling thread will open it, which lets a simulation tell a
-    /// deadlock at once.
+    /// Holds back the stream's later work until [`open_gate`](Self::open_gate). With `this_thread`,
+    /// only the calling thread will open it, which lets a simulation detect a deadlock at once.
     ///
     /// # Safety
     ///
@@ -318,14 +316,14 @@ pub trait Events {
     /// The event is live in that context.
     unsafe fn query_event(&self, context: RawContext, event: RawEvent) -> Result<bool>;
 
-    /// [`query_event`](Self::query_event) for the core's own housekeeping, which should not move a
-    /// simulation on.
+    /// [`query_event`](Self::query_event) for the core's own housekeeping, which should not advance
+    /// a simulation.
     ///
     /// # Safety
     ///
     /// The event is live in that context.
     unsafe fn peek_event(&self, context: RawContext, event: RawEvent) -> Result<bool> {
-        // SAFETY: the caller's duty is the same.
+        // SAFETY: both methods have the same safety conditions.
         unsafe { self.query_event(context, event) }
     }
 
@@ -430,7 +428,7 @@ pub trait Captures {
     }
 
     /// Whether the stream is in a capture and, if that is active, a number that no other capture
-    /// has. It disturbs none. For the legacy default stream it fails, with kind
+    /// has. Asking does not disturb any capture. For the legacy default stream it fails, with kind
     /// [`Capture`](crate::ErrorKind::Capture), while a blocking stream is capturing.
     ///
     /// # Safety
@@ -496,8 +494,8 @@ pub trait Captures {
         Err(Error::unsupported("instantiate", "graph capture"))
     }
 
-    /// Gives an executable graph the arguments of `graph`, or returns `false` if it cannot.
-    /// Launches that are pending keep theirs.
+    /// Gives an executable graph the arguments of `graph`, or returns `false` if it cannot. Pending
+    /// launches keep the old arguments.
     ///
     /// # Safety
     ///
@@ -516,8 +514,8 @@ pub trait Captures {
     ///
     /// # Safety
     ///
-    /// Both are live, no other thread is using the graph, and the duties of each call that was
-    /// captured in it hold until the launch is done.
+    /// Both are live, no other thread is using the graph, and the safety conditions of each call
+    /// that was captured in it hold until the launch is done.
     unsafe fn launch(&self, _exec: RawExec, _stream: RawStream) -> Result<()> {
         Err(Error::unsupported("launch", "graph capture"))
     }

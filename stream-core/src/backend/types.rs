@@ -114,7 +114,7 @@ impl StreamInfo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EventFlags {
-    /// It notes the time at which it completes.
+    /// It records the time at which it completes.
     pub timed: bool,
     /// A host that waits for it sleeps rather than spins.
     pub sleeping: bool,
@@ -172,7 +172,7 @@ pub enum ModuleCode<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelInfo {
-    /// The size of each parameter, if the driver tells.
+    /// The size of each parameter, if the driver reports it.
     pub parameters: Option<Vec<usize>>,
     /// The most blocks in each dimension.
     pub max_blocks: [u32; 3],

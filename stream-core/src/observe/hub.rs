@@ -63,7 +63,8 @@ impl Hub {
         }
     }
 
-    /// Reports a wait or a poll by the host. `wait` says whether the work is done.
+    /// Reports a wait or a poll by the host. `wait` performs it, and returns whether the work is
+    /// done.
     #[inline]
     pub(crate) fn host_waits(
         &self,

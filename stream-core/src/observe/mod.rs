@@ -5,8 +5,8 @@
 //!
 //! The checker finds races between declared accesses from the order that the program asks for, not
 //! from what happened to run when. It is on for the mock. On a GPU, turn it on with
-//! [`Runtime::set_checking`](crate::Runtime::set_checking) or with `STREAM_CORE_CHECK=1`. It sees only what goes through this
-//! library: order made with raw handles is unknown to it.
+//! [`Runtime::set_checking`](crate::Runtime::set_checking) or with `STREAM_CORE_CHECK=1`. It sees
+//! only what goes through this library: it does not know of waits made through raw handles.
 //!
 //! ```
 //! # #[cfg(feature = "mock")] {
@@ -32,8 +32,8 @@ pub use operation::{Access, Action, Operation, Scope};
 pub use crate::api::Timeline;
 pub use crate::base::id::{EventId, GraphId, MemoryId};
 
-/// Is told of every operation of a runtime.
-/// See [`Runtime::add_observer`](crate::Runtime::add_observer).
+/// Receives every operation of a runtime. See
+/// [`Runtime::add_observer`](crate::Runtime::add_observer).
 pub trait Observer: Send + Sync + 'static {
     /// Called on the thread that makes the operation, which may be in a destructor or a host
     /// callback, and in the middle of an operation. So it should be quick, and must not call the

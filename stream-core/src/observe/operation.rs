@@ -46,8 +46,8 @@ pub struct Operation<'a> {
     pub location: &'static Location<'static>,
 }
 
-/// What happened. An operation that fails, or order that the library adds for its own ends, is not
-/// reported. An observer added late meets ids whose creation it did not see.
+/// What happened. Failed operations, and waits that the library adds for its own purposes, are not
+/// reported. An observer that is added late gets ids whose creation it did not see.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
@@ -55,13 +55,13 @@ pub enum Action<'a> {
     /// A stream was handed out: new, recycled or foreign.
     #[non_exhaustive]
     StreamCreated { stream: StreamId, name: Option<&'a str> },
-    /// A stream's last holder let go. Its work may still be pending.
+    /// A stream's last handle was dropped. Its work may still be pending.
     #[non_exhaustive]
     StreamDropped { stream: StreamId },
     /// An event was handed out: to the user, or for a fork, a future or a pinned copy.
     #[non_exhaustive]
     EventCreated { event: EventId },
-    /// An event was let go.
+    /// An event was dropped.
     #[non_exhaustive]
     EventDropped { event: EventId },
     /// The event now stands for the stream's work so far.
@@ -73,7 +73,7 @@ pub enum Action<'a> {
     /// This thread begins to wait for, or to poll, `scope`. Work queued from now on is not covered.
     #[non_exhaustive]
     Synchronizing { scope: Scope },
-    /// This thread's latest `Synchronizing` is over; `done` if the host now knows that the work is.
+    /// This thread's latest `Synchronizing` is over; `done` if it found the work finished.
     #[non_exhaustive]
     Synchronized { scope: Scope, done: bool },
     /// This thread is about to queue work or a launch. A `Work` or `Launch` follows unless it
@@ -89,8 +89,8 @@ pub enum Action<'a> {
     /// The host frees or reuses foreign memory now.
     #[non_exhaustive]
     ForeignFreed { bytes: &'a Range<u64> },
-    /// Memory was allocated, and may be used on any stream at once. Unless `initialized`, it holds
-    /// nothing yet; if it was allocated in a capture, that is so again at each launch.
+    /// Memory was allocated, and may be used on any stream at once. Unless `initialized`, it counts
+    /// as unwritten, and if it was allocated in a capture it does so again at each launch.
     #[non_exhaustive]
     Allocated { memory: MemoryId, bytes: &'a Range<u64>, initialized: bool },
     /// The last view of an allocation was dropped. Pending work may still use it, and so may later
@@ -109,8 +109,9 @@ pub enum Action<'a> {
     /// A graph was given to another library, whose launches of it will not be seen.
     #[non_exhaustive]
     GraphHandedOver { graph: GraphId },
-    /// A graph will not be launched again. Every capture comes to this, also one that failed, and
-    /// one that another library began, for which there is no `CaptureBegan` or `CaptureEnded`.
+    /// A graph will not be launched again. This is reported for every capture, including one that
+    /// failed and one that another library began. The latter has no `CaptureBegan` or
+    /// `CaptureEnded`.
     #[non_exhaustive]
     GraphDropped { graph: GraphId },
     /// The checker found something in the operation before this one.

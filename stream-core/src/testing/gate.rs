@@ -17,8 +17,8 @@ pub struct Gate {
     _thread: PhantomData<*const ()>,
 }
 
-/// A [`Gate`] that another thread may open. The mock reports a deadlock only when its patience
-/// ends.
+/// A [`Gate`] that another thread may open. The mock reports a deadlock only after the time set
+/// with `Config::patience`.
 #[must_use = "dropping a gate opens it"]
 pub struct SendGate {
     _gate: GateHandle,

@@ -1,8 +1,9 @@
 //! Turning points in streams into times on the host's clock.
 //!
-//! A device tells only the time between two of its events. But it cannot reach an event before the
-//! host records it, and on an idle stream it does so at once. So the least shift that puts none of
-//! a device's stamps before its record aligns that device with the host, and so with the others.
+//! A *stamp* is a timed event in a stream. A device reports only the time between two of its
+//! events, so its times must be shifted onto the host's clock. It cannot reach an event before the
+//! host records it, and on an idle stream it reaches it at once. So the right shift is the smallest
+//! one that puts no stamp before the time at which the host recorded it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -17,7 +18,8 @@ pub(super) type Nanos = i64;
 
 /// After this many stamps, the events that are done go back to the pool.
 const SWEEP_EVERY: usize = 32;
-/// CUDA gives an interval as an `f32`, so long ones are coarse. None is let grow far beyond this.
+/// CUDA gives an interval as an `f32`, so long ones are coarse. An event more than this after the
+/// base becomes the new base.
 const LONGEST_INTERVAL: Nanos = 500_000_000;
 
 /// A point in a stream, whose time is known once the device has reached it.
@@ -37,7 +39,7 @@ pub(super) struct Clocks {
 #[derive(Default)]
 pub(super) struct Times {
     devices: BTreeMap<usize, DeviceClock>,
-    /// Why the first stamp that has no time has none.
+    /// The first error that left a stamp without a time.
     pub(super) failure: Option<Error>,
 }
 
@@ -72,7 +74,7 @@ impl Clocks {
         nanos(driver.virtual_time().map_or_else(|| self.began.elapsed(), since_start))
     }
 
-    /// The caller knows that the stream's handle is valid on this thread.
+    /// Records a stamp. The stream's handle must be valid on this thread.
     pub(super) fn stamp(&self, stream: &Arc<StreamState>) -> Option<Stamp> {
         self.try_stamp(stream).unwrap_or_else(|error| {
             self.state.lock().failure.get_or_insert(error);
@@ -93,7 +95,7 @@ impl Clocks {
         }
 
         // Polling an event that went into a capture would break it. The guard keeps our captures
-        // from beginning, and another library's shows in the second look.
+        // from beginning, and the second check catches one that another library began.
         let (event, guard) = (EventHandle::timed(device)?, stream.guard());
         if stream.is_capturing() {
             return Ok(None);
@@ -138,7 +140,7 @@ impl DeviceClock {
         Ok(Self { base: (event, 0), shift: now, times: Vec::new(), pending: HashMap::new() })
     }
 
-    /// Reads and lets go of the events that are done. One that fails is given up.
+    /// Reads and releases the events that are done. One that fails leaves its stamp with no time.
     fn sweep(&mut self, done: fn(&EventHandle) -> Result<bool>, failure: &mut Option<Error>) {
         if let Ok(false) = done(&self.base.0) {
             return;

@@ -94,7 +94,7 @@ impl Writer<'_> {
 
     fn tracks(&mut self) {
         let log = self.log;
-        // Viewers take a thread whose number is its process's for the main one, so none is.
+        // Viewers treat a thread with its process's number as the main one, so avoid those numbers.
         let mut numbers = HOST + 1 + StreamId::DEVICES..;
         let mut next = |process| Track { process, thread: numbers.next().unwrap_or_default() };
         self.label("process_name", Track { process: HOST, thread: 0 }, "host");
@@ -162,7 +162,7 @@ impl Writer<'_> {
             else {
                 continue;
             };
-            // A stamp follows its record, so the waiting stream may get ahead of it.
+            // The stamp comes just after the record, so the waiting stream's time may be earlier.
             let ends =
                 [('s', source, sent.min(received), "record"), ('f', target, received, "wait")];
             for (phase, track, time, name) in ends {

@@ -62,7 +62,8 @@ pub(super) struct ThreadTrack {
     pub(super) name: Option<String>,
     pub(super) waits: Vec<HostWait>,
     waiting_since: Vec<Nanos>,
-    /// Where the work that it is queuing starts. A device closure may queue more.
+    /// The start of the work that this thread is queuing, by stream, since a device closure may
+    /// queue work on other streams meanwhile.
     submitting: HashMap<StreamId, Stamp>,
     /// The start of the span that its latest operation made, if that made one.
     latest: Option<Point>,

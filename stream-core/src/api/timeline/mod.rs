@@ -54,7 +54,7 @@ struct Recorder {
     log: Mutex<Log>,
 }
 
-/// What the runtime holds. The recorder's events hold the runtime, so this must not hold them.
+/// The observer that the runtime holds. It is weak, as the recorder keeps the runtime alive.
 struct Relay(Weak<Recorder>);
 
 impl Timeline {
@@ -68,8 +68,8 @@ impl Timeline {
         Self { recorder, relay }
     }
 
-    /// Stops recording, waits for the work that was recorded, and returns the trace. To the checker
-    /// that wait orders nothing.
+    /// Stops recording, waits for the work that was recorded, and returns the trace. The checker
+    /// does not count that wait as order.
     ///
     /// What could not be timed, as after a device fault, is left out, and a mark in the trace says
     /// why.
@@ -124,7 +124,7 @@ impl Recorder {
         self.log.lock().note(operation, stamp, now);
     }
 
-    /// Marks the present end of a stream that this thread is in the middle of an operation on.
+    /// Stamps the current end of a stream, during one of this thread's operations on it.
     fn stamp(&self, stream: StreamId) -> Option<Stamp> {
         let known = self.log.lock().state(stream);
         let state = known.or_else(|| {

@@ -1,8 +1,8 @@
-//! Which chain of a vector clock each stream's work goes on.
+//! Assigns streams to chains. A vector clock has one entry for each chain, so chains are reused.
 //!
-//! A stream holds a chain from its first work until it is dropped. Another stream may then continue
-//! that chain, provided that it is ordered after all of it. Ticks never restart, so old clocks stay
-//! true. Work that the host knows to be done precedes everything to come, so clocks leave it out.
+//! A stream adds its work to one chain until it is dropped. Another stream may then continue that
+//! chain, if it is ordered after all the work in it. Ticks never restart, so old clocks stay valid.
+//! Work that the host knows to be done precedes all later work, so clocks leave it out.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -34,7 +34,8 @@ pub(super) struct Chains {
 }
 
 impl Chains {
-    /// A chain for a stream that is ordered after `clock`.
+    /// Picks a chain for a stream that is ordered after `clock`: an orphan that the stream can
+    /// continue, or else a free or a new one.
     pub(super) fn acquire(&mut self, clock: &Clock) -> usize {
         let ends_orphan = |epoch: &&Epoch| {
             let chain = &self.chains[epoch.chain];
@@ -82,7 +83,7 @@ impl Chains {
         }
     }
 
-    /// Counts a chain's work so far as done, which is sound once no access names the chain.
+    /// Counts a chain's work so far as done, which is sound once no stored access is in that chain.
     pub(super) fn write_off(&mut self, chain: usize) {
         self.mark_done(Epoch { chain, tick: self.chains[chain].last });
     }
@@ -93,9 +94,9 @@ impl Chains {
     }
 }
 
-/// The place in the order of the operation being checked.
+/// Where the operation being checked stands in the order.
 pub(super) struct Now<'a> {
-    /// `None` on the host, whose accesses are over at once.
+    /// `None` on the host, whose accesses finish immediately.
     pub(super) epoch: Option<Epoch>,
     pub(super) after: &'a [Epoch],
     pub(super) chains: &'a Chains,

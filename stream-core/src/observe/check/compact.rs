@@ -1,6 +1,6 @@
 //! Merging epochs that nothing can tell apart any more.
 //!
-//! Every clock to come is a join of clocks that exist now, plus later work. So two epochs that lie
+//! Every future clock is a join of clocks that exist now, plus later work. So two epochs that lie
 //! in exactly the same clocks now will do so for ever, and one can stand for both. Renaming them
 //! lets neighbouring runs of bytes merge and frees the chains of dropped streams, even in a program
 //! that never synchronises.
@@ -11,12 +11,13 @@ use super::Map;
 use super::chains::Chains;
 use crate::base::clock::{Clock, Epoch};
 
-/// The work of one chain up to `end`, back to the chain's next `Stretch`: all in the same clocks.
+/// Consecutive work of one chain that lies in exactly the same clocks. It ends at `end`, and begins
+/// after the end of the chain's next earlier stretch.
 struct Stretch {
     end: Epoch,
     /// The index of the stretch that stands for this one.
     stand_in: usize,
-    /// Whether an access is named `end` now.
+    /// Whether some access has been renamed to `end`.
     used: bool,
 }
 
@@ -24,7 +25,7 @@ struct Stretch {
 pub(super) struct Renaming {
     /// By chain, and latest first within a chain.
     stretches: Vec<Stretch>,
-    /// How far the host knows each of those chains to be done, by chain.
+    /// For each of those chains, in order, the latest work that the host knows to be done.
     done: Vec<Epoch>,
 }
 

@@ -26,8 +26,8 @@ pub enum FindingKind {
     FreedInUse,
     /// Bytes were read that nothing had written.
     UnwrittenRead,
-    /// A thread did something outside its open capture that conflicts with work inside it. The one
-    /// runs once and now, the other at each launch.
+    /// A thread did something outside its open capture that conflicts with work inside it. The
+    /// uncaptured work runs once, now, but the captured work runs at each launch.
     Uncaptured,
 }
 

@@ -54,8 +54,8 @@ struct Footprints {
 /// An open capture.
 pub(super) struct Capture {
     pub(super) graph: GraphId,
-    /// The thread that began it. Another library's capture has none: its end is never seen, so
-    /// uncaptured work cannot be told from work that comes after it.
+    /// The token of the thread that began it. Another library's capture has none: its end is never
+    /// seen, so uncaptured work cannot be told from work that comes after it.
     pub(super) thread: Option<u64>,
     pub(super) order: Order,
     /// The allocations that each launch finds unwritten.
@@ -89,7 +89,8 @@ impl Capture {
         uncaptured.update(&touch.bytes, Usage::default, |_, usage| usage.add(touch.side));
     }
 
-    /// Checks a free by the capturing thread. What is captured there later is other memory.
+    /// Checks a free by the capturing thread. Later captured accesses to those addresses are to a
+    /// new allocation.
     pub(super) fn free_foreign(&mut self, touch: &Touch<'_>, report: &mut Report) {
         self.report_captured(FindingKind::FreedInUse, touch, report);
         if let Some(uncaptured) = self.footprints.uncaptured.get_mut(&touch.memory) {
@@ -197,7 +198,7 @@ impl Graph {
         })
     }
 
-    /// Lets go of the allocations that the capture held.
+    /// Tells `shadow` that this graph no longer needs its allocations' histories.
     pub(super) fn release(self, shadow: &mut Shadow) {
         self.held.into_iter().for_each(|memory| shadow.release(memory));
     }

@@ -9,7 +9,7 @@ use super::{FindingKind, Side};
 use crate::base::clock::Epoch;
 use crate::observe::MemoryId;
 
-/// An access that lies in one allocation, or in none.
+/// An access that lies within one allocation, or wholly in foreign memory.
 pub(super) struct Touch<'a> {
     pub(super) memory: Option<MemoryId>,
     pub(super) bytes: Range<u64>,
@@ -42,17 +42,17 @@ impl History {
         now: &Now<'_>,
         mut race: impl FnMut(FindingKind, &Side),
     ) {
-        // If this operation has been here already, it has been checked against the writes.
+        // If this operation already touched these bytes, it was checked against the writes then.
         let again = self.0.iter().any(|record| Some(record.epoch) == now.epoch);
         let mut unrecorded = now.epoch;
         self.0.retain_mut(|earlier| {
             if now.follows(earlier.epoch) {
-                // A loop meets its own last access, and renewing that spares the reference counts.
+                // In a loop, reuse the last iteration's record, which saves cloning the `Arc`s.
                 if let Some(epoch) = unrecorded.take_if(|_| earlier.side.is(side)) {
                     earlier.epoch = epoch;
                     return true;
                 }
-                // A write outlasts a later read, unless it is done.
+                // A later read does not replace a write, unless the write is done.
                 return earlier.side.write && !side.write && !now.chains.is_done(earlier.epoch);
             }
             let kind = match (earlier.side.write, side.write) {

@@ -1,9 +1,11 @@
 //! The race checker.
 //!
-//! [`order`] keeps a vector clock for each stream, event and graph, and one for the host.
-//! [`shadow`] keeps, for each run of bytes, the accesses that a later one could still race with.
-//! A capture has an order and a shadow of its own ([`graph`]), and ends as a summary that each
-//! launch applies as a single piece of work. [`compact`] keeps all of it small.
+//! Work is arranged in *chains*, in which each piece is ordered after the one before; [`chains`]
+//! assigns them to streams. An *epoch* is one piece of work: a chain and a position in it, its
+//! *tick*. [`order`] keeps a vector clock for each stream, event and graph, and one for the host.
+//! [`shadow`] keeps, for each run of bytes, the accesses that a later one could still race with. A
+//! capture has an order and a shadow of its own ([`graph`]), and ends as a summary that each launch
+//! applies as a single piece of work. A periodic *sweep* keeps all of it small, with [`compact`].
 //!
 //! # What is guaranteed
 //!
@@ -14,9 +16,9 @@
 //! - **No miss.** An operation is reported, as a new finding or as a repeat, if and only if it
 //!   races with an earlier one, however many races those bytes have seen before.
 //!
-//! Not every racing pair is named. An earlier access is left out only in favour of one that races
-//! with the same operation on the same byte, and that cannot be waited for without waiting for the
-//! first too.
+//! Not every racing pair is named. An earlier access is left out only if another is named that
+//! races with the same operation on the same byte, and waiting for the named one would also wait
+//! for the one left out.
 //!
 //! # Cost
 //!
@@ -68,7 +70,7 @@ pub(crate) struct Checker {
     graphs: Map<GraphId, Graph>,
     sites: Sites,
     report: Report,
-    /// Steps taken since the last sweep, which pay for the next.
+    /// Steps taken since the last sweep. Sweeping in proportion to them amortises its cost.
     effort: usize,
     /// How many things the last sweep kept.
     kept: usize,
@@ -222,7 +224,7 @@ impl Checker {
         std::iter::once(&mut self.order).chain(self.captures.iter_mut().map(|open| &mut open.order))
     }
 
-    /// Forgets all that can no longer change a verdict.
+    /// Forgets everything that can no longer affect a finding.
     fn sweep(&mut self) {
         let mut renaming = self.order.renaming();
         self.shadow.sweep(&mut renaming);
@@ -245,7 +247,8 @@ impl Checker {
     }
 }
 
-/// The open capture of `graph`. One that another library began is first met in its work.
+/// The open capture of `graph`. It is added if it is new, as another library's captures are not
+/// announced.
 fn open(captures: &mut Vec<Capture>, graph: GraphId) -> &mut Capture {
     let at = captures.iter().position(|open| open.graph == graph).unwrap_or_else(|| {
         captures.push(Capture::new(graph));
@@ -261,7 +264,7 @@ enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// Takes the operation's place in the order of its capture, or else in `order`.
+    /// Adds the operation to the order of its capture or, if it is not captured, to `order`.
     fn new(
         order: &'a mut Order,
         captures: &'a mut Vec<Capture>,
@@ -291,7 +294,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Gives back the room of a map that was once much fuller, since walking it costs its capacity.
+/// Shrinks a map that was once much fuller, since iterating takes time in proportion to capacity.
 fn shrink<K: Eq + std::hash::Hash, V>(map: &mut Map<K, V>) {
     map.shrink_to(2 * map.len() + 16);
 }

@@ -15,7 +15,7 @@ struct Queue {
     chain: Option<usize>,
 }
 
-/// What outlives a device's streams.
+/// The clocks of a whole device, which outlive its streams.
 #[derive(Default)]
 struct Device {
     /// All that was queued on the device.
@@ -60,9 +60,9 @@ impl Queues {
         let legacy = stream.kind() == StreamKind::Default;
         let blocking = legacy || stream.is_blocking();
 
-        // Only work makes a blocking stream itself follow the legacy stream. An event recorded
-        // there does too, but a host wait for the stream can end while the legacy stream's work
-        // still runs.
+        // A blocking stream follows the legacy stream only once it is given work. Until then a host
+        // wait for it can end while legacy work still runs. Its events always follow the legacy
+        // stream, which `record` handles.
         if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
             queue.clock.join(chains.pending(implied.epochs()));
@@ -114,7 +114,7 @@ impl Order {
         Now { epoch, after: clock.epochs(), chains: &self.chains }
     }
 
-    /// The place of something that the host does now.
+    /// Where an access that the host makes now stands in the order.
     pub(super) fn host(&self) -> Now<'_> {
         Now { epoch: None, after: &[], chains: &self.chains }
     }
@@ -162,7 +162,7 @@ impl Order {
         }
     }
 
-    /// Makes `event` order nothing.
+    /// Forgets the event's record, so that waiting for it adds no order.
     pub(super) fn forget(&mut self, event: EventId) {
         self.events.remove(&event);
     }

@@ -1,4 +1,4 @@
-//! Collecting findings, and folding their repeats.
+//! Collecting findings, and counting repeats rather than listing them.
 
 use std::ops::Range;
 use std::panic::Location;
@@ -26,7 +26,7 @@ pub(super) struct Report {
     entries: Vec<Entry>,
     /// Where in `entries` each kind and pair of call sites is, whichever of the two came first.
     index: Map<(FindingKind, [Option<CallSite>; 2]), usize>,
-    /// The serial of the operation being checked.
+    /// The serial number of the operation being checked.
     operation: u64,
     /// How many entries are from earlier operations.
     old: usize,

@@ -26,7 +26,7 @@ struct Region {
     cells: Spans<Cell>,
     /// Whether bytes with no cell are unwritten.
     unwritten: bool,
-    /// The addresses of an allocation whose making was seen.
+    /// The allocation's addresses, if the checker saw it being made.
     bytes: Option<Range<u64>>,
     freed: bool,
     /// How many graphs and open captures use it. They can touch it after it is freed.
@@ -96,7 +96,7 @@ impl Shadow {
         }
     }
 
-    /// Makes an allocation that began unwritten so again. Its history stays.
+    /// Marks an allocation that began unwritten as unwritten again. Its history stays.
     pub(super) fn unwrite(&mut self, memory: MemoryId) {
         let Some(region) = self.allocations.get_mut(&memory) else { return };
         region.cells.retain(|cell| {
@@ -187,7 +187,7 @@ impl Shadow {
             region.is_needed()
         });
         shrink(&mut self.allocations);
-        // Merges what overlapping allocations, since freed, had split.
+        // Merges the runs that were split by overlapping allocations which are now freed.
         self.live.retain(|_| true);
     }
 

@@ -70,7 +70,7 @@ impl Side {
         self.launch.as_ref().map(|launch| launch.location)
     }
 
-    /// Whether the two share their sites. Quicker than `==`, which it implies.
+    /// A quicker `==` that compares sites by pointer, so it may say no for equal sides.
     pub(super) fn is(&self, other: &Self) -> bool {
         let key = |side: &Self| {
             (side.write, Arc::as_ptr(&side.site), side.launch.as_ref().map(Arc::as_ptr))
@@ -118,8 +118,8 @@ impl fmt::Display for Site {
     }
 }
 
-/// Makes sides. A fixed table of recent sites spares a loop its allocations, and cannot grow when
-/// every operation has a new name or stream.
+/// Makes [`Side`]s. Recent sites are cached, so that a loop does not allocate. The cache has a
+/// fixed size, so it cannot grow when every operation has a new name or stream.
 pub(super) struct Sites {
     recent: Box<[Option<Arc<Site>>; 256]>,
     stream_names: Map<StreamId, Arc<str>>,

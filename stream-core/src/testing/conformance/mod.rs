@@ -11,8 +11,8 @@
 //! # }
 //! ```
 //!
-//! It sees missing order only where work is in fact late. So the cases queue a backlog first, and a
-//! pass on hardware is evidence, not proof. A backend that hangs makes the suite hang.
+//! A missing wait shows only if the work waited for is still pending. So the cases queue a backlog
+//! first, and a pass on hardware is evidence, not proof. A backend that hangs makes the suite hang.
 
 mod optional;
 mod required;
@@ -145,7 +145,7 @@ impl Scene {
         Ok(Self { a, b, x, ballast })
     }
 
-    /// Sets the value behind a backlog, so that whatever does not wait for that gets ahead.
+    /// Sets the value behind a backlog, so that a reader that fails to wait sees the old value.
     fn write_late(&self, stream: &Stream, value: u32) -> Result<()> {
         (0..16).try_for_each(|_| stream.copy(&self.ballast[0], &self.ballast[1]))?;
         stream.fill(&self.x, value)

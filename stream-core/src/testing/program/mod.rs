@@ -106,7 +106,7 @@ impl Program {
     /// [`run`](Self::run), as one graph that is launched once.
     ///
     /// A capture allows no host wait and no default stream. The order that those give becomes edges
-    /// of the graph, which so has the same races as the program.
+    /// of the graph, which therefore has the same races as the program.
     ///
     /// # Errors
     ///

@@ -63,8 +63,8 @@ impl Order {
         queue.past.iter().chain(&self.host).chain(implied).copied().collect()
     }
 
-    /// Queues a record or a wait that also comes after `more`.
-    /// Unlike work, it does not make a blocking stream follow the default one.
+    /// Queues a record or a wait that also comes after the accesses in `more`. Unlike work, it does
+    /// not make a blocking stream follow the default one.
     fn queue(&mut self, stream: usize, more: impl IntoIterator<Item = usize>) {
         let mut past = match self.streams[stream].source {
             Source::Default => self.past(stream),

@@ -91,7 +91,7 @@ impl<'a> Machine<'a> {
     }
 
     /// The stream, for its next operation. In a capture it first gets the waits that would be
-    /// implicit.
+    /// implicit outside one.
     fn ready(&self, index: usize) -> Result<Stream> {
         let (stream, source) = &self.streams[&index];
         if let Some(host) = self.host {

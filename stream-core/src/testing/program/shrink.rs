@@ -1,7 +1,7 @@
 //! Shrinking a program, until no step and no stream can be taken out of it.
 //!
-//! The edits are made to the program itself. Made to the drafts behind it, they would change which
-//! stream each later step picks, and so seldom keep a failure.
+//! The edits are made to the program itself. Editing the drafts that it was built from would change
+//! which stream each later step picks, and so would seldom preserve a failure.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub(super) struct Shrinker {
     /// The one being tried.
     candidate: Option<Program>,
     stay_clean: bool,
-    /// The edits are tried round and round, until a whole round has failed.
+    /// The edits are tried in a cycle, until a whole round finds no smaller failing program.
     next_edit: usize,
     failed_edits: usize,
 }

@@ -103,7 +103,7 @@ struct Builder {
     program: Program,
     /// Kept only for a clean program.
     order: Option<Order>,
-    /// For each stream, the one that follows all of its work: itself, or once it is joined its
+    /// For each stream, the usable one that follows all its work: itself or, after a join, its
     /// parent.
     heirs: Vec<usize>,
     forks: Vec<(usize, Range<usize>)>,

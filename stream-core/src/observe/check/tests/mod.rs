@@ -1,4 +1,4 @@
-//! The checker, driven by hand-built operations.
+//! The checker, driven by operations that the tests build themselves.
 
 mod findings;
 mod graphs;

@@ -1,5 +1,5 @@
-//! A brute-force model: a node for each operation, reachability for order, and every byte apart.
-//! It forgets nothing and shares no code with the checker.
+//! A brute-force model: a node for each operation, reachability for order, and each byte on its
+//! own. It forgets nothing and shares no code with the checker.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -70,7 +70,8 @@ impl Dag {
         self.mark(stream, self.legacy_before(stream).into_iter().chain(after))
     }
 
-    /// Returns what the event stands for, which may be more than its stream has come after.
+    /// Returns what the event stands for, which can include legacy work that the stream itself does
+    /// not follow.
     fn record(&mut self, stream: StreamId) -> usize {
         let mark = self.mark(stream, None);
         self.node(self.legacy_before(stream).into_iter().chain([mark]))

@@ -92,7 +92,8 @@ struct Machine {
     checker: Checker,
     oracle: Oracle,
     serial: u64,
-    /// With one name for all work, runs of bytes merge more. With many, the sides are pinned down.
+    /// With one name for all work, runs of bytes merge more. With many, each side of a finding
+    /// identifies one operation.
     one_name: bool,
     streams: [StreamId; STREAMS],
     /// Each with the capture of its latest record.
