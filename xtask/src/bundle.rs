@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-const LIMIT: u64 = 40 << 20;
+const LIMIT: u64 = 52 << 20;
 /// Lists a bundle's files, so that the next bundle in its place removes those and no others.
 const MANIFEST: &str = ".bundle";
 const PRELUDE: &str = "#!/usr/bin/env bash\nhere=$(cd \"$(dirname \"$0\")\" && pwd)\n";

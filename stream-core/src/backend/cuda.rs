@@ -105,7 +105,9 @@ impl Streams for CudaBackend {
     unsafe fn launch_kernel(&self, stream: RawStream, launch: &KernelLaunch<'_>) -> Result<()> {
         let KernelLaunch { kernel, grid, arguments } = launch;
         let mut pointers = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
-        pointers.extend(arguments.iter().map(|argument| argument.bytes().as_ptr().cast()));
+        for argument in *arguments {
+            pointers.push(argument.bytes().as_ptr().cast());
+        }
         let launch = cuda::Launch {
             function: Function(kernel.0),
             blocks: grid.blocks(),

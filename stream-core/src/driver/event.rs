@@ -7,7 +7,7 @@ use super::Context;
 use crate::Result;
 use crate::backend::{EventFlags, Events as _, RawEvent};
 use crate::base::pool::{Fit, Pool, SHARDS};
-use crate::base::{AtomicUsize, Ordering, Ref, thread};
+use crate::base::{AtomicBool, AtomicUsize, Ordering, Ref, thread};
 
 const PLAIN: EventFlags = EventFlags { timed: false, sleeping: false };
 
@@ -86,8 +86,10 @@ impl EventHandle {
         }
     }
 
-    pub(crate) fn is_pooled(&self) -> bool {
+    /// Whether an earlier user of this event, from the pool, may have recorded it in a capture.
+    pub(crate) fn may_have_been_captured(&self) -> bool {
         matches!(self.on_drop, OnDrop::Recycle(_) | OnDrop::Discard)
+            && self.context.events.any_capture.load(Ordering::Relaxed)
     }
 
     pub(crate) fn query(&self) -> Result<bool> {
@@ -156,11 +158,14 @@ pub(super) struct EventPool {
     /// One pool for each combination of flags.
     idle: [Pool<RawEvent>; 4],
     live: AtomicUsize,
+    /// Whether a stream that records these events has ever been in a capture.
+    any_capture: AtomicBool,
 }
 
 impl Default for EventPool {
     fn default() -> Self {
-        Self { idle: std::array::from_fn(|_| Pool::new(SHARDS)), live: AtomicUsize::new(0) }
+        let (live, any_capture) = Default::default();
+        Self { idle: std::array::from_fn(|_| Pool::new(SHARDS)), live, any_capture }
     }
 }
 
@@ -180,6 +185,10 @@ impl Ref<Context> {
         _ = SPARE.try_with(Spare::return_to_pool);
         let events = &self.unpartitioned().events;
         (events.live.load(Ordering::Relaxed), events.idle.iter().map(Pool::len).sum())
+    }
+
+    pub(crate) fn note_capture(&self) {
+        self.unpartitioned().events.any_capture.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn destroy_idle_events(&self) {

@@ -56,7 +56,8 @@ impl EventState {
     pub(crate) fn expose(&self) {
         // The driver still has a pooled event's last record. If that was in a capture, a wait would
         // draw a stream into it unseen, so it is replaced first.
-        let is_stale = !self.is_recorded() && !self.is_exposed() && self.handle.is_pooled();
+        let is_stale =
+            !self.is_recorded() && !self.is_exposed() && self.handle.may_have_been_captured();
         if !is_stale
             || self.runtime.driver.is_callable() && log_failure(self.handle.record_now()).is_some()
         {

@@ -152,6 +152,7 @@ impl Recording {
                 return Ok(Member { recording: self.clone(), index });
             }
             let context = target.state.context();
+            context.note_capture();
             if !self.context.is(context)
                 && !retained.partitions.iter().any(|known| known.is(context))
             {
