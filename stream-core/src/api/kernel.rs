@@ -95,7 +95,10 @@ impl Kernel {
         arguments: impl Arguments,
     ) -> Result<()> {
         let mut sorted = Sorted::default();
-        arguments.for_each(|argument| sorted.add(argument, self.twin.is_some()));
+        arguments.for_each(
+            #[inline(always)]
+            |argument| sorted.add(argument, self.twin.is_some()),
+        );
         // SAFETY: the caller vouches for what the kernel does with these arguments.
         let launch = unsafe { Launch::new(&self.function, grid, &sorted.arguments) };
         let mut op = Op::new(self.name(), &sorted.uses, Kind::Kernel(launch));
@@ -116,7 +119,7 @@ struct Sorted<'a> {
 }
 
 impl<'a> Sorted<'a> {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, argument: Erased<'a>, for_twin: bool) {
         match argument {
             Erased::Value(bytes) => {

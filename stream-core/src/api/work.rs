@@ -212,7 +212,7 @@ impl Description {
             uses,
             Kind::Closure(closure.as_mut().map(|closure| closure as &mut Closure<'_>)),
         );
-        op.kept = std::mem::take(kept);
+        op.kept = Some(kept).filter(|kept| !kept.is_empty());
         op.simulation.duration = *duration;
         op.simulation.twin = twin.take().map(|twin| {
             twin_body(

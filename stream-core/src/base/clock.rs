@@ -32,15 +32,20 @@ impl Clock {
     }
 
     /// How much of a chain's work is before this point.
+    #[inline]
     pub(crate) fn get(&self, chain: usize) -> u64 {
         self.0.binary_search_by_key(&chain, |own| own.chain).map_or(0, |at| self.0[at].tick)
     }
 
     /// Adds the next piece of work of a chain, and returns it.
     pub(crate) fn tick(&mut self, chain: usize) -> Epoch {
-        let epoch = Epoch { chain, tick: self.get(chain) + 1 };
-        self.join([&epoch]);
-        epoch
+        let at = self.0.binary_search_by_key(&chain, |own| own.chain);
+        let at = at.unwrap_or_else(|at| {
+            self.0.insert(at, Epoch { chain, tick: 0 });
+            at
+        });
+        self.0[at].tick += 1;
+        self.0[at]
     }
 
     /// Adds `epochs`, which are sorted by chain.

@@ -1,6 +1,7 @@
 //! The bottom layer: plain values and general tools, which know nothing of a driver.
 
 pub(crate) mod clock;
+mod confined;
 pub(crate) mod error;
 pub(crate) mod grid;
 pub(crate) mod id;
@@ -17,6 +18,7 @@ pub(crate) mod thread;
 use std::panic::Location;
 
 pub(crate) use clock::{Clock, Epoch};
+pub(crate) use confined::Confined;
 pub(crate) use error::log_failure;
 pub(crate) use lease::{Lease, Leased};
 pub(crate) use shared::{Ref, WeakRef};

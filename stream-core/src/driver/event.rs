@@ -146,7 +146,7 @@ impl EventHandle {
 }
 
 impl Drop for EventHandle {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !(self.on_drop == OnDrop::Recycle(PLAIN) && Spare::keep(&self.context, self.raw)) {
             self.dispose();

@@ -116,6 +116,7 @@ impl Block {
     }
 
     /// Notes a use by a stream that is in no capture.
+    #[inline]
     pub(crate) fn track(&self, stream: &Locked<'_>) -> Result<()> {
         if self.users.has(stream) { Ok(()) } else { self.track_first(stream) }
     }
@@ -184,6 +185,7 @@ impl Allocation {
 
     /// Refuses a use outside the capture that allocated it, while that is open. The end of another
     /// library's capture goes unseen, so there such a use is taken as the sign of it.
+    #[inline]
     pub(crate) fn check_usable_outside_its_capture(&self, op: &'static str) -> Result<()> {
         match &self.origin {
             Some(origin) if origin.foreign => origin.lasting.store(true, Ordering::Release),

@@ -63,6 +63,7 @@ impl<'a> Launch<'a> {
     }
 
     /// Checks it for a stream of `context`.
+    #[inline]
     pub(super) fn validate(&self, context: &Ref<Context>) -> Result<()> {
         self.function.check_context(context.unpartitioned())?;
         self.function.check_arguments(self.arguments)?;
@@ -93,6 +94,7 @@ impl Function {
         Ok(Self { name: name.into(), code, raw, info, required_threads })
     }
 
+    #[inline]
     fn check_context(&self, context: &Context) -> Result<()> {
         let home = &self.code.module.context;
         if home.is(context) {
@@ -109,6 +111,7 @@ impl Function {
             .with_help("load the module on `stream.device()`"))
     }
 
+    #[inline]
     fn check_arguments(&self, arguments: &[RawArgument<'_>]) -> Result<()> {
         let Some(parameters) = &self.info.parameters else { return Ok(()) };
         let (wanted, given) = (parameters.len(), arguments.len());
@@ -131,6 +134,7 @@ impl Function {
         Ok(())
     }
 
+    #[inline]
     fn check_grid(&self, grid: &Grid) -> Result<()> {
         let KernelInfo {
             max_blocks, max_threads, max_threads_per_block, max_shared_memory, ..

@@ -45,7 +45,7 @@ pub(crate) struct Op<'a> {
     uses: &'a [Use<'a>],
     kind: Kind<'a>,
     /// Values that must live for as long as the device may run it.
-    pub(crate) kept: Kept,
+    pub(crate) kept: Option<&'a mut Kept>,
     /// What a simulated device does in place of a kernel or a closure.
     pub(crate) simulation: Simulation,
 }
@@ -82,7 +82,7 @@ pub(crate) struct Simulation {
 impl<'a> Op<'a> {
     #[inline]
     pub(crate) fn new(name: &'a str, uses: &'a [Use<'a>], kind: Kind<'a>) -> Self {
-        Self { name, uses, kind, kept: Kept::default(), simulation: Simulation::default() }
+        Self { name, uses, kind, kept: None, simulation: Simulation::default() }
     }
 
     /// A launch of `exec`, which `&mut` keeps other threads from using meanwhile.

@@ -1,7 +1,7 @@
 //! One capture while it is open: which streams are in it, and what their work needs.
 
 use super::{Entry, Kind, Op, Retained, Target, Temporaries};
-use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Mutex, Ordering, Ref, thread};
+use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Confined, Ordering, Ref, thread};
 use crate::driver::Context;
 use crate::memory::{Backing, Use};
 use crate::observe::GraphId;
@@ -19,8 +19,9 @@ pub(crate) struct Recording {
     only_thread: Option<u64>,
     driver_id: AtomicU64,
     open: AtomicBool,
+    ended: AtomicBool,
     /// `None` once the capture is over or, for another library's, once its graph is gone.
-    log: Mutex<Option<Log>>,
+    log: Confined<Option<Log>>,
 }
 
 /// What a capture has collected so far.
@@ -60,7 +61,8 @@ impl Recording {
             only_thread,
             driver_id: AtomicU64::new(0),
             open: AtomicBool::new(true),
-            log: Mutex::new(Some(log)),
+            ended: AtomicBool::new(false),
+            log: Confined::new(only_thread, Some(log)),
         });
         origin.recordings.all.add(&recording);
         recording
@@ -90,18 +92,19 @@ impl Recording {
 
     /// Whether it is one of ours that is closed, but that the driver has not yet ended.
     pub(crate) fn is_ending(&self) -> bool {
-        !self.is_open() && !self.is_foreign() && self.log.lock().is_some()
+        !self.is_open() && !self.is_foreign() && !self.ended.load(Ordering::Acquire)
     }
 
     /// Lets no more streams join it, and returns those that have.
     pub(crate) fn close(&self) -> Vec<Arc<Target>> {
-        let log = self.log.lock();
+        // A stream joins under the log's lock, so it is either listed or refused.
         self.open.store(false, Ordering::Release);
-        log.as_ref().map(|log| log.targets.clone()).unwrap_or_default()
+        self.note(|log| log.targets.clone())
     }
 
     pub(crate) fn take_log(&self) -> Option<Log> {
-        self.log.lock().take()
+        self.ended.store(true, Ordering::Release);
+        self.log.with(Option::take).flatten()
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
@@ -116,6 +119,7 @@ impl Recording {
         self.driver_id.store(id, Ordering::Relaxed);
     }
 
+    #[inline]
     pub(super) fn check_thread(&self, op: &'static str) -> Result<()> {
         if self.only_thread.is_none_or(|only| only == thread::token()) {
             return Ok(());
@@ -130,12 +134,12 @@ impl Recording {
 
     /// Runs `edit` under the log's lock, so it must drop nothing that reaches user code.
     pub(super) fn edit<R>(&self, op: &'static str, edit: impl FnOnce(&mut Log) -> R) -> Result<R> {
-        self.log.lock().as_mut().map(edit).ok_or_else(|| ended(op))
+        self.log.with(|log| log.as_mut().map(edit)).flatten().ok_or_else(|| ended(op))
     }
 
     /// [`edit`](Self::edit), for a note that no longer matters if the capture is over.
     fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
-        self.log.lock().as_mut().map(edit).unwrap_or_default()
+        self.log.with(|log| log.as_mut().map(edit)).flatten().unwrap_or_default()
     }
 
     pub(super) fn add_member(
@@ -211,6 +215,7 @@ impl Member {
     }
 
     /// Makes the graph keep all that `op` needs.
+    #[inline]
     pub(super) fn retain(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
         let (recording, call) = (&*self.recording, entry.call.op);
         let is_kept = |by: &AtomicU64| by.load(Ordering::Relaxed) == recording.id.0;
@@ -219,7 +224,7 @@ impl Member {
             Kind::Kernel(launch) => is_kept(&launch.code().kept_by),
             kind => !matches!(kind, Kind::Host(_)),
         };
-        if !(has_rest && op.kept.is_empty() && op.uses.iter().all(has_memory)) {
+        if !(has_rest && op.kept.is_none() && op.uses.iter().all(has_memory)) {
             recording.edit(call, |log| {
                 for used in op.uses {
                     self.retain_memory(entry, log, used)

@@ -72,7 +72,7 @@ impl Retained {
             }
             _ => {}
         }
-        self.kept.get_mut().append(&mut op.kept);
+        op.kept.iter_mut().for_each(|values| self.kept.get_mut().append(values));
     }
 
     /// All of the device memory that a launch touches.

@@ -27,7 +27,10 @@ impl Entry<'_> {
                 unsafe { self.issue_and_report(op) }
             }
             None => {
-                let mut queued = Queued::new(self);
+                let mut none = Kept::default();
+                let kept = op.kept.take().unwrap_or(&mut none);
+                let mut queued =
+                    Queued { entry: self, reservations: Vec::new(), kept, unsettled: false };
                 queued.track(op)?;
                 // SAFETY: `queued` keeps all that the operation needs until the device is done.
                 unsafe { self.issue_and_report(op) }.and(queued.settle())
@@ -35,6 +38,7 @@ impl Entry<'_> {
         }
     }
 
+    #[inline(always)]
     fn validate(&self, op: &Op<'_>) -> Result<()> {
         let (call, context) = (self.call.op, self.context());
         let is_staged = |used: &Use<'_>| matches!(used.region.backing, Backing::Staging(_));
@@ -72,6 +76,7 @@ impl Entry<'_> {
     /// # Safety
     ///
     /// As for [`issue`](Self::issue).
+    #[inline(always)]
     unsafe fn issue_and_report(&self, op: &mut Op<'_>) -> Result<()> {
         let observed = self.runtime.hub.is_active();
         if observed {
@@ -191,18 +196,15 @@ impl Op<'_> {
 struct Queued<'a> {
     entry: &'a Entry<'a>,
     reservations: Vec<Reservation>,
-    kept: Kept,
+    kept: &'a mut Kept,
     /// The driver may have been given work that is not yet accounted for.
     unsettled: bool,
 }
 
-impl<'a> Queued<'a> {
-    fn new(entry: &'a Entry<'a>) -> Self {
-        Self { entry, reservations: Vec::new(), kept: Kept::default(), unsettled: false }
-    }
-
+impl Queued<'_> {
     /// Notes the stream as a user of all that the operation needs.
-    fn track(&mut self, op: &mut Op<'_>) -> Result<()> {
+    #[inline(always)]
+    fn track(&mut self, op: &Op<'_>) -> Result<()> {
         let entry = self.entry;
         for used in op.uses {
             let tracked = match &used.region.backing {
@@ -227,9 +229,6 @@ impl<'a> Queued<'a> {
             }
             _ => {}
         }
-        if !op.kept.is_empty() {
-            self.kept.append(&mut op.kept);
-        }
         self.unsettled = true;
         Ok(())
     }
@@ -250,6 +249,7 @@ impl<'a> Queued<'a> {
     }
 
     /// Accounts for the work, which the driver now has.
+    #[inline(always)]
     fn settle(&mut self) -> Result<()> {
         self.unsettled = false;
         self.entry.note_work();
@@ -259,7 +259,7 @@ impl<'a> Queued<'a> {
             self.fence()
         };
         if !self.kept.is_empty() {
-            self.entry.runtime.retire_kept(self.entry, &mut self.kept);
+            self.entry.runtime.retire_kept(self.entry, self.kept);
         }
         fenced
     }
@@ -281,6 +281,7 @@ impl<'a> Queued<'a> {
 }
 
 impl Drop for Queued<'_> {
+    #[inline]
     fn drop(&mut self) {
         if self.unsettled {
             log_failure(self.settle());

@@ -36,6 +36,7 @@ impl Topology {
     }
 
     /// Its label is its name, and a line for each buffer that has a name.
+    #[inline]
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
         self.labels.push_str(name);
         for used in uses {

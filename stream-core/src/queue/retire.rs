@@ -42,7 +42,7 @@ impl Deferred {
 /// Values that are kept alive for the device's sake. They are dropped in order, and a panic in one
 /// stops neither the others nor the caller.
 #[derive(Default)]
-pub(crate) struct Kept(SmallVec<[Box<dyn Send>; 1]>);
+pub(crate) struct Kept(Vec<Box<dyn Send>>);
 
 impl Kept {
     pub(crate) fn push(&mut self, value: Box<dyn Send>) {
@@ -59,6 +59,7 @@ impl Kept {
 }
 
 impl Drop for Kept {
+    #[inline]
     fn drop(&mut self) {
         if !self.is_empty() {
             self.0.drain(..).for_each(thread::drop_contained);
@@ -201,7 +202,7 @@ impl RuntimeShared {
             return kept.append(values);
         }
         drop(inbox);
-        self.retire([Arc::clone(stream)], Deferred::Drop(std::mem::take(values)));
+        self.retire([Arc::clone(stream)], Deferred::Drop(Kept(values.0.drain(..).collect())));
     }
 
     /// Tries `action` now if this thread may call the driver, and then until it returns `true`.
@@ -213,6 +214,7 @@ impl RuntimeShared {
 
     /// Releases what the device is done with. That runs users' destructors, so the caller holds no
     /// lock, and a thread that is capturing leaves it for later.
+    #[inline]
     pub(crate) fn release_finished(&self) {
         let driver = &self.driver;
         if (self.retired.is_pending() || driver.has_postponed() || driver.has_disruptive_backlog())

@@ -16,10 +16,12 @@ pub(crate) struct Users {
 
 impl Users {
     /// `false` may be wrong; `true` is not.
+    #[inline]
     pub(crate) fn has(&self, stream: &StreamState) -> bool {
         self.seen.iter().any(|seen| seen.load(Ordering::Acquire) == stream.serial)
     }
 
+    #[inline]
     pub(crate) fn add(&self, stream: &Arc<StreamState>) {
         if !self.has(stream) {
             self.insert(stream);
