@@ -1,8 +1,9 @@
-//! A fake CUDA driver with two devices. It runs no work: it logs each call with the context that
-//! was current, and fails the calls that a test tells it to.
+//! A fake CUDA driver with two devices, an sm_90 and an sm_80. It runs no work: it logs each call
+//! with the context that was current, and fails the calls that a test tells it to.
 //!
 //! It is a crate of its own, and these `--cfg` flags make its variants: `stub`, `old`, `mismatch`,
-//! `no_device`, `zero_devices`, `no_required`, `no_optional` and `no_reflection`.
+//! `no_device`, `zero_devices`, `no_required`, `no_optional`, `no_reflection`, `no_patches` and
+//! `no_edge_data`.
 //!
 //! Device `d` has the primary context `0x100 + d`. Any other `0x?00 + d` is some other context on
 //! it. A stream's handle is its context's, shifted left by 16 bits, plus a serial number.
@@ -147,10 +148,11 @@ functions! {
     cuDeviceGet(device: &mut i32, ordinal: i32) [] { *device = ordinal }
     cuDeviceGetName(name: *mut c_char, _: i32, _: i32) [] { name.copy_from(c"Fake".as_ptr(), 5) }
     cuDeviceTotalMem_v2(bytes: &mut usize, _: i32) [] { *bytes = 1 << 30 }
-    cuDeviceGetAttribute(value: &mut i32, attribute: u32, _: i32) [] {
+    cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32) [] {
         *value = match attribute {
             2..=7 => 10 * attribute as i32, // The limits of a block and of a grid.
             16 => 32,                       // Multiprocessors.
+            75 => 9 - device,               // The major compute capability.
             97 => 0x10000,                  // Shared memory.
             _ => 1,
         }
@@ -216,7 +218,7 @@ functions! {
     }
 }
 
-// Graph `a` is the captured one and `b` its clone, whose nodes are a kernel of normal priority
+// Graph `a` is the captured one, whose nodes are a kernel of normal priority
 // (1), an urgent kernel (2), a copy (3) and the child graph `c` (4), which has one kernel (5).
 #[cfg(not(no_optional))]
 functions! {
@@ -250,12 +252,11 @@ functions! {
     cuGraphExecUpdate_v2(_: usize, _: usize, result: &mut [u64; 3]) [] { *result = [0; 3] }
     cuGraphLaunch(_: usize, _: usize) [] {}
     cuGraphExecDestroy(_: usize) [] {}
-    cuGraphClone(clone: &mut usize, _: usize) [] { *clone = 0xb }
     cuGraphGetNodes(graph: usize, out: *mut usize, count: &mut usize) [] {
         let nodes: &[usize] = if graph == 0xc { &[5] } else { &[1, 2, 3, 4] };
         if out.is_null() { *count = nodes.len() } else { out.copy_from(nodes.as_ptr(), *count) }
     }
-    cuGraphNodeGetType(node: usize, kind: &mut u32) [] { *kind = [0, 0, 1, 4, 0][node - 1] }
+    cuGraphNodeGetType(node: usize, kind: &mut u32) [] { *kind = [0, 0, 1, 4, 0, 5][node - 1] }
     cuGraphChildGraphNodeGetGraph(_: usize, graph: &mut usize) [] { *graph = 0xc }
     cuGraphKernelNodeGetAttribute(node: usize, _: u32, value: &mut [i32; 16]) [] {
         value[0] = if node == 2 { -5 } else { 0 }
@@ -289,6 +290,82 @@ functions! {
     cuGreenCtxStreamCreate(stream: &mut usize, green: usize, _: u32, _: i32) [] {
         *stream = green << 24 | serial()
     }
+}
+
+/// The words of a node's parameters.
+type Words<const N: usize> = [u64; N];
+
+/// A kernel's function, grid and shared memory, and the arguments of `axpy`.
+unsafe fn kernel(words: &Words<9>) -> List {
+    let grid = &*words.as_ptr().add(1).cast::<[u32; 7]>();
+    let [address, value] = *(words[5] as *const [*const u32; 2]);
+    assert_eq!(words[6..], [0; 3], "`extra`, `kern` and `ctx` are unused");
+    let rest = [*address.cast::<u64>(), (*value).into()];
+    List([words[0]].into_iter().chain(grid.map(u64::from)).chain(rest).collect())
+}
+
+/// A copy's source, target and bytes.
+fn copy(words: &Words<25>) -> List {
+    assert_eq!([words[4] as u32, words[15] as u32], [4, 4], "both sides are unified addresses");
+    assert_eq!(words[23..], [1, 1], "it has one row");
+    List(vec![words[6], words[17], words[22]])
+}
+
+/// A fill's address, pitch, value, element size, width and height.
+fn fill(&[address, pitch, both, width, height]: &Words<5>) -> List {
+    List(vec![address, pitch, both & 0xffff_ffff, both >> 32, width, height])
+}
+
+unsafe fn nodes(first: *const usize, count: usize) -> List {
+    List((0..count).map(|index| *first.add(index) as u64).collect())
+}
+
+struct List(Vec<u64>);
+
+impl std::fmt::LowerHex for List {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:x?}", self.0)
+    }
+}
+
+// Each graph that is built is `b`. A new node is 1 if it is a kernel, 6 if it is empty, or else 3.
+#[cfg(not(no_optional))]
+functions! {
+    needs_context: true;
+
+    cuGraphCreate(graph: &mut usize, flags: u32) [flags] { *graph = 0xb }
+    cuGraphAddKernelNode_v2(out: &mut usize, _: usize, after: *const usize, n: usize, p: &Words<9>)
+        [nodes(after, n), kernel(p)] { *out = 1 }
+    cuGraphAddMemcpyNode(
+        out: &mut usize, _: usize, after: *const usize, n: usize, p: &Words<25>, context: usize
+    ) [nodes(after, n), copy(p), context] { *out = 3 }
+    cuGraphAddMemsetNode(
+        out: &mut usize, _: usize, after: *const usize, n: usize, p: &Words<5>, context: usize
+    ) [nodes(after, n), fill(p), context] { *out = 3 }
+    cuGraphAddHostNode(out: &mut usize, _: usize, after: *const usize, n: usize, p: &Words<2>)
+        [nodes(after, n), p[1]] { *out = 3 }
+    cuGraphAddChildGraphNode(out: &mut usize, _: usize, after: *const usize, n: usize, child: usize)
+        [nodes(after, n), child] { *out = 3 }
+    cuGraphAddEmptyNode(out: &mut usize, _: usize, after: *const usize, n: usize)
+        [nodes(after, n)] { *out = 6 }
+    #[cfg(not(no_edge_data))]
+    cuGraphAddDependencies_v2(_: usize, from: &usize, to: &usize, data: &[u8; 8], count: usize)
+        [*from, *to, List(data.map(u64::from).into()), count] {}
+}
+
+#[cfg(not(any(no_optional, no_patches)))]
+functions! {
+    needs_context: true;
+
+    cuGraphExecKernelNodeSetParams_v2(exec: usize, node: usize, p: &Words<9>)
+        [exec, node, kernel(p)] {}
+    cuGraphExecMemcpyNodeSetParams(exec: usize, node: usize, p: &Words<25>, context: usize)
+        [exec, node, copy(p), context] {}
+    cuGraphExecMemsetNodeSetParams(exec: usize, node: usize, p: &Words<5>, context: usize)
+        [exec, node, fill(p), context] {}
+    cuGraphExecHostNodeSetParams(exec: usize, node: usize, p: &Words<2>) [exec, node, p[1]] {}
+    cuGraphExecChildGraphNodeSetParams(exec: usize, node: usize, child: usize)
+        [exec, node, child] {}
 }
 
 /// The names and the parameters' sizes of every module's functions. A function's handle is its

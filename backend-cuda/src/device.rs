@@ -22,6 +22,9 @@ pub struct DeviceInfo {
     pub multiprocessors: u32,
     /// Whether it has default streams. A partition has none.
     pub default_streams: bool,
+    /// Whether an [`Edge`](crate::Edge) can overlap two kernels: the device is sm_90 or later, and
+    /// the driver is for CUDA 12.3 or later.
+    pub overlap: bool,
 }
 
 impl Driver {
@@ -51,6 +54,7 @@ impl Driver {
             self.api.cuCtxGetStreamPriorityRange(&mut least_urgent, &mut most_urgent)
         })?;
         let multiprocessors = self.attribute(device, sys::DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let major = self.attribute(device, sys::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         Ok(DeviceInfo {
             context,
             name: self.name(device)?,
@@ -59,6 +63,7 @@ impl Driver {
             memory: self.total_memory(device)? as u64,
             multiprocessors: multiprocessors.unsigned_abs(),
             default_streams: true,
+            overlap: major >= 9 && self.edge_data.is_ok(),
         })
     }
 

@@ -13,9 +13,9 @@ use crate::gate_slots::GatePages;
 use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
-    CaptureState, ErrorTexts, GraphEdits, GraphUpdates, Graphs, GreenContexts, HostFunctions,
-    Kernels, Missing, Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing,
-    UserObjects, WaitValues,
+    CaptureState, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
+    GreenContexts, HostFunctions, Kernels, Missing, NodePatches, Optional, Pools, Reflection,
+    Required, Startup, Status, StreamIds, Timing, UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -34,12 +34,15 @@ const LOAD: &str = "load the CUDA driver";
 pub struct Driver {
     pub(crate) api: Required,
     pub(crate) capture_state: Optional<CaptureState>,
+    pub(crate) edge_data: Optional<EdgeData>,
     pub(crate) graphs: Optional<Graphs>,
     pub(crate) graph_edits: Optional<GraphEdits>,
+    pub(crate) graph_nodes: Optional<GraphNodes>,
     pub(crate) graph_updates: Optional<GraphUpdates>,
     pub(crate) green_contexts: Optional<GreenContexts>,
     pub(crate) host_functions: Optional<HostFunctions>,
     pub(crate) kernels: Optional<Kernels>,
+    pub(crate) node_patches: Optional<NodePatches>,
     pub(crate) pools: Optional<Pools>,
     pub(crate) reflection: Optional<Reflection>,
     pub(crate) stream_ids: Optional<StreamIds>,
@@ -133,12 +136,15 @@ impl Driver {
             Ok(Box::leak(Box::new(Self {
                 api,
                 capture_state: CaptureState::resolve(library),
+                edge_data: EdgeData::resolve(library),
                 graphs: CaptureState::resolve(library).and(Graphs::resolve(library)),
                 graph_edits: GraphEdits::resolve(library),
+                graph_nodes: Graphs::resolve(library).and(GraphNodes::resolve(library)),
                 graph_updates: GraphUpdates::resolve(library),
                 green_contexts: GreenContexts::resolve(library),
                 host_functions: HostFunctions::resolve(library),
                 kernels: Kernels::resolve(library),
+                node_patches: NodePatches::resolve(library),
                 pools: Pools::resolve(library),
                 reflection: Reflection::resolve(library),
                 stream_ids: StreamIds::resolve(library),
@@ -167,6 +173,17 @@ impl Driver {
     pub(crate) fn check_done(&self, status: Status) -> Result<bool> {
         match status.code {
             code::NOT_READY => Ok(false),
+            _ => self.check(status).map(|()| true),
+        }
+    }
+
+    /// Reads the answer to a change of an executable graph: whether the driver made it.
+    #[inline]
+    pub(crate) fn check_accepted(&self, status: Status) -> Result<bool> {
+        match status.code {
+            code::GRAPH_EXEC_UPDATE_FAILURE | code::NOT_SUPPORTED | code::INVALID_VALUE => {
+                Ok(false)
+            }
             _ => self.check(status).map(|()| true),
         }
     }

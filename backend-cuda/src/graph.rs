@@ -3,7 +3,7 @@
 use std::ptr;
 
 use crate::error::need;
-use crate::sys::{self, GraphExecUpdateResultInfo, Handle, code};
+use crate::sys::{self, GraphExecUpdateResultInfo, Handle};
 use crate::{Context, Driver, Result, Stream};
 
 /// A `CUgraph`.
@@ -22,8 +22,8 @@ pub enum GraphPriority {
     OfLaunch,
     /// Those of the streams on which they were captured.
     AsCaptured,
-    /// As captured, but no less urgent than this level. The driver cannot do this for a graph with
-    /// allocation, free or conditional nodes.
+    /// As captured, but no less urgent than this level. The kernels inside a conditional node
+    /// stay as captured.
     AtLeast(i32),
 }
 
@@ -52,7 +52,7 @@ impl Driver {
     ) -> Result<Exec> {
         const BY_NODE: u64 = sys::GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         let api = need(&self.graphs)?;
-        // SAFETY: both are live, and no other thread uses the graph or its clone.
+        // SAFETY: both are live, and no other thread uses the graph.
         unsafe {
             let _bound = self.enter(context)?;
             let instantiate = |graph, flags| {
@@ -62,11 +62,18 @@ impl Driver {
                 GraphPriority::OfLaunch => instantiate(graph.0, 0),
                 GraphPriority::AsCaptured => instantiate(graph.0, BY_NODE),
                 GraphPriority::AtLeast(level) => {
-                    let edits = need(&self.graph_edits)?;
-                    let clone = self.output(|clone| edits.cuGraphClone(clone, graph.0))?;
-                    let exec = self.raise(clone, level).and_then(|()| instantiate(clone, BY_NODE));
-                    let _ = api.cuGraphDestroy(clone);
-                    exec
+                    // Only the nodes of the very graph that was instantiated can be patched, so it
+                    // is changed and changed back rather than cloned.
+                    let mut raised = Vec::new();
+                    let exec = self
+                        .raise(graph.0, level, &mut raised)
+                        .and_then(|()| instantiate(graph.0, BY_NODE));
+                    let restored =
+                        raised.into_iter().try_for_each(|(node, was)| self.set_priority(node, was));
+                    let exec = exec?;
+                    restored.map(|()| exec).inspect_err(|_| {
+                        let _ = api.cuGraphExecDestroy(exec.0);
+                    })
                 }
             }
         }
@@ -84,12 +91,7 @@ impl Driver {
             let _bound = self.enter(context)?;
             api.cuGraphExecUpdate(exec.0, graph.0, &mut GraphExecUpdateResultInfo::default())
         };
-        match status.code {
-            code::GRAPH_EXEC_UPDATE_FAILURE | code::NOT_SUPPORTED | code::INVALID_VALUE => {
-                Ok(false)
-            }
-            _ => self.check(status).map(|()| true),
-        }
+        self.check_accepted(status)
     }
 
     /// Queues a launch.
@@ -119,9 +121,15 @@ impl Driver {
         self.check(self.on_thread(|| unsafe { api.cuGraphExecDestroy(exec.0) }))
     }
 
-    /// Makes each kernel, those of child graphs too, at least as urgent as `level`. The graph must
-    /// be live, and no other thread may be using it.
-    unsafe fn raise(&self, graph: Handle, level: i32) -> Result<()> {
+    /// Makes each kernel, those of child graphs too, at least as urgent as `level`. Lists each
+    /// one that it changes, with its earlier level. The graph must be live, and no other thread may
+    /// be using it.
+    unsafe fn raise(
+        &self,
+        graph: Handle,
+        level: i32,
+        raised: &mut Vec<(Handle, i32)>,
+    ) -> Result<()> {
         const PRIORITY: u32 = sys::KERNEL_NODE_ATTRIBUTE_PRIORITY;
         let api = need(&self.graph_edits)?;
         // SAFETY: the graph owns its nodes and children, and the list has room for `count` nodes.
@@ -136,17 +144,17 @@ impl Driver {
             for node in nodes {
                 match self.output(|out| api.cuGraphNodeGetType(node, out))? {
                     sys::GRAPH_NODE_TYPE_KERNEL => {
-                        let mut value = self
+                        let value: sys::KernelNodeAttrValue = self
                             .output(|out| api.cuGraphKernelNodeGetAttribute(node, PRIORITY, out))?;
                         if value.priority > level {
-                            value.priority = level;
-                            self.check(api.cuGraphKernelNodeSetAttribute(node, PRIORITY, &value))?;
+                            self.set_priority(node, level)?;
+                            raised.push((node, value.priority));
                         }
                     }
                     sys::GRAPH_NODE_TYPE_GRAPH => {
                         let child =
                             self.output(|out| api.cuGraphChildGraphNodeGetGraph(node, out))?;
-                        self.raise(child, level)?;
+                        self.raise(child, level, raised)?;
                     }
                     _ => {}
                 }

@@ -80,6 +80,7 @@ pub(crate) const DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y: u32 = 6;
 pub(crate) const DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: u32 = 7;
 pub(crate) const DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 pub(crate) const DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: u32 = 41;
+pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(crate) const DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
 pub(crate) const DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: u32 = 115;
 
@@ -100,6 +101,7 @@ pub(crate) const MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub(crate) const MEMHOSTALLOC_DEVICEMAP: u32 = 2;
 pub(crate) const MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: u32 = 3;
 pub(crate) const MEMPOOL_ATTR_RELEASE_THRESHOLD: u32 = 4;
+const MEMORYTYPE_UNIFIED: u32 = 4;
 const MEM_ALLOCATION_TYPE_PINNED: u32 = 1;
 const MEM_HANDLE_TYPE_NONE: u32 = 0;
 const MEM_LOCATION_TYPE_DEVICE: u32 = 1;
@@ -112,6 +114,9 @@ pub(crate) const STREAM_CAPTURE_STATUS_ACTIVE: u32 = 1;
 
 pub(crate) const GRAPH_NODE_TYPE_KERNEL: u32 = 0;
 pub(crate) const GRAPH_NODE_TYPE_GRAPH: u32 = 4;
+pub(crate) const GRAPH_NODE_TYPE_EMPTY: u32 = 5;
+const GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC: u8 = 1;
+const GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC: u8 = 1;
 pub(crate) const GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: u64 = 8;
 pub(crate) const KERNEL_NODE_ATTRIBUTE_PRIORITY: u32 = 8;
 pub(crate) const USER_OBJECT_NO_DESTRUCTOR_SYNC: u32 = 1;
@@ -148,6 +153,96 @@ impl MemPoolProps {
 pub(crate) struct KernelNodeAttrValue {
     pub(crate) priority: i32,
     tail: [u32; 15],
+}
+
+impl KernelNodeAttrValue {
+    pub(crate) fn with_priority(priority: i32) -> Self {
+        Self { priority, ..Self::default() }
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`. The last two fields count only if there is no `function`.
+#[repr(C)]
+pub(crate) struct KernelNodeParams {
+    pub(crate) function: Handle,
+    pub(crate) blocks: [u32; 3],
+    pub(crate) threads: [u32; 3],
+    pub(crate) shared_memory: u32,
+    pub(crate) arguments: *const *const c_void,
+    pub(crate) extra: *mut *mut c_void,
+    pub(crate) kernel: Handle,
+    pub(crate) context: Handle,
+}
+
+/// `CUDA_MEMCPY3D_v2`, whose two sides have the same fields.
+#[repr(C)]
+pub(crate) struct Memcpy3D {
+    from: Memcpy3DSide,
+    to: Memcpy3DSide,
+    width: usize,
+    height: usize,
+    depth: usize,
+}
+
+/// The `src` or the `dst` fields of `CUDA_MEMCPY3D_v2`.
+#[derive(Default)]
+#[repr(C)]
+struct Memcpy3DSide {
+    origin: [usize; 4],
+    memory_type: u32,
+    host: usize,
+    address: u64,
+    tail: [usize; 4],
+}
+
+impl Memcpy3D {
+    /// A copy of one row. The driver tells each side's kind of memory from its address.
+    pub(crate) fn linear(from: u64, to: u64, bytes: usize) -> Self {
+        let side = |address| Memcpy3DSide {
+            memory_type: MEMORYTYPE_UNIFIED,
+            address,
+            ..Default::default()
+        };
+        Self { from: side(from), to: side(to), width: bytes, height: 1, depth: 1 }
+    }
+}
+
+/// `CUDA_MEMSET_NODE_PARAMS_v1`.
+#[repr(C)]
+pub(crate) struct MemsetNodeParams {
+    pub(crate) address: u64,
+    pub(crate) pitch: usize,
+    pub(crate) value: u32,
+    pub(crate) element_size: u32,
+    pub(crate) width: usize,
+    pub(crate) height: usize,
+}
+
+/// `CUDA_HOST_NODE_PARAMS_v1`.
+#[repr(C)]
+pub(crate) struct HostNodeParams {
+    pub(crate) function: HostFn,
+    pub(crate) data: *mut c_void,
+}
+
+/// `CUgraphEdgeData`.
+#[repr(C)]
+pub(crate) struct GraphEdgeData {
+    from_port: u8,
+    to_port: u8,
+    edge_type: u8,
+    reserved: [u8; 5],
+}
+
+impl GraphEdgeData {
+    pub(crate) fn programmatic() -> Self {
+        Self {
+            from_port: GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+            to_port: 0,
+            edge_type: GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
+            reserved: [0; 5],
+        }
+    }
 }
 
 /// `CUgraphExecUpdateResultInfo`.

@@ -11,7 +11,8 @@ use std::ffi::{c_char, c_void};
 use libloading::Library;
 
 use super::{
-    DevResource, GraphExecUpdateResultInfo, Handle, HostFn, KernelNodeAttrValue, MemPoolProps,
+    DevResource, GraphEdgeData, GraphExecUpdateResultInfo, Handle, HostFn, HostNodeParams,
+    KernelNodeAttrValue, KernelNodeParams, MemPoolProps, Memcpy3D, MemsetNodeParams,
 };
 
 /// What a driver function returned.
@@ -203,13 +204,60 @@ tables! {
         fn cuGraphExecDestroy(exec: Handle);
     }
 
-    GraphEdits for "raising a graph's priority" {
-        fn cuGraphClone(clone: &mut Handle, graph: Handle);
+    GraphEdits for "reading a graph and setting its priorities" {
         fn cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: &mut usize);
         fn cuGraphNodeGetType(node: Handle, node_type: &mut u32);
         fn cuGraphChildGraphNodeGetGraph(node: Handle, graph: &mut Handle);
         fn cuGraphKernelNodeGetAttribute(node: Handle, id: u32, value: &mut KernelNodeAttrValue);
         fn cuGraphKernelNodeSetAttribute(node: Handle, id: u32, value: &KernelNodeAttrValue);
+    }
+
+    GraphNodes for "building graphs" {
+        fn cuGraphCreate(graph: &mut Handle, flags: u32);
+        fn cuGraphAddKernelNode "_v2" (
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            kernel: &KernelNodeParams
+        );
+        fn cuGraphAddMemcpyNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            copy: &Memcpy3D, context: Handle
+        );
+        fn cuGraphAddMemsetNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            fill: &MemsetNodeParams, context: Handle
+        );
+        fn cuGraphAddHostNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            call: &HostNodeParams
+        );
+        fn cuGraphAddChildGraphNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            child: Handle
+        );
+        fn cuGraphAddEmptyNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize
+        );
+    }
+
+    EdgeData for "overlapping kernels (CUDA 12.3 or later)" {
+        fn cuGraphAddDependencies "_v2" (
+            graph: Handle, from: *const Handle, to: *const Handle, data: *const GraphEdgeData,
+            count: usize
+        );
+    }
+
+    NodePatches for "patching graphs" {
+        fn cuGraphExecKernelNodeSetParams "_v2" (
+            exec: Handle, node: Handle, kernel: &KernelNodeParams
+        );
+        fn cuGraphExecMemcpyNodeSetParams(
+            exec: Handle, node: Handle, copy: &Memcpy3D, context: Handle
+        );
+        fn cuGraphExecMemsetNodeSetParams(
+            exec: Handle, node: Handle, fill: &MemsetNodeParams, context: Handle
+        );
+        fn cuGraphExecHostNodeSetParams(exec: Handle, node: Handle, call: &HostNodeParams);
+        fn cuGraphExecChildGraphNodeSetParams(exec: Handle, node: Handle, child: Handle);
     }
 
     GraphUpdates for "updating graphs" {

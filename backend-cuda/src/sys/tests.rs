@@ -103,6 +103,8 @@ fn every_constant_is_cudarcs() {
             DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
         DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED =
             DeviceAttribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+        DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR =
+            DeviceAttribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
         JIT_ERROR_LOG_BUFFER = cu::CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
         JIT_ERROR_LOG_BUFFER_SIZE_BYTES = cu::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK =
@@ -121,6 +123,7 @@ fn every_constant_is_cudarcs() {
         MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES =
             PoolAttribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
         MEMPOOL_ATTR_RELEASE_THRESHOLD = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+        MEMORYTYPE_UNIFIED = cu::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         MEM_ALLOCATION_TYPE_PINNED = cu::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         MEM_HANDLE_TYPE_NONE = cu::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE.0,
         MEM_LOCATION_TYPE_DEVICE = cu::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
@@ -132,6 +135,10 @@ fn every_constant_is_cudarcs() {
         STREAM_CAPTURE_STATUS_ACTIVE = cu::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,
         GRAPH_NODE_TYPE_KERNEL = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL,
         GRAPH_NODE_TYPE_GRAPH = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH,
+        GRAPH_NODE_TYPE_EMPTY = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY,
+        GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = cu::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+        GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC =
+            cu::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
         GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY =
             cu::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
         KERNEL_NODE_ATTRIBUTE_PRIORITY = cu::CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
@@ -146,11 +153,17 @@ fn every_constant_is_cudarcs() {
 /// Asserts that a structure has the size and the alignment of cudarc's, and each listed field the
 /// offset of its counterpart. A structure with spare room names the field where that starts.
 macro_rules! same_layout {
-    ($ours:ident $(up to $spare:ident)? = $theirs:ty { $($field:ident = $($path:ident).+,)* }) => {{
+    ($ours:ident $(up to $spare:ident)? = $theirs:ty {
+        $($($field:ident).+ = $($path:ident).+,)*
+    }) => {{
         let size = [$(offset_of!($ours, $spare),)? size_of::<$ours>()][0];
         assert_eq!(size, size_of::<$theirs>(), stringify!($ours));
         assert_eq!(align_of::<$ours>(), align_of::<$theirs>(), stringify!($ours));
-        $(assert_eq!(offset_of!($ours, $field), offset_of!($theirs, $($path).+), stringify!($field));)*
+        $(assert_eq!(
+            offset_of!($ours, $($field).+),
+            offset_of!($theirs, $($path).+),
+            stringify!($($field).+)
+        );)*
         stringify!($ours)
     }};
 }
@@ -167,6 +180,46 @@ fn every_structure_is_laid_out_as_cudarcs() {
         }),
         same_layout!(KernelNodeAttrValue = cu::CUkernelNodeAttrValue {
             priority = priority,
+        }),
+        same_layout!(KernelNodeParams = cu::CUDA_KERNEL_NODE_PARAMS_v2 {
+            function = func,
+            blocks = gridDimX,
+            threads = blockDimX,
+            shared_memory = sharedMemBytes,
+            arguments = kernelParams,
+            extra = extra,
+            kernel = kern,
+            context = ctx,
+        }),
+        same_layout!(Memcpy3D = cu::CUDA_MEMCPY3D_v2 {
+            from = srcXInBytes,
+            to = dstXInBytes,
+            from.memory_type = srcMemoryType,
+            from.address = srcDevice,
+            to.memory_type = dstMemoryType,
+            to.address = dstDevice,
+            width = WidthInBytes,
+            height = Height,
+            depth = Depth,
+        }),
+        // Its fields are checked as those of `Memcpy3D`.
+        stringify!(Memcpy3DSide),
+        same_layout!(MemsetNodeParams = cu::CUDA_MEMSET_NODE_PARAMS_v1 {
+            address = dst,
+            pitch = pitch,
+            value = value,
+            element_size = elementSize,
+            width = width,
+            height = height,
+        }),
+        same_layout!(HostNodeParams = cu::CUDA_HOST_NODE_PARAMS_v1 {
+            function = fn_,
+            data = userData,
+        }),
+        same_layout!(GraphEdgeData = cu::CUgraphEdgeData {
+            from_port = from_port,
+            to_port = to_port,
+            edge_type = type_,
         }),
         same_layout!(GraphExecUpdateResultInfo = cu::CUgraphExecUpdateResultInfo {
             result = result,

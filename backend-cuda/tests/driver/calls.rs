@@ -144,7 +144,7 @@ fn a_gates_word_is_reused_with_a_greater_value_once_it_opened() {
 }
 
 #[test]
-fn raising_a_graph_edits_the_less_urgent_kernels_of_a_clone() {
+fn raising_a_graph_edits_the_less_urgent_kernels_and_puts_them_back() {
     let fake = Fake::new();
     let context = fake.context(0);
     // SAFETY: the fake takes any graph.
@@ -152,18 +152,21 @@ fn raising_a_graph_edits_the_less_urgent_kernels_of_a_clone() {
     let instantiated = |priority| fake.calls("cuGraphInstantiate", || make(priority).unwrap());
     assert_eq!(instantiated(GraphPriority::OfLaunch), ["cuGraphInstantiateWithFlags(a, 0) in 100"]);
     let raised = GraphPriority::AtLeast(-3);
-    assert_eq!(instantiated(raised), ["cuGraphInstantiateWithFlags(b, 8) in 100"]);
-    assert_eq!(
-        fake.calls("cuGraphKernelNodeSet", || make(raised).unwrap()),
-        [
-            "cuGraphKernelNodeSetAttribute(1, 3) in 100",
-            "cuGraphKernelNodeSetAttribute(5, 3) in 100"
-        ]
-    );
-
+    let edits = |make: &dyn Fn()| {
+        let mut calls = fake.calls("cuGraph", make);
+        calls.retain(|call| !call.contains("Get"));
+        calls
+    };
+    let expected = [
+        "cuGraphKernelNodeSetAttribute(1, 3) in 100",
+        "cuGraphKernelNodeSetAttribute(5, 3) in 100",
+        "cuGraphInstantiateWithFlags(a, 8) in 100",
+        "cuGraphKernelNodeSetAttribute(1, 0) in 100",
+        "cuGraphKernelNodeSetAttribute(5, 0) in 100",
+    ];
+    assert_eq!(edits(&|| assert!(make(raised).is_ok())), expected);
     fake.fail_once("cuGraphInstantiateWithFlags", 2);
-    let destroyed = fake.calls("cuGraphDestroy", || make(raised).unwrap_err());
-    assert_eq!(destroyed, ["cuGraphDestroy(b) in 100"]);
+    assert_eq!(edits(&|| assert!(make(raised).is_err())), expected);
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod contexts;
 mod fake;
 mod kernels;
 mod loader;
+mod nodes;

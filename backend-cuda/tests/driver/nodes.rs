@@ -1,0 +1,113 @@
+//! Building and patching graphs node by node.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use stream_core_backend_cuda::{
+    Edge, ErrorKind, Exec, Function, Graph, Launch, Node, NodeWork, Result,
+};
+
+use crate::fake::Fake;
+
+const COPY: NodeWork<'_> = NodeWork::Copy { from: 0x10, to: 0x20, bytes: 8 };
+
+fn with_kernel<T>(body: impl FnOnce(NodeWork<'_>) -> T) -> T {
+    let arguments = &[ptr::from_ref(&0xau64).cast(), ptr::from_ref(&0xbu32).cast()];
+    let (function, blocks, threads) = (Function(9), [1, 2, 3], [4, 5, 6]);
+    body(NodeWork::Kernel(Launch { function, blocks, threads, shared_memory: 7, arguments }))
+}
+
+fn add(fake: &Fake, work: NodeWork<'_>, priority: i32, after: &[(usize, bool)]) -> Result<Node> {
+    let after = after.iter().map(|&(from, overlap)| Edge { from: Node(from), overlap });
+    // SAFETY: the fake takes any graph and node, and runs nothing.
+    unsafe { fake.driver.add_node(fake.context(0), Graph(0xb), &work, priority, after) }
+}
+
+fn patch(fake: &Fake, node: Node, work: NodeWork<'_>) -> Result<bool> {
+    // SAFETY: the fake takes any graph and node, and runs nothing.
+    unsafe { fake.driver.patch_node(fake.context(0), Exec(0xe), node, &work) }
+}
+
+#[test]
+fn each_kind_of_work_reaches_the_driver_whole() {
+    extern "C" fn nothing(_: *mut c_void) {}
+    let fake = Fake::new();
+    let check = |work: NodeWork<'_>, kind: &str, suffix: &str, shown: &str| {
+        assert_eq!(
+            fake.calls("cuGraph", || add(&fake, work, 0, &[(4, false)]).unwrap()),
+            [format!("cuGraphAdd{kind}Node{suffix}([4], {shown}) in 100")]
+        );
+        assert_eq!(
+            fake.calls("cuGraph", || assert!(patch(&fake, Node(3), work).unwrap())),
+            [format!("cuGraphExec{kind}NodeSetParams{suffix}(e, 3, {shown}) in 100")]
+        );
+    };
+    let fill = |pattern, stride, count| NodeWork::Fill { address: 0x10, pattern, stride, count };
+    with_kernel(|work| check(work, "Kernel", "_v2", "[9, 1, 2, 3, 4, 5, 6, 7, a, b]"));
+    check(COPY, "Memcpy", "", "[10, 20, 8], 100");
+    check(fill(&[7, 7], 2, 5), "Memset", "", "[10, 0, 707, 2, 5, 1], 100");
+    check(fill(&[7; 4], 8, 5), "Memset", "", "[10, 8, 7070707, 4, 1, 5], 100");
+    check(fill(&[7], 8, 1), "Memset", "", "[10, 0, 7, 1, 1, 1], 100");
+    let data = ptr::without_provenance_mut(0xd);
+    check(NodeWork::Host { function: nothing, data }, "Host", "", "d");
+    check(NodeWork::Child(Graph(0xc)), "ChildGraph", "", "c");
+    let odd = add(&fake, fill(&[7; 3], 3, 1), 0, &[]);
+    assert_eq!(odd.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    assert_eq!(fake.current(), 0);
+}
+
+#[test]
+fn a_kernel_gets_its_priority_and_its_programmatic_edges() {
+    let fake = Fake::new();
+    let after = [(7, true), (8, false)];
+    assert_eq!(
+        fake.calls("cuGraph", || with_kernel(|work| add(&fake, work, -2, &after).unwrap())),
+        [
+            "cuGraphAddKernelNode_v2([8], [9, 1, 2, 3, 4, 5, 6, 7, a, b]) in 100",
+            "cuGraphKernelNodeSetAttribute(1, 2) in 100",
+            "cuGraphAddDependencies_v2(7, 1, [1, 0, 1, 0, 0, 0, 0, 0], 1) in 100",
+        ]
+    );
+    assert_eq!(fake.calls("cuGraph", || add(&fake, COPY, -2, &[]).unwrap()).len(), 1);
+}
+
+#[test]
+fn a_refused_patch_is_no_error_but_a_fault_is() {
+    let fake = Fake::new();
+    for code in [1, 801, 910] {
+        fake.fail_once("cuGraphExecMemcpyNodeSetParams", code);
+        assert!(!patch(&fake, Node(3), COPY).unwrap());
+    }
+    fake.fail_once("cuGraphExecMemcpyNodeSetParams", 700);
+    assert_eq!(patch(&fake, Node(3), COPY).unwrap_err().kind(), ErrorKind::DeviceFault);
+
+    let empty = add(&fake, NodeWork::Empty, 0, &[]).unwrap();
+    assert!(patch(&fake, empty, NodeWork::Empty).unwrap());
+    assert!(!patch(&fake, Node(3), NodeWork::Empty).unwrap());
+}
+
+#[test]
+fn an_older_driver_or_card_lacks_only_the_ability() {
+    let overlap = |fake: &Fake, ordinal| fake.driver.open_device(ordinal).unwrap().overlap;
+    let fake = Fake::load("no_patches").unwrap();
+    assert_eq!([overlap(&fake, 0), overlap(&fake, 1)], [true, false]);
+    assert!(!patch(&fake, add(&fake, COPY, 0, &[]).unwrap(), COPY).unwrap());
+
+    let fake = Fake::load("no_edge_data").unwrap();
+    assert!(!overlap(&fake, 0));
+    assert!(patch(&fake, add(&fake, COPY, 0, &[(1, false)]).unwrap(), COPY).unwrap());
+    let error = with_kernel(|work| add(&fake, work, 0, &[(1, true)])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn a_graph_is_made_and_counted_with_no_context_current() {
+    let fake = Fake::new();
+    let context = fake.context(1);
+    fake.be_strict();
+    // SAFETY: primary contexts stay live, and the fake takes any graph.
+    unsafe {
+        assert_eq!(fake.driver.create_graph(context).unwrap(), Graph(0xb));
+        assert_eq!(fake.driver.count_nodes(Graph(0xa)).unwrap(), 4);
+    }
+}
