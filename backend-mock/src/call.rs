@@ -89,7 +89,7 @@ calls! {
     EndCapture,
     /// Tying a value to the graph that is being captured.
     RetainInCapture,
-    /// Listing a graph's nodes.
+    /// Listing or counting a graph's nodes.
     DescribeGraph,
     /// Destroying a graph.
     DestroyGraph,
@@ -105,6 +105,12 @@ calls! {
     LoadModule,
     /// Unloading a module.
     UnloadModule,
+    /// Creating a graph with no nodes.
+    CreateGraph,
+    /// Adding a node to a graph.
+    AddNode,
+    /// Giving one node of an executable graph new work.
+    PatchNode,
 }
 
 impl Call {

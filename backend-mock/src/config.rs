@@ -23,6 +23,8 @@ pub struct Config {
     pub(crate) copy_bandwidth: Option<u64>,
     pub(crate) launch_cost: Duration,
     pub(crate) patience: Duration,
+    pub(crate) node_patching: bool,
+    pub(crate) overlap: bool,
 }
 
 impl Default for Config {
@@ -38,6 +40,8 @@ impl Default for Config {
             copy_bandwidth: None,
             launch_cost: Duration::ZERO,
             patience: Duration::from_secs(10),
+            node_patching: true,
+            overlap: true,
         }
     }
 }
@@ -104,6 +108,18 @@ impl Config {
     /// gate before it reports a deadlock. Default: 10 s.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Whether single nodes of an executable graph can be patched. If not, every patch is refused.
+    /// Default: `true`.
+    pub fn node_patching(self, node_patching: bool) -> Self {
+        Self { node_patching, ..self }
+    }
+
+    /// Whether an edge between two kernels may ask to overlap them. They run one after the other
+    /// all the same. Default: `true`.
+    pub fn overlap(self, overlap: bool) -> Self {
+        Self { overlap, ..self }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

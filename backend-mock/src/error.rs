@@ -51,6 +51,8 @@ codes! {
     LaunchFailed = "LAUNCH_FAILED", Some(719);
     /// The call came from inside a host function or a kernel's body.
     NotPermitted = "NOT_PERMITTED", Some(800);
+    /// The machine cannot do what was asked.
+    NotSupported = "NOT_SUPPORTED", Some(801);
     /// The call is not allowed during a capture.
     CaptureUnsupported = "STREAM_CAPTURE_UNSUPPORTED", Some(900);
     /// An earlier error broke the capture.

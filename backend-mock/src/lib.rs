@@ -41,11 +41,11 @@ mod world;
 pub use call::{Call, Calls};
 pub use config::Config;
 pub use control::{Live, Mock};
-pub use driver::Driver;
+pub use driver::{Driver, KernelBody, NodeWork};
 pub use error::{Code, Error, Result};
 pub use inject::Injection;
 pub use types::{
-    CaptureMode, CaptureStatus, Context, ContextInfo, Event, Exec, Gate, Graph, GraphNode,
-    GraphPriority, Module, NodeKind, POISON, Stream, StreamInfo,
+    CaptureMode, CaptureStatus, Context, ContextInfo, Edge, Event, Exec, Gate, Graph, GraphNode,
+    GraphPriority, Module, Node, NodeKind, POISON, Stream, StreamInfo,
 };
 pub use world::DeviceMemory;

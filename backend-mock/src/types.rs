@@ -37,9 +37,22 @@ impl Stream {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Event(pub usize);
 
-/// A captured graph.
+/// A graph, captured or built node by node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Graph(pub usize);
+
+/// A node that was added to a graph. It lives as long as the graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node(pub usize);
+
+/// An edge into a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// The node that comes first.
+    pub from: Node,
+    /// Whether the two may overlap, which only kernels can. The mock runs them in turn regardless.
+    pub overlap: bool,
+}
 
 /// An executable graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +82,8 @@ pub struct ContextInfo {
     pub multiprocessors: u32,
     /// Whether it is a partition, which has no default streams and no events of its own.
     pub is_partition: bool,
+    /// Whether an [`Edge`] may ask to overlap two kernels.
+    pub overlap: bool,
 }
 
 /// What can be learnt of a stream without disturbing a capture.
@@ -131,6 +146,8 @@ pub struct GraphNode {
     pub kind: NodeKind,
     /// The indices of the nodes that it waits for, all of which are less than its own.
     pub dependencies: Vec<usize>,
+    /// Those of them whose edge asks to overlap.
+    pub overlapping: Vec<usize>,
 }
 
 /// What a node of a graph does.
@@ -149,4 +166,8 @@ pub enum NodeKind {
     Alloc,
     /// Frees memory.
     Free,
+    /// Runs another graph.
+    Child,
+    /// Only orders other nodes.
+    Empty,
 }

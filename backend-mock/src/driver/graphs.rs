@@ -55,7 +55,7 @@ impl Driver {
         })
     }
 
-    /// A graph's nodes, in the order of their capture.
+    /// A graph's nodes, in the order in which they were captured or added.
     pub fn graph_nodes(&self, graph: Graph) -> Result<Vec<GraphNode>> {
         self.call(Call::DescribeGraph, |state| state.graph_nodes(graph))
     }
@@ -89,7 +89,8 @@ impl Driver {
     ///
     /// # Safety
     ///
-    /// The duties of each call that was captured in the graph hold until the launch is done.
+    /// The duties of each call that was captured in the graph, and those of the like call for
+    /// each node that was added to it, hold until the launch is done.
     pub unsafe fn launch_graph(&self, exec: Exec, stream: Stream) -> Result<()> {
         self.queue(Call::LaunchGraph, stream, |state, key| state.launch_graph(exec, key))
     }

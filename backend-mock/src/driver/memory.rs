@@ -1,7 +1,7 @@
 //! Device and pinned memory.
 
 use crate::sim::{Action, Fill};
-use crate::{Call, Context, Driver, Error, Result, Stream};
+use crate::{Call, Context, Driver, Result, Stream};
 
 impl Driver {
     /// Allocates poisoned device memory, aligned to 256 bytes, for use after this point in the
@@ -77,10 +77,7 @@ impl Driver {
     /// and holds no reference that would.
     pub unsafe fn copy(&self, stream: Stream, from: u64, to: u64, bytes: usize) -> Result<()> {
         self.queue(Call::Copy, stream, |state, key| {
-            if bytes == 0 || from.abs_diff(to) < bytes as u64 {
-                return Err(Error::invalid("a copy's ranges may be neither empty nor overlapping"));
-            }
-            state.submit(key, &Action::Copy { from, to, bytes })
+            state.submit(key, &Action::copy(from, to, bytes)?)
         })
     }
 

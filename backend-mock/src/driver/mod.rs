@@ -5,10 +5,13 @@ mod events;
 mod graphs;
 mod memory;
 mod modules;
+mod nodes;
 mod streams;
 
 use std::fmt;
 use std::sync::Arc;
+
+pub use nodes::{KernelBody, NodeWork};
 
 use crate::sim::{State, StreamKey, Target};
 use crate::world::{Guard, World};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sim::{Action, Body};
-use crate::{Call, Context, DeviceMemory, Driver, Module, Result, Stream};
+use crate::{Call, Context, DeviceMemory, Driver, KernelBody, Module, Result, Stream};
 
 impl Driver {
     /// Loads a module.
@@ -37,16 +37,22 @@ impl Driver {
         duration: Duration,
         body: impl Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Result<()> {
-        let loaded = {
-            let mut state = self.world.lock();
-            let loaded = state.modules.get(module.0).map(Arc::downgrade);
-            state.tally(loaded)?
-        };
-        let function = Box::new(move |memory: &mut DeviceMemory<'_>| match loaded.strong_count() {
-            0 => Err("its module was unloaded".to_owned()),
-            _ => body(memory),
-        });
+        let function =
+            self.while_loaded(module, body).or_else(|dead| self.world.lock().tally(Err(dead)))?;
         let body = Some(Arc::new(Body { name: name.to_owned(), function }));
         self.submit(Call::LaunchKernel, stream, Action::Kernel { duration, body })
+    }
+
+    /// Makes `body` fail once its module is unloaded.
+    pub(super) fn while_loaded(
+        &self,
+        module: Module,
+        body: impl Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Result<Box<KernelBody>> {
+        let loaded = self.world.lock().modules.get(module.0).map(Arc::downgrade)?;
+        Ok(Box::new(move |memory| match loaded.strong_count() {
+            0 => Err("its module was unloaded".to_owned()),
+            _ => body(memory),
+        }))
     }
 }

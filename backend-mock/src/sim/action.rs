@@ -7,13 +7,11 @@ use super::fill::Fill;
 use super::graph::GraphData;
 use super::keys::StampId;
 use super::memory::PendingFree;
-use crate::{DeviceMemory, Result};
-
-type BodyFn = dyn Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync;
+use crate::{Error, KernelBody, Result};
 
 pub(crate) struct Body {
     pub(crate) name: String,
-    pub(crate) function: Box<BodyFn>,
+    pub(crate) function: Box<KernelBody>,
 }
 
 #[derive(Clone, Default)]
@@ -23,8 +21,8 @@ pub(crate) enum Action {
     Marker,
     /// A marker that notes the time.
     Stamp(StampId),
-    /// A marker that keeps a graph's values alive.
-    Keep(#[expect(dead_code, reason = "held only to be dropped")] Arc<GraphData>),
+    /// As a task, a marker that keeps a graph's values alive. As a node, it runs that graph first.
+    Graph(Arc<GraphData>),
     Kernel {
         duration: Duration,
         body: Option<Arc<Body>>,
@@ -46,9 +44,20 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    pub(crate) fn copy(from: u64, to: u64, bytes: usize) -> Result<Self> {
+        if bytes == 0 || from.abs_diff(to) < bytes as u64 {
+            return Err(Error::invalid("a copy's ranges may be neither empty nor overlapping"));
+        }
+        Ok(Self::Copy { from, to, bytes })
+    }
+
+    pub(super) fn is_kernel(&self) -> bool {
+        matches!(self, Self::Kernel { .. })
+    }
+
     /// Whether it has no work of its own, and so finishes as soon as its dependencies do.
     pub(super) fn is_marker(&self) -> bool {
-        matches!(self, Self::Marker | Self::Stamp(_) | Self::Keep(_))
+        matches!(self, Self::Marker | Self::Stamp(_) | Self::Graph(_))
     }
 
     pub(crate) fn is_user_code(&self) -> bool {

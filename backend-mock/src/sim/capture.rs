@@ -115,7 +115,8 @@ impl State {
         let capture = self.captures.get_mut(&member.capture).expect("a member's capture is open");
         let nodes = &mut capture.graph.nodes;
         let dependencies = std::mem::replace(&mut member.frontier, smallvec![nodes.len()]);
-        nodes.push(Node { action, dependencies, place: stream.place, priority: stream.priority });
+        let (place, priority) = (stream.place, stream.priority);
+        nodes.push(Node { action, dependencies, overlapping: 0, place, priority });
     }
 
     /// The error for a query of, or a wait for, an event that was recorded in this capture.
@@ -197,7 +198,7 @@ impl State {
             mode,
             is_broken: false,
             members: vec![key],
-            graph: GraphData::new(stream.place.device),
+            graph: GraphData::new(id, stream.place.device),
         };
         self.captures.insert(id, capture);
         Ok(())
@@ -216,7 +217,7 @@ impl State {
         let frontier = self.frontier(key);
         let capture = self.close_capture(id);
         let graph = Arc::new(capture.graph);
-        self.scheduler.discard(Action::Keep(Arc::clone(&graph)));
+        self.scheduler.discard(Action::Graph(Arc::clone(&graph)));
         self.check_stream(key)?;
         if capture.is_broken {
             return Err(broken());
@@ -249,7 +250,7 @@ impl State {
         let Some(id) = self.capture_of(key) else { return };
         if self.captures[&id].origin == key {
             let graph = Arc::new(self.close_capture(id).graph);
-            self.scheduler.discard(Action::Keep(graph));
+            self.scheduler.discard(Action::Graph(graph));
         } else if let Some(capture) = self.captures.get_mut(&id) {
             capture.is_broken = true;
             capture.members.retain(|&member| member != key);

@@ -145,6 +145,7 @@ impl State {
             memory: self.config.memory,
             multiprocessors: state.multiprocessors,
             is_partition: state.kind == Kind::Partition,
+            overlap: self.config.overlap,
         })
     }
 }

@@ -35,4 +35,9 @@ impl Fill {
         value[..width].copy_from_slice(pattern);
         Ok(Self { address, value, width, stride, count, span })
     }
+
+    /// Whether it leaves no gaps. To the CUDA driver, any other fill has two dimensions.
+    pub(super) fn is_dense(&self) -> bool {
+        self.stride == self.width || self.count == 1
+    }
 }

@@ -1,6 +1,7 @@
 //! Graphs, and their instantiation, update and launch.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::keys::{Frontier, Place, TaskIds};
@@ -11,25 +12,47 @@ use crate::{Context, Error, Exec, Graph, GraphNode, GraphPriority, NodeKind, Res
 /// A user's value. The mutex is never locked: it only makes the value `Sync`.
 pub(super) type Retained = Arc<Mutex<Box<dyn Any + Send>>>;
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) action: Action,
     pub(super) dependencies: Frontier,
+    /// How many of the dependencies, counted from the last, have an edge that asks to overlap.
+    pub(super) overlapping: usize,
     pub(super) place: Place,
     pub(super) priority: i32,
 }
 
-/// What was captured. The graph, its executable graphs and their launches share it.
+/// A graph's contents. The graph, its parents, its executable graphs and their launches share it.
+#[derive(Clone)]
 pub(crate) struct GraphData {
+    /// A number that no other graph ever has.
+    pub(super) id: u64,
     device: usize,
-    /// In the order of capture, so each comes after its dependencies.
+    /// In the order in which they were made, so each comes after its dependencies.
     pub(super) nodes: Vec<Node>,
+    /// The handles of the nodes that were added rather than captured.
+    pub(super) handles: Vec<usize>,
     pub(super) retained: Vec<Retained>,
 }
 
 pub(super) struct ExecState {
-    graph: Arc<GraphData>,
-    priority: GraphPriority,
+    /// The id of the graph from which it was made. Its nodes' handles name the nodes here.
+    pub(super) source: u64,
+    pub(super) graph: Arc<GraphData>,
+    pub(super) patches: Patches,
+    pub(super) priority: GraphPriority,
     last_launch: Option<TaskId>,
+}
+
+/// By a node's index, the action that replaces its own. Keeping these apart from the shared graph
+/// spares a patch from copying it.
+type Patches = BTreeMap<usize, Action>;
+
+impl ExecState {
+    /// What a node does in the next launch.
+    pub(super) fn action(&self, index: usize) -> &Action {
+        self.graph.action(index, &self.patches)
+    }
 }
 
 impl Node {
@@ -41,9 +64,8 @@ impl Node {
             Action::Fill(fill) => NodeKind::Fill(u32::from_le_bytes(fill.value)),
             Action::Map { .. } => NodeKind::Alloc,
             Action::Unmap(_) => NodeKind::Free,
-            Action::Marker | Action::Stamp(_) | Action::Keep(_) => {
-                unreachable!("markers are not captured")
-            }
+            Action::Graph(_) => NodeKind::Child,
+            Action::Marker | Action::Stamp(_) => NodeKind::Empty,
         }
     }
 
@@ -56,28 +78,51 @@ impl Node {
         }
     }
 
-    /// Whether an update may replace this node with `new`.
-    fn can_become(&self, new: &Self, mode: GraphPriority) -> bool {
-        let fits = match (&self.action, &new.action) {
-            (Action::Kernel { .. }, Action::Kernel { .. }) => {
-                self.own_priority(mode) == new.own_priority(mode)
-            }
-            (Action::Host(_), Action::Host(_)) => true,
-            (&Action::Copy { from: a, to: b, .. }, &Action::Copy { from, to, .. }) => {
+    /// Whether an update may replace this node with `new`, their actions aside.
+    fn is_placed_as(&self, new: &Self, mode: GraphPriority) -> bool {
+        self.place == new.place
+            && self.dependencies == new.dependencies
+            && self.overlapping == new.overlapping
+            && (!self.action.is_kernel() || self.own_priority(mode) == new.own_priority(mode))
+    }
+}
+
+impl Action {
+    /// Whether an update may replace this action with `new`.
+    pub(super) fn can_become(&self, new: &Self, mode: GraphPriority) -> bool {
+        match (self, new) {
+            (Self::Kernel { .. }, Self::Kernel { .. })
+            | (Self::Host(_), Self::Host(_))
+            | (Self::Marker, Self::Marker) => true,
+            (&Self::Copy { from: a, to: b, .. }, &Self::Copy { from, to, .. }) => {
                 [a, b].map(is_device_address) == [from, to].map(is_device_address)
             }
-            (Action::Fill(old), Action::Fill(new)) => {
-                (old.width, old.stride, old.count) == (new.width, new.stride, new.count)
+            (Self::Fill(old), Self::Fill(new)) => {
+                (old.width, old.span, old.count) == (new.width, new.span, new.count)
             }
+            (Self::Graph(old), Self::Graph(new)) => old.can_become(&Patches::new(), new, mode),
             _ => false,
-        };
-        fits && self.place == new.place && self.dependencies == new.dependencies
+        }
     }
 }
 
 impl GraphData {
-    pub(super) fn new(device: usize) -> Self {
-        Self { device, nodes: Vec::new(), retained: Vec::new() }
+    pub(super) fn new(id: u64, device: usize) -> Self {
+        Self { id, device, nodes: Vec::new(), handles: Vec::new(), retained: Vec::new() }
+    }
+
+    fn action<'a>(&'a self, index: usize, patches: &'a Patches) -> &'a Action {
+        patches.get(&index).unwrap_or(&self.nodes[index].action)
+    }
+
+    /// Whether an update may replace this graph, as patched, with `new`.
+    fn can_become(&self, patches: &Patches, new: &Self, mode: GraphPriority) -> bool {
+        self.device == new.device
+            && self.nodes.len() == new.nodes.len()
+            && self.nodes.iter().zip(&new.nodes).enumerate().all(|(index, (old, new))| {
+                old.is_placed_as(new, mode)
+                    && self.action(index, patches).can_become(&new.action, mode)
+            })
     }
 
     /// The nodes on which no other depends.
@@ -106,14 +151,20 @@ impl GraphData {
 
 impl State {
     pub(crate) fn graph_nodes(&self, graph: Graph) -> Result<Vec<GraphNode>> {
-        let describe =
-            |node: &Node| GraphNode { kind: node.kind(), dependencies: node.dependencies.to_vec() };
+        let describe = |node: &Node| GraphNode {
+            kind: node.kind(),
+            dependencies: node.dependencies.to_vec(),
+            overlapping: node.dependencies[node.dependencies.len() - node.overlapping..].to_vec(),
+        };
         Ok(self.graphs.get(graph.0)?.nodes.iter().map(describe).collect())
     }
 
     pub(crate) fn destroy_graph(&mut self, graph: Graph) -> Result<()> {
         let graph = self.graphs.remove(graph.0)?;
-        self.scheduler.discard(Action::Keep(graph));
+        for &node in &graph.handles {
+            self.nodes.remove(node).expect("a node lives as long as its graph");
+        }
+        self.scheduler.discard(Action::Graph(graph));
         Ok(())
     }
 
@@ -130,19 +181,25 @@ impl State {
             GraphPriority::AtLeast(floor) => GraphPriority::AtLeast(self.clamp_priority(floor)),
             other => other,
         };
-        Ok(Exec(self.execs.insert(ExecState { graph, priority, last_launch: None })))
+        let (source, patches) = (graph.id, Patches::new());
+        Ok(Exec(self.execs.insert(ExecState {
+            source,
+            graph,
+            patches,
+            priority,
+            last_launch: None,
+        })))
     }
 
     pub(crate) fn update(&mut self, exec: Exec, graph: Graph) -> Result<bool> {
         let new = Arc::clone(self.graphs.get(graph.0)?);
         self.check_device(self.execs.get(exec.0)?.graph.device)?;
         self.check_thread_mode()?;
-        let ExecState { graph: old, priority, .. } = self.execs.get_mut(exec.0)?;
-        let fits = old.device == new.device
-            && old.nodes.len() == new.nodes.len()
-            && old.nodes.iter().zip(&new.nodes).all(|(old, new)| old.can_become(new, *priority));
+        let ExecState { graph: old, patches, priority, .. } = self.execs.get_mut(exec.0)?;
+        let fits = old.can_become(patches, &new, *priority);
         if fits {
-            self.scheduler.discard(Action::Keep(std::mem::replace(old, new)));
+            self.scheduler.discard(Action::Graph(std::mem::replace(old, new)));
+            std::mem::take(patches).into_values().for_each(|patch| self.scheduler.discard(patch));
         }
         Ok(fits)
     }
@@ -151,16 +208,17 @@ impl State {
         let device = self.execs.get(exec.0)?.graph.device;
         self.check_thread_mode()?;
         let exec = self.execs.remove(exec.0)?;
-        self.scheduler.discard(Action::Keep(exec.graph));
+        self.scheduler.discard(Action::Graph(exec.graph));
+        exec.patches.into_values().for_each(|patch| self.scheduler.discard(patch));
         self.check_device(device)
     }
 
     pub(crate) fn launch_graph(&mut self, exec: Exec, key: StreamKey) -> Result<()> {
-        let &ExecState { ref graph, priority: mode, last_launch } = self.execs.get(exec.0)?;
+        let &ExecState { ref graph, priority: mode, last_launch, .. } = self.execs.get(exec.0)?;
         let graph = Arc::clone(graph);
         self.refuse_if_capturing(key, "given a graph to launch")?;
         self.check_legacy(key)?;
-        let (device, priority) = (self.streams[key].place.device, self.streams[key].priority);
+        let device = self.streams[key].place.device;
         if device != graph.device {
             let message = format!("a graph of device {} cannot run on {device}", graph.device);
             return Err(Error::invalid(message));
@@ -169,21 +227,42 @@ impl State {
 
         self.scheduler.charge_launch();
         let start = self.enqueue_marker(key, last_launch);
+        let patches = std::mem::take(&mut self.execs.get_mut(exec.0)?.patches);
+        let leaves = self.launch_nodes(&graph, &patches, key, mode, start.as_slice());
+        let end = self.enqueue(key, Action::Graph(graph), &leaves);
+        let exec = self.execs.get_mut(exec.0)?;
+        (exec.patches, exec.last_launch) = (patches, Some(end));
+        Ok(())
+    }
+
+    /// Makes a task of each node, child graphs' included, to run after `start`. Returns the tasks
+    /// with which the graph ends.
+    fn launch_nodes(
+        &mut self,
+        graph: &GraphData,
+        patches: &Patches,
+        key: StreamKey,
+        mode: GraphPriority,
+        start: &[TaskId],
+    ) -> TaskIds {
         let mut tasks = Vec::with_capacity(graph.nodes.len());
-        for node in &graph.nodes {
+        for (index, node) in graph.nodes.iter().enumerate() {
             let mut after: TaskIds = node.dependencies.iter().map(|&node| tasks[node]).collect();
             if after.is_empty() {
-                after.extend(start);
+                after.extend_from_slice(start);
             }
-            let action = self.memory.launch_node(key, node.place.device, &node.action);
-            let priority = node.own_priority(mode).unwrap_or(priority);
+            let action = graph.action(index, patches);
+            if let Action::Graph(child) = action
+                && !child.nodes.is_empty()
+            {
+                after = self.launch_nodes(child, &Patches::new(), key, mode, &after);
+            }
+            let action = self.memory.launch_node(key, node.place.device, action);
+            let priority = node.own_priority(mode).unwrap_or(self.streams[key].priority);
             let task = self.add_held(action, node.place, priority, after);
             self.scheduler.release(task);
             tasks.push(task);
         }
-        let leaves: TaskIds = graph.leaves().map(|leaf| tasks[leaf]).collect();
-        let end = self.enqueue(key, Action::Keep(graph), &leaves);
-        self.execs.get_mut(exec.0)?.last_launch = Some(end);
-        Ok(())
+        graph.leaves().map(|leaf| tasks[leaf]).collect()
     }
 }

@@ -13,6 +13,7 @@ mod graph;
 mod handles;
 mod keys;
 mod memory;
+mod node;
 mod scheduler;
 mod space;
 mod stream;
@@ -41,6 +42,7 @@ pub(crate) struct State {
     events: Handles<event::EventState>,
     captures: BTreeMap<u64, capture::Capture>,
     graphs: Handles<std::sync::Arc<graph::GraphData>>,
+    nodes: Handles<node::NodeKey>,
     execs: Handles<graph::ExecState>,
     gates: BTreeMap<Gate, wait::GateState>,
     /// Each module is a token, to which its queued kernels refer weakly.
@@ -77,6 +79,7 @@ impl State {
             events: Handles::new("event", 0x2),
             captures: BTreeMap::new(),
             graphs: Handles::new("graph", 0x3),
+            nodes: Handles::new("node", 0x7),
             execs: Handles::new("executable graph", 0x4),
             gates: BTreeMap::new(),
             modules: Handles::new("module", 0x6),

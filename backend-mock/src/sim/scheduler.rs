@@ -141,7 +141,7 @@ impl Scheduler {
 
     /// Drops an action once the lock is released, if that could run a user's code.
     pub(super) fn discard(&mut self, action: Action) {
-        if action.is_user_code() || matches!(action, Action::Keep(_)) {
+        if action.is_user_code() || matches!(action, Action::Graph(_)) {
             self.trash.push(action);
         }
     }

@@ -6,6 +6,7 @@ mod faults;
 mod gates;
 mod graphs;
 mod memory;
+mod nodes;
 mod rig;
 mod schedule;
 mod time;

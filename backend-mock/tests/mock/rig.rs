@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use stream_core_backend_mock::{
     CaptureMode, Code, Config, Context, DeviceMemory, Driver, Event, Exec, Graph, GraphPriority,
-    Result, Stream,
+    NodeWork, Result, Stream,
 };
 
 pub(crate) fn us(micros: u64) -> Duration {
@@ -104,6 +104,16 @@ impl Rig {
             log.lock().unwrap().push(label);
             Ok(())
         });
+    }
+
+    /// A kernel node that appends `label` to the log.
+    pub(crate) fn logger(&self, label: char) -> NodeWork<'static> {
+        let log = Arc::clone(&self.log);
+        let body = Box::new(move |_: &mut DeviceMemory<'_>| {
+            log.lock().unwrap().push(label);
+            Ok(())
+        });
+        NodeWork::Kernel { name: "probe", duration: Duration::ZERO, module: None, body }
     }
 
     pub(crate) fn log(&self) -> String {

@@ -1,0 +1,127 @@
+//! Building a graph node by node, and patching the nodes of an executable one.
+
+use std::sync::Arc;
+
+use super::graph::{GraphData, Node};
+use super::keys::Frontier;
+use super::{Action, State};
+use crate::{Code, Context, Edge, Error, Exec, Graph, Result};
+
+/// What the handle of a node stands for.
+#[derive(Clone, Copy)]
+pub(super) struct NodeKey {
+    /// The id of its graph.
+    graph: u64,
+    index: usize,
+}
+
+impl State {
+    pub(crate) fn create_graph(&mut self, context: Context) -> Result<Graph> {
+        let device = self.context(context)?.place.device;
+        let graph = GraphData::new(self.fresh_id(), device);
+        Ok(Graph(self.graphs.insert(Arc::new(graph))))
+    }
+
+    /// The action of a node that runs `graph` as it is now.
+    pub(crate) fn child(&self, graph: Graph) -> Result<Action> {
+        Ok(Action::Graph(Arc::clone(self.graphs.get(graph.0)?)))
+    }
+
+    pub(crate) fn count_nodes(&self, graph: Graph) -> Result<usize> {
+        Ok(self.graphs.get(graph.0)?.nodes.len())
+    }
+
+    pub(crate) fn add_node(
+        &mut self,
+        context: Context,
+        graph: Graph,
+        action: &Action,
+        priority: i32,
+        after: &[Edge],
+    ) -> Result<crate::Node> {
+        let place = self.context(context)?.place;
+        let data = self.graphs.get(graph.0)?;
+        if let Action::Graph(child) = action {
+            if child.id == data.id {
+                return Err(Error::invalid("a graph cannot be its own child"));
+            }
+            if child.allocations().next().is_some() {
+                return Err(Error::new(Code::NotSupported, "a child graph cannot allocate memory"));
+            }
+        }
+        let (dependencies, overlapping) = self.resolve_edges(data, action, after)?;
+        let key = NodeKey { graph: data.id, index: data.nodes.len() };
+        let priority = self.clamp_priority(priority);
+
+        let handle = self.nodes.insert(key);
+        // Executable graphs and parents that share the data keep it as it was.
+        let data = Arc::make_mut(self.graphs.get_mut(graph.0)?);
+        data.nodes.push(Node {
+            action: action.clone(),
+            dependencies,
+            overlapping,
+            place,
+            priority,
+        });
+        data.handles.push(handle);
+        Ok(crate::Node(handle))
+    }
+
+    /// The indices that the edges come from, the overlapping ones last, and how many those are.
+    fn resolve_edges(
+        &self,
+        graph: &GraphData,
+        to: &Action,
+        edges: &[Edge],
+    ) -> Result<(Frontier, usize)> {
+        let (mut all, mut overlapping) = (Frontier::new(), Frontier::new());
+        for edge in edges {
+            let from = self.nodes.get(edge.from.0)?;
+            if from.graph != graph.id {
+                return Err(Error::invalid("an edge cannot come from a node of another graph"));
+            }
+            if !edge.overlap {
+                all.push(from.index);
+            } else if !self.config.overlap {
+                return Err(Error::new(Code::NotSupported, "this machine cannot overlap kernels"));
+            } else if to.is_kernel() && graph.nodes[from.index].action.is_kernel() {
+                overlapping.push(from.index);
+            } else {
+                return Err(Error::invalid("only an edge between two kernels can overlap"));
+            }
+        }
+        all.extend_from_slice(&overlapping);
+        let mut sorted = all.clone();
+        sorted.sort_unstable();
+        if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
+            return Err(Error::invalid("two edges cannot join the same nodes"));
+        }
+        Ok((all, overlapping.len()))
+    }
+
+    pub(crate) fn patch_node(
+        &mut self,
+        context: Context,
+        exec: Exec,
+        node: crate::Node,
+        action: &Action,
+    ) -> Result<bool> {
+        let place = self.context(context)?.place;
+        let NodeKey { graph, index } = *self.nodes.get(node.0)?;
+        self.check_thread_mode()?;
+        let exec = self.execs.get_mut(exec.0)?;
+        let old = exec.graph.nodes.get(index).filter(|_| exec.source == graph);
+        let fits = old.is_some_and(|old| match (exec.action(index), action) {
+            (Action::Kernel { .. }, Action::Kernel { .. }) => old.place == place,
+            (Action::Fill(old), Action::Fill(new)) if old.is_dense() && new.is_dense() => true,
+            (old, new) => old.can_become(new, exec.priority),
+        });
+        if !fits || !self.config.node_patching {
+            return Ok(false);
+        }
+        if let Some(replaced) = exec.patches.insert(index, action.clone()) {
+            self.scheduler.discard(replaced);
+        }
+        Ok(true)
+    }
+}
