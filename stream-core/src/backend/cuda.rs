@@ -5,18 +5,18 @@
 //! Priorities change sign: greater is more urgent in the core, and less urgent in CUDA.
 
 use std::any::Any;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::time::Duration;
 
-use backend_cuda::{self as cuda, Event, Exec, Function, Graph, Module};
+use backend_cuda::{self as cuda, Event, Exec, Function, Graph, Module, Node};
 use smallvec::SmallVec;
 
 use super::INLINE_ARGUMENTS;
 use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, KernelLaunch, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate,
-    RawGraph, RawKernel, RawModule, RawStream, StreamInfo, Streams,
+    HostFn, KernelInfo, KernelLaunch, Memory, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
+    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -103,18 +103,8 @@ impl Streams for CudaBackend {
 
     #[inline]
     unsafe fn launch_kernel(&self, stream: RawStream, launch: &KernelLaunch<'_>) -> Result<()> {
-        let KernelLaunch { kernel, grid, arguments } = launch;
-        let mut pointers = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
-        for argument in *arguments {
-            pointers.push(argument.bytes().as_ptr().cast());
-        }
-        let launch = cuda::Launch {
-            function: Function(kernel.0),
-            blocks: grid.blocks(),
-            threads: grid.threads(),
-            shared_memory: grid.shared_memory_bytes(),
-            arguments: &pointers,
-        };
+        let mut pointers = Pointers::new();
+        let launch = to_launch(launch, &mut pointers);
         // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
         unsafe { self.0.launch_kernel(to_stream(stream), &launch) }.map_err(error)
     }
@@ -180,6 +170,9 @@ impl Captures for CudaBackend {
             = end_capture(to_stream(stream)) => |graph| RawGraph(graph.0);
         fn retain_in_capture(stream: RawStream, value: Box<dyn Any + Send>)
             = retain_in_capture(to_stream(stream), value);
+        fn create_graph(context: RawContext) -> RawGraph
+            = create_graph(to_context(context)) => |graph| RawGraph(graph.0);
+        fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
         fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
         fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
             = instantiate(to_context(context), Graph(graph.0), to_priority(priority))
@@ -189,6 +182,38 @@ impl Captures for CudaBackend {
         #[inline]
         fn launch(exec: RawExec, stream: RawStream) = launch(Exec(exec.0), to_stream(stream));
         fn destroy_exec(exec: RawExec) = destroy_exec(Exec(exec.0));
+    }
+
+    unsafe fn add_node(
+        &self,
+        context: RawContext,
+        graph: RawGraph,
+        work: NodeWork<'_>,
+        priority: i32,
+        after: &[NodeEdge],
+    ) -> Result<RawNode> {
+        let (context, mut pointers) = (to_context(context), Pointers::new());
+        let work = to_work(&work, &mut pointers)?;
+        let after =
+            after.iter().map(|edge| cuda::Edge { from: Node(edge.from.0), overlap: edge.overlap });
+        // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
+        let node =
+            unsafe { self.0.add_node(context, Graph(graph.0), &work, flip(priority), after) };
+        node.map(|node| RawNode(node.0)).map_err(error)
+    }
+
+    #[inline]
+    unsafe fn patch_node(
+        &self,
+        context: RawContext,
+        exec: RawExec,
+        node: RawNode,
+        work: NodeWork<'_>,
+    ) -> Result<bool> {
+        let (context, mut pointers) = (to_context(context), Pointers::new());
+        let work = to_work(&work, &mut pointers)?;
+        // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
+        unsafe { self.0.patch_node(context, Exec(exec.0), Node(node.0), &work) }.map_err(error)
     }
 
     #[inline]
@@ -224,6 +249,41 @@ fn to_mode(mode: CaptureMode) -> cuda::CaptureMode {
     }
 }
 
+/// The address of each argument's bytes.
+type Pointers = SmallVec<[*const c_void; INLINE_ARGUMENTS]>;
+
+#[inline]
+fn to_launch<'a>(launch: &KernelLaunch<'a>, pointers: &'a mut Pointers) -> cuda::Launch<'a> {
+    let KernelLaunch { kernel, grid, arguments } = launch;
+    for argument in arguments.iter() {
+        pointers.push(argument.bytes().as_ptr().cast());
+    }
+    cuda::Launch {
+        function: Function(kernel.0),
+        blocks: grid.blocks(),
+        threads: grid.threads(),
+        shared_memory: grid.shared_memory_bytes(),
+        arguments: pointers,
+    }
+}
+
+#[inline]
+fn to_work<'a>(work: &NodeWork<'a>, pointers: &'a mut Pointers) -> Result<cuda::NodeWork<'a>> {
+    Ok(match *work {
+        NodeWork::Kernel(ref launch) => cuda::NodeWork::Kernel(to_launch(launch, pointers)),
+        NodeWork::Simulated(_) => {
+            return Err(Error::unsupported("graph node", "simulated kernels"));
+        }
+        NodeWork::Copy { from, to, bytes } => cuda::NodeWork::Copy { from, to, bytes },
+        NodeWork::Fill { address, pattern, stride, count } => {
+            cuda::NodeWork::Fill { address, pattern, stride, count }
+        }
+        NodeWork::Host(HostFn { function, data }) => cuda::NodeWork::Host { function, data },
+        NodeWork::Child(graph) => cuda::NodeWork::Child(Graph(graph.0)),
+        NodeWork::Empty => cuda::NodeWork::Empty,
+    })
+}
+
 fn to_image(code: ModuleCode<'_>) -> &[u8] {
     match code {
         ModuleCode::Ptx(text) => text.to_bytes_with_nul(),
@@ -252,6 +312,7 @@ fn device_info(info: cuda::DeviceInfo) -> DeviceInfo {
         memory: info.memory,
         multiprocessors: info.multiprocessors,
         default_streams: info.default_streams,
+        overlap: info.overlap,
     }
 }
 

@@ -5,15 +5,17 @@
 
 use std::any::Any;
 use std::ffi::CStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Module};
+use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Module, Node};
 
 use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGate, RawGraph,
-    RawKernel, RawModule, RawStream, SimulatedMemory, SimulatedWork, StreamInfo, Streams,
+    HostFn, KernelInfo, Memory, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec,
+    RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedMemory, SimulatedWork,
+    StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -192,6 +194,9 @@ impl Captures for MockBackend {
             = end_capture(to_stream(stream)) => |graph| RawGraph(graph.0);
         fn retain_in_capture(stream: RawStream, value: Box<dyn Any + Send>)
             = retain_in_capture(to_stream(stream), value);
+        fn create_graph(context: RawContext) -> RawGraph
+            = create_graph(Context(context.0)) => |graph| RawGraph(graph.0);
+        fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
         fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
         fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
             = instantiate(Context(context.0), Graph(graph.0), to_priority(priority))
@@ -200,6 +205,34 @@ impl Captures for MockBackend {
             = update(Exec(exec.0), Graph(graph.0));
         fn launch(exec: RawExec, stream: RawStream) = launch_graph(Exec(exec.0), to_stream(stream));
         fn destroy_exec(exec: RawExec) = destroy_exec(Exec(exec.0));
+    }
+
+    unsafe fn add_node(
+        &self,
+        context: RawContext,
+        graph: RawGraph,
+        work: NodeWork<'_>,
+        priority: i32,
+        after: &[NodeEdge],
+    ) -> Result<RawNode> {
+        let edge = |edge: &NodeEdge| sim::Edge { from: Node(edge.from.0), overlap: edge.overlap };
+        let after: Vec<_> = after.iter().map(edge).collect();
+        // SAFETY: the caller keeps a host function callable for as long as a launch can reach it.
+        let work = unsafe { to_work(work) }?;
+        let node = self.0.add_node(Context(context.0), Graph(graph.0), work, priority, &after);
+        Ok(RawNode(node.during("add_node")?.0))
+    }
+
+    unsafe fn patch_node(
+        &self,
+        context: RawContext,
+        exec: RawExec,
+        node: RawNode,
+        work: NodeWork<'_>,
+    ) -> Result<bool> {
+        // SAFETY: the caller meets the duties of the work for each later launch.
+        unsafe { self.0.patch_node(Context(context.0), Exec(exec.0), Node(node.0), to_work(work)?) }
+            .during("patch_node")
     }
 
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
@@ -246,6 +279,37 @@ impl SharedHostFn {
     }
 }
 
+/// # Safety
+///
+/// A host function may be called with its argument whenever the result's node runs.
+unsafe fn to_work(work: NodeWork<'_>) -> Result<sim::NodeWork<'_>> {
+    Ok(match work {
+        NodeWork::Kernel(_) => return Err(Error::unsupported("graph node", "compiled kernels")),
+        NodeWork::Simulated(SimulatedWork { duration, body: None, module: None, .. }) => {
+            sim::NodeWork::Delay(duration)
+        }
+        NodeWork::Simulated(SimulatedWork { name, duration, body, module }) => {
+            sim::NodeWork::Kernel {
+                name,
+                duration,
+                module: module.map(|module| Module(module.0)),
+                body: Box::new(move |memory| body.as_ref().map_or(Ok(()), |body| body(memory))),
+            }
+        }
+        NodeWork::Copy { from, to, bytes } => sim::NodeWork::Copy { from, to, bytes },
+        NodeWork::Fill { address, pattern, stride, count } => {
+            sim::NodeWork::Fill { address, pattern, stride, count }
+        }
+        NodeWork::Host(call) => {
+            let call = SharedHostFn(call);
+            // SAFETY: the caller guarantees that it may be called.
+            sim::NodeWork::Host(Arc::new(move || unsafe { call.run() }))
+        }
+        NodeWork::Child(graph) => sim::NodeWork::Child(Graph(graph.0)),
+        NodeWork::Empty => sim::NodeWork::Empty,
+    })
+}
+
 fn to_stream(stream: RawStream) -> sim::Stream {
     sim::Stream { context: Context(stream.context.0), handle: stream.handle }
 }
@@ -274,6 +338,7 @@ fn device_info(info: sim::ContextInfo) -> DeviceInfo {
         memory: info.memory,
         multiprocessors: info.multiprocessors,
         default_streams: !info.is_partition,
+        overlap: info.overlap,
     }
 }
 
@@ -296,6 +361,7 @@ impl<T> During<T> for sim::Result<T> {
 fn classify(code: Code) -> (ErrorKind, Option<&'static str>) {
     let (kind, help) = match code {
         Code::InvalidValue => return (ErrorKind::InvalidArgument, None),
+        Code::NotSupported => return (ErrorKind::Unsupported, None),
         Code::IllegalState | Code::CaptureMerge | Code::CapturedEvent => {
             return (ErrorKind::Capture, None);
         }

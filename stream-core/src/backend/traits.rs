@@ -11,8 +11,8 @@ use enum_dispatch::enum_dispatch;
 
 use super::types::{
     CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
-    KernelLaunch, ModuleCode, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel,
-    RawModule, RawStream, SimulatedWork, StreamInfo,
+    KernelLaunch, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph,
+    RawKernel, RawModule, RawNode, RawStream, SimulatedWork, StreamInfo,
 };
 use crate::{Error, Result};
 
@@ -469,6 +469,62 @@ pub trait Captures {
         _value: Box<dyn Any + Send>,
     ) -> Result<()> {
         Err(Error::unsupported("capture", "way to tie memory to another library's graph"))
+    }
+
+    /// Creates a graph with no nodes.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    unsafe fn create_graph(&self, _context: RawContext) -> Result<RawGraph> {
+        Err(Error::unsupported("create_graph", "way to build a graph node by node"))
+    }
+
+    /// Adds a node that runs after those in `after`. A kernel's `priority` counts as that of a
+    /// stream on which it was captured would; other work ignores it. If this fails, the graph is
+    /// fit only to be destroyed.
+    ///
+    /// # Safety
+    ///
+    /// The context, the graph and what `work` names are live, and no other thread is using a graph
+    /// among them. The edges come from distinct nodes of `graph`. A kernel's context is no
+    /// partition. No capture forbids this thread's calls. Each launch has the duties of the call
+    /// that would queue `work` on a stream.
+    unsafe fn add_node(
+        &self,
+        _context: RawContext,
+        _graph: RawGraph,
+        _work: NodeWork<'_>,
+        _priority: i32,
+        _after: &[NodeEdge],
+    ) -> Result<RawNode> {
+        Err(Error::unsupported("add_node", "way to build a graph node by node"))
+    }
+
+    /// Gives one node of an executable graph new work, or returns `false` if it cannot. Launches
+    /// that are pending keep what they had, and so does the graph that the node is in.
+    ///
+    /// # Safety
+    ///
+    /// As for [`add_node`](Self::add_node). The executable graph is live, no other thread is using
+    /// it, and the node is in the live graph from which it was made.
+    unsafe fn patch_node(
+        &self,
+        _context: RawContext,
+        _exec: RawExec,
+        _node: RawNode,
+        _work: NodeWork<'_>,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// How many nodes a graph has. A child graph counts as one.
+    ///
+    /// # Safety
+    ///
+    /// The graph is live, and no other thread is using it.
+    unsafe fn count_nodes(&self, _graph: RawGraph) -> Result<usize> {
+        Err(Error::unsupported("count_nodes", "way to count a graph's nodes"))
     }
 
     /// Destroys a graph; executable graphs made from it live on. It is gone even if this fails.

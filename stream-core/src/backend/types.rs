@@ -34,9 +34,13 @@ impl RawStream {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RawEvent(pub usize);
 
-/// A captured graph, not yet instantiated.
+/// A graph that was captured or built node by node, as opposed to an executable one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RawGraph(pub usize);
+
+/// A node that was added to a graph. It lives as long as the graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawNode(pub usize);
 
 /// An executable graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,10 +74,13 @@ pub struct DeviceInfo {
     pub multiprocessors: u32,
     /// Whether the reserved handles of [`RawStream`] work in this context.
     pub default_streams: bool,
+    /// Whether a [`NodeEdge`] can overlap two kernels. On CUDA that takes sm_90 or later, and a
+    /// driver with programmatic edges.
+    pub overlap: bool,
 }
 
 impl DeviceInfo {
-    /// A device with one priority level, one multiprocessor and no default streams.
+    /// A device with one priority level, one multiprocessor, no default streams and no overlap.
     pub fn new(context: RawContext, name: impl Into<String>, memory: u64) -> Self {
         let name = name.into();
         Self {
@@ -83,6 +90,7 @@ impl DeviceInfo {
             memory,
             multiprocessors: 1,
             default_streams: false,
+            overlap: false,
         }
     }
 }
@@ -276,5 +284,59 @@ pub struct SimulatedWork<'a> {
 impl fmt::Debug for SimulatedWork<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SimulatedWork").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// What a node of a graph does.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum NodeWork<'a> {
+    /// Runs a kernel.
+    Kernel(KernelLaunch<'a>),
+    /// Runs a kernel on a simulated device.
+    Simulated(SimulatedWork<'a>),
+    /// Copies memory. Each side is device or pinned memory, and they do not overlap.
+    Copy {
+        /// The first byte read.
+        from: u64,
+        /// The first byte written.
+        to: u64,
+        /// How many bytes; at least one.
+        bytes: usize,
+    },
+    /// Writes a pattern, as [`Memory::fill`](super::Memory::fill) does.
+    Fill {
+        /// The first byte written.
+        address: u64,
+        /// 1, 2 or 4 bytes.
+        pattern: &'a [u8],
+        /// The bytes from the start of one write to that of the next.
+        stride: usize,
+        /// How many writes; at least one.
+        count: usize,
+    },
+    /// Runs a host function.
+    Host(HostFn),
+    /// Runs a graph, which may be empty. The call that is given it makes a clone.
+    Child(RawGraph),
+    /// Only orders other nodes.
+    Empty,
+}
+
+/// An edge into a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeEdge {
+    /// The node that comes first.
+    pub from: RawNode,
+    /// Whether the later node may start early, as it waits for the earlier one itself. Only between
+    /// two kernels, on a device with [`DeviceInfo::overlap`]. A backend may ignore it.
+    pub overlap: bool,
+}
+
+impl NodeEdge {
+    /// An edge from that node.
+    pub fn new(from: RawNode, overlap: bool) -> Self {
+        Self { from, overlap }
     }
 }
