@@ -5,6 +5,7 @@
 mod binaries;
 mod fuzz;
 mod on_gpu;
+mod overlap;
 mod ptx;
 mod samples;
 mod signature;

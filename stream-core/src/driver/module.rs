@@ -12,22 +12,29 @@ pub(crate) struct ModuleHandle {
     /// Never a partition.
     pub(crate) context: Ref<Context>,
     pub(crate) raw: Option<RawModule>,
+    /// Whether its kernels were rewritten so that an edge between two such kernels may overlap.
+    pub(crate) overlaps: bool,
     owner: Option<Box<dyn Send + Sync>>,
 }
 
 impl ModuleHandle {
     pub(crate) fn load(op: &'static str, context: &Ref<Context>, source: &Source) -> Result<Self> {
         let context = context.unpartitioned().clone();
-        let raw = source.with_code(op, |code| {
-            // SAFETY: the context is live and is not a partition, and `with_code` checks the code.
+        let (raw, overlaps) = source.load_with(op, context.info.overlap, |code| {
+            // SAFETY: the context is live and is not a partition, and `load_with` checks the code.
             context.driver.relaxed(|backend| unsafe { backend.load_module(context.raw(), code) })
         })?;
-        Ok(Self { context, raw: Some(raw), owner: None })
+        Ok(Self { context, raw: Some(raw), overlaps, owner: None })
     }
 
     /// Code that `owner` keeps loaded.
     pub(crate) fn foreign(context: &Ref<Context>, owner: Box<dyn Send + Sync>) -> Self {
-        Self { context: context.unpartitioned().clone(), raw: None, owner: Some(owner) }
+        Self {
+            context: context.unpartitioned().clone(),
+            raw: None,
+            overlaps: false,
+            owner: Some(owner),
+        }
     }
 
     /// The names of its kernels, if the driver tells.

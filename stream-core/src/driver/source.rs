@@ -3,6 +3,7 @@
 use std::ffi::CString;
 
 use crate::backend::ModuleCode;
+use crate::base::ptx::overlap::with_overlap;
 use crate::{Error, Result};
 
 /// Compiled kernels, for [`Device::module`](crate::Device::module).
@@ -11,7 +12,10 @@ use crate::{Error, Result};
 /// reads kernels' names and parameters from PTX. It cannot read a binary, so for one of those it
 /// accepts any name and any arguments.
 #[derive(Clone)]
-pub struct Source(Kind);
+pub struct Source {
+    kind: Kind,
+    overlap: bool,
+}
 
 #[derive(Clone)]
 enum Kind {
@@ -23,34 +27,76 @@ enum Kind {
 impl Source {
     /// PTX, which the driver compiles for the device.
     pub fn ptx(text: impl Into<String>) -> Self {
-        Self(Kind::Ptx(text.into()))
+        Self { kind: Kind::Ptx(text.into()), overlap: false }
     }
 
     /// Machine code for one architecture, as from `nvcc -cubin`.
     pub fn cubin(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Kind::Cubin(bytes.into()))
+        Self { kind: Kind::Cubin(bytes.into()), overlap: false }
     }
 
     /// Code for several architectures, as from `nvcc -fatbin`.
     pub fn fatbin(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Kind::Fatbin(bytes.into()))
+        Self { kind: Kind::Fatbin(bytes.into()), overlap: false }
+    }
+
+    /// Lets a planned step launch each of these kernels while the one that it depends on is still
+    /// running, which hides the time between them. Results do not change. Default: `false`.
+    ///
+    /// The PTX is rewritten as it is loaded. Each kernel starts with
+    /// `griddepcontrol.launch_dependents` and `griddepcontrol.wait`, non-coherent loads become
+    /// plain ones, and the version and target are raised to at least 7.8 and `sm_90`.
+    ///
+    /// This does nothing for a binary, on a device before `sm_90`, or with a driver before CUDA
+    /// 12.3. The whole module is also loaded as it is, with no overlap, if the driver refuses the
+    /// rewritten text, or if the PTX has any of these:
+    ///
+    /// - a statement that the library does not know, or a `griddepcontrol` of its own;
+    /// - textures, surfaces, or a `.const` variable with no initial value;
+    /// - dynamic parallelism, calls through pointers, or external functions other than those
+    ///   behind `printf`, `assert`, `malloc` and `free`;
+    /// - signs that it counts on a warp running in lockstep: `shfl` or `vote` without `.sync`, or
+    ///   volatile accesses with a target before `sm_70`.
+    #[must_use]
+    pub fn overlap(self, overlap: bool) -> Self {
+        Self { overlap, ..self }
+    }
+
+    /// Calls `load` with the code rewritten for overlap, where that is asked for and possible, and
+    /// with the code as it is otherwise or if that fails. Also tells whether its kernels overlap.
+    pub(crate) fn load_with<T>(
+        &self,
+        op: &'static str,
+        device_overlaps: bool,
+        load: impl Fn(ModuleCode<'_>) -> Result<T>,
+    ) -> Result<(T, bool)> {
+        if let Some(ptx) = self.as_ptx().filter(|_| self.overlap && device_overlaps) {
+            match with_overlap(ptx).map(|text| Self::ptx(text).with_code(op, &load)) {
+                Some(Ok(loaded)) => return Ok((loaded, true)),
+                Some(Err(error)) => {
+                    tracing::debug!(%error, "PTX rewritten for overlap was refused")
+                }
+                None => tracing::debug!("the PTX cannot be rewritten for overlap"),
+            }
+        }
+        Ok((self.with_code(op, load)?, false))
     }
 
     /// The text, if it is PTX, without an editor's byte-order mark or the zero that NVRTC adds.
     pub(crate) fn as_ptx(&self) -> Option<&str> {
-        let Kind::Ptx(text) = &self.0 else { return None };
+        let Kind::Ptx(text) = &self.kind else { return None };
         Some(text.trim_start_matches('\u{feff}').trim_end_matches('\0'))
     }
 
     /// Calls `load` with the code in the form that a backend takes.
     ///
     /// The driver is told no length, so a binary that was cut off is refused here.
-    pub(crate) fn with_code<T>(
+    fn with_code<T>(
         &self,
         op: &'static str,
         load: impl FnOnce(ModuleCode<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (bytes, what, length) = match &self.0 {
+        let (bytes, what, length) = match &self.kind {
             Kind::Ptx(_) => {
                 let text = CString::new(self.as_ptx().unwrap_or_default()).map_err(|error| {
                     Error::invalid(
@@ -120,4 +166,35 @@ fn elf_length(bytes: &[u8]) -> Option<u64> {
 /// A fatbin's header gives its own size and then that of the rest.
 fn fatbin_length(bytes: &[u8]) -> Option<u64> {
     field(bytes, 6, 2)?.checked_add(field(bytes, 8, 8)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PTX: &str = ".version 8.0 .target sm_80 .address_size 64 .entry k { ret; }";
+
+    /// Whether the text that a driver took was rewritten, and whether that was reported.
+    fn load(source: &Source, device_overlaps: bool, refuses_rewritten: bool) -> (bool, bool) {
+        let driver = |code: ModuleCode<'_>| {
+            let ModuleCode::Ptx(text) = code else { panic!("the source is PTX") };
+            let rewritten = text.to_string_lossy().contains("griddepcontrol");
+            if rewritten && refuses_rewritten {
+                return Err(Error::invalid("load", "it does not compile"));
+            }
+            Ok(rewritten)
+        };
+        source.load_with("load", device_overlaps, driver).unwrap()
+    }
+
+    #[test]
+    fn kernels_overlap_only_if_the_source_the_device_and_the_driver_all_allow_it() {
+        let asked = Source::ptx(format!("\u{feff}{PTX}\0")).overlap(true);
+        assert_eq!(load(&asked, true, false), (true, true));
+        assert_eq!(load(&asked, false, false), (false, false));
+        assert_eq!(load(&asked, true, true), (false, false));
+        assert_eq!(load(&Source::ptx(PTX), true, false), (false, false));
+        let unknown = Source::ptx(PTX.replace("ret", "frobnicate")).overlap(true);
+        assert_eq!(load(&unknown, true, false), (false, false));
+    }
 }

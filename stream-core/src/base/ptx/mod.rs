@@ -2,6 +2,7 @@
 //!
 //! This is no compiler: it finds each `.entry` and passes over everything else, in one pass.
 
+pub(crate) mod overlap;
 mod tokens;
 
 use std::collections::BTreeMap;

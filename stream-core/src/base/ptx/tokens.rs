@@ -26,6 +26,11 @@ impl<'a> Tokens<'a> {
         found
     }
 
+    /// Where the last token taken ends.
+    pub(super) fn position(&self) -> usize {
+        self.position
+    }
+
     /// The line of the last token taken, counted from 1.
     pub(super) fn line(&self) -> usize {
         1 + self.text[..self.position].matches('\n').count()
