@@ -78,12 +78,14 @@ impl Node {
         }
     }
 
-    /// Whether an update may replace this node with `new`, their actions aside.
+    /// Whether an update may replace this node with `new`, their actions aside. A floor on
+    /// priorities applies only when a graph is instantiated, so it does not raise `new`.
     fn is_placed_as(&self, new: &Self, mode: GraphPriority) -> bool {
         self.place == new.place
             && self.dependencies == new.dependencies
             && self.overlapping == new.overlapping
-            && (!self.action.is_kernel() || self.own_priority(mode) == new.own_priority(mode))
+            && (!self.action.is_kernel()
+                || self.own_priority(mode).is_none_or(|level| level == new.priority))
     }
 }
 

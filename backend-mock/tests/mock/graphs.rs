@@ -81,7 +81,9 @@ fn an_update_takes_new_arguments_but_no_new_shape() {
 #[test]
 fn an_update_refuses_new_priorities_only_where_they_count() {
     use GraphPriority::{AsCaptured, AtLeast, OfLaunch};
-    for (mode, accepted) in [(OfLaunch, true), (AsCaptured, false), (AtLeast(2), true)] {
+    for (mode, accepted) in
+        [(OfLaunch, true), (AsCaptured, false), (AtLeast(2), true), (AtLeast(3), false)]
+    {
         let rig = Rig::new();
         let (normal, urgent) = (rig.stream(), rig.stream_at(2));
         let exec = rig.exec_with(mode, normal, || rig.work(normal, 'a'));
