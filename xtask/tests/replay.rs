@@ -48,6 +48,29 @@ fn the_first_disagreement_of_each_case_is_shown() {
 }
 
 #[test]
+fn a_graphs_bytes_and_refusals_are_compared() {
+    let start = "graph g = ok\nadd g a fill d0 255 1 1 32 = ok\ninstantiate x g = ok\ngraph h = ok";
+    let filled = format!("launch x s0 = ok\nread = ok d0={}\nread = ok", "ff".repeat(32));
+    let cases = [
+        ("right", filled.as_str()),
+        ("cautious", "maybe: update x h = ok"),
+        ("bytes", "launch x s0 = ok\nread = ok"),
+        ("refusal", "update x h = ok"),
+        ("rash", "maybe: update x g = refused"),
+    ];
+    let text = cases.map(|(name, rest)| format!("case {name}\n{start}\n{rest}\n")).concat();
+    let (ok, output) = replay_text("graphs.txt", format!("format graphs\n{text}"));
+    for expected in [
+        "graphs.txt:22: case bytes: read\n    driver: ok\n    mock:   ok d0=ffff",
+        "case refusal: update x h\n    driver: ok\n    mock:   refused",
+        "case rash: maybe: update x g\n    driver: refused\n    mock:   ok",
+        "\n2 of 5 cases agree\n",
+    ] {
+        assert!(!ok && output.contains(expected), "{output}");
+    }
+}
+
+#[test]
 fn a_byte_order_mark_and_crlf_are_accepted() {
     let text = "\u{feff}case a\r\n# a comment\r\nother: sync s0 = ok [----]\r\n\r\n";
     assert_eq!(replay_text("windows.txt", text), (true, "1 of 1 cases agree\n".to_owned()));
@@ -65,6 +88,12 @@ fn a_bad_file_is_an_error_with_its_place() {
         (b"case a\nsync s9 = ok [----]", "bad.txt:2: unknown stream `s9`"),
         (b"case a\nwork s0 -1 = ok [----]", "bad.txt:2: label `-1`"),
         (b"case a\nsink s0 = ok [----]", "bad.txt:2: unknown call"),
+        (b"format graphs", "bad.txt:1: there are no cases"),
+        (b"format graphs\ncase a", "bad.txt:2: case a has no calls"),
+        (b"format graphs\ncase a\ngraph g", "bad.txt:3: expected `case NAME`, or `CALL = RESULT`"),
+        (b"format graphs\ncase a\ncount g = ok 0", "bad.txt:3: unknown graph `g`"),
+        (b"format graphs\ncase a\nadd g a host d0 1 = ok", "bad.txt:3: a host function can"),
+        (b"format graphs\ncase a\nadd g a host p0+29 1 = ok", "bad.txt:3: `p0+29` is past"),
         (b"case a\n\xff", "bad.txt:2: this is not UTF-8"),
     ] {
         let (ok, output) = replay_text("bad.txt", text);
