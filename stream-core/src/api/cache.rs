@@ -6,20 +6,25 @@ use std::hash::Hash;
 use hashlink::LinkedHashMap;
 
 use super::step::{StepCapturer, StepClass};
-use crate::base::{Call, switch_is_on};
-use crate::graph::StepGraph;
+use crate::base::{Call, switch_is_on, thread};
+use crate::graph::{Built, StepGraph};
 use crate::{Error, Result, Stream};
 
 const OP: &str = "GraphCache::run";
 
-/// Runs ordinary forked code as a graph, with new arguments each time.
+/// Runs a step of ordinary code as a graph, with new arguments each time.
 ///
-/// Each [`run`](Self::run) captures the closure anew, updates the executable graph in place, and
-/// launches it. That costs the host less than launching the kernels would, and the device runs the
-/// lanes side by side with no gaps. When the driver refuses an update, as it does when the step's
-/// shape changes, the graph is instantiated anew; give each shape a key to avoid that.
+/// Each [`run`](Self::run) calls the closure, brings the step's graph up to date, and launches it.
+/// There are two kinds of step:
 ///
-/// The closure is captured on a stream of the cache's own, so it serves default and shared streams,
+/// - A *captured* step, the default, is captured anew by the driver. Its forks become the graph's
+///   branches. It takes any library's calls, however they reach the stream.
+/// - A [*planned*](Self::planned) step is plain sequential code. The library finds its branches from
+///   what each operation declares, and patches only the nodes that changed. It is much faster.
+///
+/// When a step's shape changes, its graph is built anew; give each shape a key to avoid that.
+///
+/// The closure is given a stream of the cache's own, so it serves default and shared streams,
 /// and no other thread's work gets into the graph.
 ///
 /// ```
@@ -43,10 +48,13 @@ const OP: &str = "GraphCache::run";
 /// another stream of the same priority, it first waits for the work so far on the last one. For
 /// steps that should overlap, use a cache for each stream.
 pub struct GraphCache<K = ()> {
-    /// The least recently used first. A key has no graph after its eager first step.
+    /// The least recently used first. A key has no graph after its eager first step, or a failure
+    /// of the driver.
     entries: LinkedHashMap<(K, StepClass), Option<StepGraph>>,
     capturers: Vec<StepCapturer>,
     capacity: usize,
+    planned: bool,
+    audit: bool,
     eager_first: bool,
     bypass: bool,
     stats: CacheStats,
@@ -56,13 +64,15 @@ pub struct GraphCache<K = ()> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheStats {
-    /// Captures that updated a graph in place.
+    /// Steps that updated or patched a graph in place.
     pub updates: u64,
-    /// Captures that made a new executable graph: a key's first, or after a refused update.
+    /// The nodes that planned steps have patched, all told.
+    pub patched_nodes: u64,
+    /// Steps that made a new executable graph: a key's first, or after a change of shape.
     pub instantiations: u64,
     /// Launches with no capture.
     pub replays: u64,
-    /// Steps run with no graph of their own: eager first calls, bypassed ones, and those inside an
+    /// Steps run with no graph of their own: eager first calls, bypassed or audited ones, and those inside an
     /// outer capture.
     pub direct_runs: u64,
     /// Keys dropped to make room.
@@ -93,6 +103,17 @@ impl GraphCache {
         self.run_keyed((), stream, step)
     }
 
+    /// Builds the graph of `step` and does not launch it. See
+    /// [`prepare_keyed`](Self::prepare_keyed).
+    #[track_caller]
+    pub fn prepare<T, E: From<Error>>(
+        &mut self,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<Option<T>, E> {
+        self.prepare_keyed((), stream, step)
+    }
+
     /// Launches the latest step again with no capture, for when nothing about it has changed. See
     /// [`replay_keyed`](Self::replay_keyed).
     #[track_caller]
@@ -109,6 +130,8 @@ impl<K: Hash + Eq> GraphCache<K> {
             entries: LinkedHashMap::new(),
             capturers: Vec::new(),
             capacity: 64,
+            planned: false,
+            audit: switch_is_on("STREAM_CORE_AUDIT"),
             eager_first: false,
             bypass: switch_is_on("STREAM_CORE_NO_GRAPHS"),
             stats: CacheStats::default(),
@@ -120,6 +143,55 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[must_use]
     pub fn capacity(mut self, graphs: usize) -> Self {
         self.capacity = graphs.max(1);
+        self
+    }
+
+    /// Whether steps are planned rather than captured.
+    ///
+    /// A planned step gives the result of running its operations one after another, in the order of
+    /// the calls. Two of them run side by side unless one writes bytes that the other touches, so
+    /// **every access must be declared**; [`audit`](Self::audit) finds an `In` that is written.
+    ///
+    /// - Forks and waits are accepted, and add no order. A lane's priority and partition count.
+    /// - A callback, and work that declares nothing, run after all earlier work and before all later.
+    /// - A [`Work`](crate::Work)'s device closure is captured into a child graph at every step, unless
+    ///   it has a [key](crate::Work::key). Using a stream's [`local`](Stream::local) value counts as
+    ///   writing it. The closure may not call this library to queue more, except to build that value.
+    /// - Work that is queued through [`Stream::raw`], outside a device closure, fails the step.
+    /// - Kernels loaded with [`Source::overlap`](crate::Source::overlap) start before their
+    ///   predecessors have ended.
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+    /// let (x, y) = (stream.alloc::<u32>(4)?, stream.alloc::<u32>(4)?);
+    /// let mut cache = stream_core::GraphCache::new().planned(true);
+    /// for token in 0..3 {
+    ///     cache.run(&stream, |stream| {
+    ///         stream.fill(&x.slice(..2), token)?; // These two run side by side,
+    ///         stream.fill(&x.slice(2..), 9)?;
+    ///         stream.copy(&x, &y) // and this after both.
+    ///     })?;
+    /// }
+    /// assert_eq!(stream.download(&y)?, [2, 2, 9, 9]);
+    /// assert_eq!(cache.stats().patched_nodes, 2);
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    #[must_use]
+    pub fn planned(mut self, planned: bool) -> Self {
+        self.planned = planned;
+        self
+    }
+
+    /// Whether steps run with no graph, one kernel at a time, and fail if a kernel changes an
+    /// argument that is declared as [`In`](crate::In). The error names the kernel and the argument.
+    ///
+    /// It downloads each `In` before and after its kernel, so it is slow, and is for tests. It is on
+    /// by default if `STREAM_CORE_AUDIT=1` is in the environment.
+    #[must_use]
+    pub fn audit(mut self, audit: bool) -> Self {
+        self.audit = audit;
         self
     }
 
@@ -153,7 +225,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// The latest graph for `key`, in DOT; see [`Graph::to_dot`](crate::Graph::to_dot).
     pub fn to_dot(&self, key: &K) -> Option<String> {
         let mut entries = self.entries.iter().rev().filter(|((known, _), _)| known == key);
-        entries.find_map(|(_, graph)| Some(graph.as_ref()?.retained.topology.to_dot()))
+        entries.find_map(|(_, graph)| Some(graph.as_ref()?.to_dot()))
     }
 
     /// [`run`](GraphCache::run), with the graph of `key`. Keys are only for speed: a step of
@@ -171,23 +243,64 @@ impl<K: Hash + Eq> GraphCache<K> {
         let _binding = stream.context().bind()?;
         if !uses_graphs {
             self.stats.direct_runs += 1;
-            return step(stream);
+            let auditing = self.audit || thread::with(|thread| thread.auditing.get());
+            return thread::setting(|thread| &thread.auditing, auditing, || step(stream));
         }
         let (key, index) = ((key, StepClass::of(stream)), self.capturer_for(stream)?);
-        let (entry, capturer) = (self.entries.get(&key), &mut self.capturers[index]);
-        if self.eager_first && entry.is_none() {
-            let value = capturer.run_eagerly(call, stream, step)?;
+        if self.eager_first && !self.entries.contains_key(&key) {
+            let value = self.capturers[index].run_eagerly(call, stream, step)?;
             self.stats.direct_runs += 1;
             self.store(key, None);
             return Ok(value);
         }
-        let (captured, value) =
-            capturer.capture(call, stream, entry.and_then(Option::as_ref), step)?;
-        // If the driver fails here, the key is left with no graph.
-        let (mut graph, updated, _captured) =
-            StepGraph::new(captured, self.entries.remove(&key).flatten(), stream.priority())?;
-        *(if updated { &mut self.stats.updates } else { &mut self.stats.instantiations }) += 1;
-        let launched = capturer.memory.launch(call, &mut graph, stream.target());
+        self.build(call, key, index, stream, true, step)
+    }
+
+    /// Builds the graph of `key` from `step` and does not launch it, so that a server's first
+    /// requests need not wait for that. It returns the value of `step`, whose buffers a later
+    /// [`replay_keyed`](Self::replay_keyed) fills.
+    ///
+    /// It returns `None`, without calling `step`, if graphs are bypassed or `stream` is capturing.
+    /// It builds the graph even with [`eager_first`](Self::eager_first).
+    #[track_caller]
+    pub fn prepare_keyed<T, E: From<Error>>(
+        &mut self,
+        key: K,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<Option<T>, E> {
+        let call = Call::new(OP);
+        if !self.uses_graphs(call, stream)? {
+            return Ok(None);
+        }
+        let (_binding, index) = (stream.context().bind()?, self.capturer_for(stream)?);
+        self.build(call, (key, StepClass::of(stream)), index, stream, false, step).map(Some)
+    }
+
+    /// Makes the graph of `step` with the capturer at `index`, and stores it under `key`.
+    fn build<T, E: From<Error>>(
+        &mut self,
+        call: Call,
+        key: (K, StepClass),
+        index: usize,
+        stream: &Stream,
+        launch: bool,
+        step: impl FnOnce(&Stream) -> Result<T, E>,
+    ) -> Result<T, E> {
+        // If the step fails, the key keeps its graph. If the driver fails, it is left with none.
+        let (capturer, mut none) = (&mut self.capturers[index], None);
+        let previous = self.entries.get_mut(&key).unwrap_or(&mut none);
+        let (Built { mut graph, updated, leftovers }, value) =
+            capturer.build(call, stream, self.planned, previous, step)?;
+        *(if updated.is_some() {
+            &mut self.stats.updates
+        } else {
+            &mut self.stats.instantiations
+        }) += 1;
+        self.stats.patched_nodes += updated.unwrap_or(0);
+        let launched =
+            if launch { capturer.memory.launch(call, &mut graph, stream.target()) } else { Ok(()) };
+        capturer.memory.recycle(leftovers);
         self.store(key, Some(graph));
         Ok(launched.map(|()| value)?)
     }
@@ -219,7 +332,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     fn uses_graphs(&self, call: Call, stream: &Stream) -> Result<bool> {
         stream.state().check_usable(call.op)?;
         stream.runtime().release_finished();
-        Ok(!self.bypass && stream.target().member(call)?.is_none())
+        Ok(!self.bypass && !self.audit && stream.target().member(call)?.is_none())
     }
 
     /// The index of the capturer for `stream`'s steps, whose own stream nobody else holds.

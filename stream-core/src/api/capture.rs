@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use crate::base::{Arc, Call, Mutex, log_failure, thread};
-use crate::graph::{Captured, capture};
+use crate::graph::capture::{self, Captured, Ended};
 use crate::observe::Action;
-use crate::op::{Recording, Temporaries};
+use crate::op::{Planner, Recording, Temporaries};
 use crate::{CaptureOptions, Error, ErrorKind, Graph, Result, Stream};
 
 /// An open capture. Dropping it discards what was captured, and leaves every stream usable.
@@ -65,7 +65,7 @@ impl Stream {
         let call = Call::new("capture");
         self.state().check_usable(call.op)?;
         self.runtime().release_finished();
-        Capture::begin(call, self, options.into(), Temporaries::default())
+        Capture::begin(call, self, options.into(), Temporaries::default(), None)
     }
 
     /// Queues one run of `graph`. Runs of one graph never overlap, whatever their streams.
@@ -89,15 +89,18 @@ impl Capture {
         stream: &Stream,
         options: CaptureOptions,
         temporaries: Temporaries,
+        planner: Option<Box<Planner>>,
     ) -> Result<Self> {
-        let recording = capture::begin(call, stream.target(), options, temporaries)?;
+        let recording = capture::begin(call, stream.target(), options, temporaries, planner)?;
         let capture = Self {
             recording: Some(recording.clone()),
             stream: stream.clone(),
             call,
             _thread: PhantomData,
         };
-        recording.set_driver_id(stream.state().handle.capture_status()?.1);
+        if !recording.is_planned() {
+            recording.set_driver_id(stream.state().handle.capture_status()?.1);
+        }
         Ok(capture)
     }
 
@@ -108,7 +111,7 @@ impl Capture {
     /// If a stream joined the capture and was not joined back, or another library's call broke it.
     /// The capture is over all the same.
     pub fn end(mut self) -> Result<Graph> {
-        Graph::new(self.finish()?)
+        Graph::new(self.finish()?.into_graph())
     }
 
     /// Ends the capture, and hands over the driver's graph, a `CUgraph` on CUDA, not instantiated.
@@ -122,7 +125,7 @@ impl Capture {
         let (call, held_by_driver) = (Call::new(self.call.op), Arc::new(Mutex::new(None)));
         self.stream.runtime().driver.check_callable(call.op)?;
         self.stream.state().handle.retain_in_capture(held_by_driver.clone())?;
-        let Captured { graph, mut retained, .. } = self.finish()?;
+        let Captured { graph, mut retained, .. } = self.finish()?.into_graph();
         retained.hand_over(call.op)?;
         // The graph may outlive every handle of its device.
         retained.partitions.push(graph.context.clone());
@@ -134,7 +137,15 @@ impl Capture {
         Ok(graph.into_raw())
     }
 
-    pub(super) fn finish(&mut self) -> Result<Captured> {
+    /// Ends a planned step.
+    pub(super) fn finish_plan(&mut self) -> Result<Captured<Box<Planner>>> {
+        let recording = self.recording.clone();
+        let mut planned = self.finish()?.into_plan();
+        planned.graph.spare_recording = recording;
+        Ok(planned)
+    }
+
+    pub(super) fn finish(&mut self) -> Result<Captured<Ended>> {
         let recording = self.recording.take().expect("it is finished only once");
         let (stream, call) = (&self.stream, self.call);
         capture::end(call, stream.target(), &recording).unwrap_or_else(|| {
@@ -160,10 +171,14 @@ impl Capture {
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        use ErrorKind::{Busy, Callback, CaptureFailed, Forked};
+        use ErrorKind::{Busy, Callback, Capture, CaptureFailed, Forked};
         if self.recording.is_some() {
             match self.finish() {
-                Err(error) if matches!(error.kind(), CaptureFailed | Busy | Callback | Forked) => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        CaptureFailed | Capture | Busy | Callback | Forked
+                    ) => {}
                 result => drop(log_failure(result)),
             }
         }

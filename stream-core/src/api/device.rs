@@ -9,7 +9,7 @@ use super::runtime::Owner;
 use super::stream::SharedStreams;
 use super::thread_cache;
 use crate::base::{Call, Lease, Ordering, Ref, WeakRef};
-use crate::driver::{Context, Driver, Role};
+use crate::driver::{Context, Driver};
 use crate::observe::Scope;
 use crate::queue::RuntimeShared;
 use crate::{Result, Runtime};
@@ -149,7 +149,7 @@ impl Device {
 
     /// Whether it came from [`split`](Self::split).
     pub fn is_partition(&self) -> bool {
-        matches!(self.context().role, Role::Partition { .. })
+        self.context().is_partition()
     }
 
     /// Splits the multiprocessors into a partition with at least `multiprocessors` of them, and one

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::arguments::sealed::Erased;
 use crate::backend::{INLINE_ARGUMENTS, RawArgument};
-use crate::base::{Arc, Call};
+use crate::base::{Arc, Call, thread};
 use crate::memory::Use;
 use crate::op::{Declared, Function, Kind, Launch, Op, Twin, twin_body};
 use crate::{Arguments, Grid, Result, Stream, TwinContext};
@@ -103,9 +103,14 @@ impl Kernel {
         let launch = unsafe { Launch::new(&self.function, grid, &sorted.arguments) };
         let mut op = Op::new(self.name(), &sorted.uses, Kind::Kernel(launch));
         op.simulation.duration = self.duration;
+        op.simulation.twin_id = self.twin.as_ref().map_or(0, |twin| Arc::as_ptr(twin).addr());
         op.simulation.twin =
             self.twin.clone().map(|twin| twin_body(twin, sorted.declared, Some(grid)));
-        stream.target().enter(Call::new("launch"))?.submit(&mut op)
+        let call = Call::new("launch");
+        if thread::with(|thread| thread.auditing.get()) {
+            return self.submit_audited(call, stream, &arguments, &mut op);
+        }
+        stream.target().enter(call)?.submit(&mut op)
     }
 }
 

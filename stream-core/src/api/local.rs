@@ -38,11 +38,18 @@ impl Stream {
         let (local, sets_up) = match known {
             Some(local) => (local, false),
             None => {
-                let before = member.map(Member::operations);
-                let value = self.context().driver.in_relaxed_mode(init).map_err(Error::other)?;
-                let local = self
-                    .add_local::<T>(Local::new(self.state(), Arc::new(value), disruptive), graph);
-                (local, before != member.map(Member::operations))
+                let build = || self.context().driver.in_relaxed_mode(init).map_err(Error::other);
+                let (value, sets_up) = match member {
+                    Some(member) => member.set_up(build),
+                    None => (build(), false),
+                };
+                (
+                    self.add_local::<T>(
+                        Local::new(self.state(), Arc::new(value?), disruptive),
+                        graph,
+                    ),
+                    sets_up,
+                )
             }
         };
         if let Some(member) = member {

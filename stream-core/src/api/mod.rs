@@ -7,6 +7,7 @@
 
 mod alloc;
 mod arguments;
+mod audit;
 mod cache;
 mod callback;
 mod capture;

@@ -1,7 +1,7 @@
 //! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream.
 
 use crate::base::{Call, log_failure, thread};
-use crate::graph::{Captured, StepGraph, StepMemory};
+use crate::graph::{Built, StepGraph, StepMemory};
 use crate::{Capture, CaptureOptions, Error, Priority, Result, Stream, StreamOptions};
 
 /// Steps are kept apart by device and priority, so that urgent ones never wait for others' memory.
@@ -60,19 +60,28 @@ impl StepCapturer {
         thread::setting(|thread| &thread.outer_stream, outer.id().to_bits(), || step(&self.stream))
     }
 
-    /// Captures `step`. `previous` is the latest step of the same key.
-    pub(super) fn capture<T, E: From<Error>>(
-        &self,
+    /// Captures or plans `step`, and makes its graph, from `previous` if that can be changed in
+    /// place. `previous`, the latest step of the same key, is taken only if `step` succeeds.
+    pub(super) fn build<T, E: From<Error>>(
+        &mut self,
         call: Call,
         outer: &Stream,
-        previous: Option<&StepGraph>,
+        planned: bool,
+        previous: &mut Option<StepGraph>,
         step: impl FnOnce(&Stream) -> Result<T, E>,
-    ) -> Result<(Captured, T), E> {
+    ) -> Result<(Built, T), E> {
         let (call, temporaries) =
-            (Call { op: "capture", ..call }, self.memory.temporaries(previous));
-        let mut capture = Capture::begin(call, &self.stream, CaptureOptions::new(), temporaries)?;
+            (Call { op: "capture", ..call }, self.memory.temporaries(previous.as_ref()));
+        let planner = planned.then(|| self.memory.planner(previous.as_ref()));
+        let mut capture =
+            Capture::begin(call, &self.stream, CaptureOptions::new(), temporaries, planner)?;
         let value = self.run(outer, step)?;
-        Ok((capture.finish()?, value))
+        let built = if planned {
+            StepGraph::planned(capture.finish_plan()?, previous.take(), outer.state())
+        } else {
+            StepGraph::captured(capture.finish()?.into_graph(), previous.take(), outer.priority())
+        };
+        Ok((built?, value))
     }
 
     /// Runs `step` with no capture, as a lane of `outer`.

@@ -139,7 +139,7 @@ impl Stream {
         )
     }
 
-    fn download_bytes(&self, call: Call, from: &Region, bytes: &mut [u8]) -> Result<()> {
+    pub(super) fn download_bytes(&self, call: Call, from: &Region, bytes: &mut [u8]) -> Result<()> {
         drop(self.enter_download(call)?);
         self.runtime().captures.check_host_may_wait(call.op)?;
         from.check_reachable(call.op, self.context(), false)?;

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::Pod;
+
 use super::thread_cache::CACHE;
 use crate::base::Call;
 use crate::memory::Use;
@@ -33,6 +35,8 @@ pub(super) struct Description {
     uses: Vec<Use<'static>>,
     kept: Kept,
     duration: Duration,
+    key: Vec<u8>,
+    has_key: bool,
     has_twin: bool,
     /// Stored only where it will run.
     twin: Option<Arc<Twin>>,
@@ -69,6 +73,8 @@ impl Drop for Parts {
             .filter(|description| description.twin.is_none() && description.kept.is_empty());
         if let Some(mut description) = spent {
             description.uses.clear();
+            description.key.clear();
+            description.has_key = false;
             (description.duration, description.has_twin) = (Duration::ZERO, false);
             _ = CACHE.try_with(|cache| cache.description.replace(Some(description)));
         }
@@ -135,6 +141,19 @@ impl<'a, F> Work<'a, F> {
         self
     }
 
+    /// Promises that the device closure queues the same work whenever `key` and the declared memory
+    /// are the same. A [planned](crate::GraphCache::planned) step then reuses what it captured at the
+    /// same place in its last step, and does not call the closure. Nothing else uses the key.
+    ///
+    /// The key must cover every other thing that the work depends on, such as sizes and scalars.
+    /// Each call adds to it, and `()` says that there is nothing.
+    pub fn key(mut self, key: impl Pod) -> Self {
+        let description = self.parts.get();
+        description.key.extend_from_slice(bytemuck::bytes_of(&key));
+        description.has_key = true;
+        self
+    }
+
     /// How much virtual time the work takes on the mock. A GPU ignores it.
     #[inline]
     pub fn simulated_time(mut self, duration: Duration) -> Self {
@@ -191,7 +210,8 @@ impl Description {
         name: &str,
         launch: Option<&mut Launch<'_>>,
     ) -> Result<()> {
-        let (Self { uses, kept, duration, has_twin, twin }, runtime) = (self, stream.runtime());
+        let (Self { uses, kept, duration, key, has_key, has_twin, twin }, runtime) =
+            (self, stream.runtime());
         if *has_twin && launch.is_none() && !runtime.driver.runs_twins {
             let message = format!("work {name:?} has a twin but no device closure");
             return Err(Error::new(ErrorKind::Unsupported, call.op, message)
@@ -207,11 +227,8 @@ impl Description {
         let mut closure = launch.map(|launch| {
             move |entry: &Entry<'_>| DeviceContext::run(stream, entry, name, uses, launch)
         });
-        let mut op = Op::new(
-            name,
-            uses,
-            Kind::Closure(closure.as_mut().map(|closure| closure as &mut Closure<'_>)),
-        );
+        let run = closure.as_mut().map(|closure| closure as &mut Closure<'_>);
+        let mut op = Op::new(name, uses, Kind::Closure { run, key: has_key.then_some(key) });
         op.kept = Some(kept).filter(|kept| !kept.is_empty());
         op.simulation.duration = *duration;
         op.simulation.twin = twin.take().map(|twin| {

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 mod confined;
+pub(crate) mod edges;
 pub(crate) mod error;
 pub(crate) mod grid;
 pub(crate) mod id;

@@ -23,6 +23,8 @@ pub(crate) struct ThreadContext {
     has_postponed: Cell<bool>,
     /// Releasing what the device is done with, which runs users' destructors.
     pub(crate) releasing: Cell<bool>,
+    /// Running a step whose kernels' `In` arguments are compared before and after.
+    pub(crate) auditing: Cell<bool>,
     /// How many captures this thread has open, in any runtime.
     pub(crate) captures: Cell<usize>,
     /// The id of the stream whose cached step is running, or 0.
@@ -39,6 +41,7 @@ thread_local! {
 postponed: Cell::new(ManuallyDrop::new(Vec::new())),
 has_postponed: Cell::new(false),
             releasing: Cell::new(false),
+            auditing: Cell::new(false),
             captures: Cell::new(0),
             outer_stream: Cell::new(0),
         }

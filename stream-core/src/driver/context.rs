@@ -6,7 +6,7 @@ use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStrea
 use crate::base::{Arc, Mutex, Ref, log_failure, thread};
 use crate::{Error, ErrorKind, Result, StreamId};
 
-pub(crate) enum Role {
+enum Role {
     /// A whole device.
     Primary,
     /// It uses the events, modules and memory of `primary`. `_parent` is what it was split from.
@@ -22,7 +22,7 @@ pub(crate) struct Context {
     /// An id that no other context ever has.
     pub(crate) serial: u64,
     pub(crate) info: DeviceInfo,
-    pub(crate) role: Role,
+    role: Role,
     pub(super) events: EventPool,
     /// See [`housekeeping_stream`](Self::housekeeping_stream).
     housekeeping: Mutex<Option<RawStream>>,
@@ -51,6 +51,10 @@ impl Context {
 
     pub(crate) fn is_primary(&self) -> bool {
         matches!(self.role, Role::Primary)
+    }
+
+    pub(crate) fn is_partition(&self) -> bool {
+        matches!(self.role, Role::Partition { .. })
     }
 
     /// Makes it current for another library's calls on this thread, until the guard drops.

@@ -2,10 +2,12 @@
 
 use super::Context;
 use crate::Result;
-use crate::backend::{Captures as _, GraphPriority, RawExec, RawGraph};
+use crate::backend::{
+    Captures as _, GraphPriority, NodeEdge, NodeWork, RawExec, RawGraph, RawNode,
+};
 use crate::base::Ref;
 
-/// A captured graph that is not instantiated.
+/// A graph that is not instantiated.
 pub(crate) struct GraphHandle {
     /// `None` once it was handed to the user.
     pub(super) raw: Option<RawGraph>,
@@ -22,8 +24,70 @@ pub(crate) struct ExecHandle {
     partitions: Vec<Ref<Context>>,
 }
 
+type AddNode<'a> = dyn Fn(NodeWork<'_>, i32, &[NodeEdge]) -> Result<RawNode> + 'a;
+type PatchNode<'a> = dyn Fn(RawNode, NodeWork<'_>) -> Result<bool> + 'a;
+
+impl ExecHandle {
+    /// Makes it keep alive further contexts that its work runs in.
+    pub(crate) fn span(&mut self, partitions: &[Ref<Context>]) {
+        for partition in partitions {
+            if !self.partitions.iter().any(|known| known.is(partition)) {
+                self.partitions.push(partition.clone());
+            }
+        }
+    }
+
+    /// Lends `body` a way to give a node new work, which returns whether the driver could.
+    ///
+    /// # Safety
+    ///
+    /// Each patch meets the conditions of
+    /// [`Captures::patch_node`](crate::backend::Captures::patch_node).
+    pub(crate) unsafe fn patch<T>(
+        &mut self,
+        body: impl FnOnce(&PatchNode<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (context, exec) = (self.context.unpartitioned().raw(), self.raw);
+        self.context.driver.relaxed(|backend| {
+            // SAFETY: both are live, `&mut self` excludes other threads, and the mode is relaxed.
+            body(&|node, work| unsafe { backend.patch_node(context, exec, node, work) })
+        })
+    }
+}
+
 impl GraphHandle {
-    fn raw(&self) -> RawGraph {
+    /// A graph with no nodes yet.
+    pub(crate) fn new(context: &Ref<Context>) -> Result<Self> {
+        // SAFETY: the context is live.
+        let raw =
+            context.driver.relaxed(|backend| unsafe { backend.create_graph(context.raw()) })?;
+        Ok(Self { raw: Some(raw), context: context.clone(), partitions: Vec::new() })
+    }
+
+    /// Lends `body` a way to add nodes, each with its priority and the nodes that it follows.
+    ///
+    /// # Safety
+    ///
+    /// Each node meets the conditions of [`Captures::add_node`](crate::backend::Captures::add_node).
+    pub(crate) unsafe fn build<T>(
+        &mut self,
+        body: impl FnOnce(&AddNode<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (context, graph) = (self.context.unpartitioned().raw(), self.raw());
+        self.context.driver.relaxed(|backend| {
+            // SAFETY: both are live, `&mut self` excludes other threads, and the mode is relaxed.
+            body(&|work, priority, after| unsafe {
+                backend.add_node(context, graph, work, priority, after)
+            })
+        })
+    }
+
+    pub(crate) fn count_nodes(&mut self) -> Result<usize> {
+        // SAFETY: the graph is live, and `&mut self` excludes other threads.
+        self.context.driver.relaxed(|backend| unsafe { backend.count_nodes(self.raw()) })
+    }
+
+    pub(crate) fn raw(&self) -> RawGraph {
         self.raw.expect("only `into_raw` takes the graph")
     }
 
@@ -54,11 +118,7 @@ impl GraphHandle {
         if !exec.context.is(&self.context) {
             return Ok(false);
         }
-        for partition in &self.partitions {
-            if !exec.partitions.iter().any(|known| known.is(partition)) {
-                exec.partitions.push(partition.clone());
-            }
-        }
+        exec.span(&self.partitions);
         let context = &self.context;
         // SAFETY: all three are live, and the two `&mut` exclude other threads.
         context

@@ -22,7 +22,7 @@ mod stream;
 
 use std::time::Duration;
 
-pub(crate) use context::{Context, Role};
+pub(crate) use context::Context;
 pub(crate) use event::EventHandle;
 pub(crate) use graph::{ExecHandle, GraphHandle};
 pub(crate) use memory::{MemoryHandle, PinnedHandle};

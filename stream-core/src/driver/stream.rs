@@ -4,8 +4,8 @@ use std::any::Any;
 
 use super::{Context, Driver, EventHandle, ExecHandle, GraphHandle};
 use crate::backend::{
-    CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, HostFn, KernelLaunch,
-    Memory as _, RawStream, SimulatedWork, StreamInfo, Streams as _,
+    CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, Memory as _, NodeWork,
+    RawStream, StreamInfo, Streams as _,
 };
 use crate::base::{Ref, thread};
 use crate::{Error, ErrorKind, Result};
@@ -210,53 +210,27 @@ impl StreamHandle {
         self.context.driver.relaxed(|backend| unsafe { backend.retain_in_capture(self.raw, value) })
     }
 
+    /// Queues one command.
+    ///
     /// # Safety
     ///
-    /// As for [`Memory::copy`](crate::backend::Memory::copy).
-    #[inline]
-    pub(crate) unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.backend().copy(self.raw, from, to, bytes) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Memory::fill`](crate::backend::Memory::fill).
-    #[inline]
-    pub(crate) unsafe fn fill(
-        &self,
-        address: u64,
-        pattern: &[u8],
-        stride: usize,
-        count: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.backend().fill(self.raw, address, pattern, stride, count) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Streams::launch_kernel`](crate::backend::Streams::launch_kernel).
-    #[inline]
-    pub(crate) unsafe fn launch_kernel(&self, launch: &KernelLaunch<'_>) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.backend().launch_kernel(self.raw, launch) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Streams::simulate`](crate::backend::Streams::simulate).
-    pub(crate) unsafe fn simulate(&self, work: SimulatedWork<'_>) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.backend().simulate(self.raw, work) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Streams::launch_host`](crate::backend::Streams::launch_host).
-    pub(crate) unsafe fn launch_host(&self, call: HostFn) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.backend().launch_host(self.raw, call) }
+    /// As for the backend's method for that kind of command, apart from the stream being live.
+    #[inline(always)]
+    pub(crate) unsafe fn queue(&self, command: NodeWork<'_>) -> Result<()> {
+        let (backend, stream) = (self.backend(), self.raw);
+        // SAFETY: the stream is live, and the rest is the caller's duty.
+        unsafe {
+            match command {
+                NodeWork::Kernel(launch) => backend.launch_kernel(stream, &launch),
+                NodeWork::Simulated(work) => backend.simulate(stream, work),
+                NodeWork::Copy { from, to, bytes } => backend.copy(stream, from, to, bytes),
+                NodeWork::Fill { address, pattern, stride, count } => {
+                    backend.fill(stream, address, pattern, stride, count)
+                }
+                NodeWork::Host(call) => backend.launch_host(stream, call),
+                NodeWork::Child(_) | NodeWork::Empty => unreachable!("only a graph has such nodes"),
+            }
+        }
     }
 
     /// # Safety

@@ -4,7 +4,7 @@ use crate::backend::CaptureMode;
 use crate::base::{Arc, Call, thread};
 use crate::driver::GraphHandle;
 use crate::observe::Action;
-use crate::op::{BROKEN_CAPTURE_HELP, Log, Recording, Retained, Target, Temporaries};
+use crate::op::{BROKEN_CAPTURE_HELP, Log, Planner, Recording, Retained, Target, Temporaries};
 use crate::queue::{Flags, TransitionGuard};
 use crate::{Error, ErrorKind, Result};
 
@@ -44,20 +44,36 @@ impl From<CaptureMode> for CaptureOptions {
     }
 }
 
-/// A capture that ended well.
-pub(crate) struct Captured {
-    pub(crate) graph: GraphHandle,
+/// A capture that ended well. For a planned step, `T` is its planner.
+pub(crate) struct Captured<T = GraphHandle> {
+    pub(crate) graph: T,
     pub(crate) retained: Box<Retained>,
     /// For each allocation in it, whether that outlived it.
     pub(super) lasting: Vec<bool>,
 }
 
-/// Begins a capture, which the caller must [`end`] on the same thread.
+/// A capture has a graph, and a planned step a planner.
+pub(crate) type Ended = (Option<GraphHandle>, Option<Box<Planner>>);
+
+impl Captured<Ended> {
+    pub(crate) fn into_graph(self) -> Captured {
+        let graph = self.graph.0.expect("it was begun with no planner");
+        Captured { graph, retained: self.retained, lasting: self.lasting }
+    }
+
+    pub(crate) fn into_plan(self) -> Captured<Box<Planner>> {
+        let graph = self.graph.1.expect("it was begun with a planner");
+        Captured { graph, retained: self.retained, lasting: self.lasting }
+    }
+}
+
+/// Begins a capture or, with a planner, a planned step, which the caller must [`end`] on the same thread.
 pub(crate) fn begin(
     call: Call,
     origin: &Arc<Target>,
     options: CaptureOptions,
     temporaries: Temporaries,
+    planner: Option<Box<Planner>>,
 ) -> Result<Arc<Recording>> {
     let (op, state) = (call.op, &origin.state);
     let nested = || {
@@ -77,9 +93,9 @@ pub(crate) fn begin(
         }
         None => {}
     }
-    let open = state.runtime.captures.open(op, state.id(), options.mode)?;
+    let id = state.runtime.captures.open(op, state.id(), options.mode)?;
     let only_thread = (!options.any_thread).then(thread::token);
-    let recording = Recording::new(origin, Some(open.clone()), only_thread, temporaries);
+    let recording = Recording::new(origin, id, only_thread, temporaries, planner);
     let begin = || {
         let mut guard = state.transition(op)?;
         if guard.flags().contains(Flags::CAPTURED) {
@@ -87,9 +103,12 @@ pub(crate) fn begin(
         }
         guard.fence_earlier_work()?;
         origin.attach(op, &guard, &recording)?;
+        if recording.is_planned() {
+            return Ok(());
+        }
         state.handle.begin_capture(options.mode).inspect_err(|_| origin.leave_capture(&mut guard))
     };
-    begin().inspect_err(|_| state.runtime.captures.close(&open))?;
+    begin().inspect_err(|_| state.runtime.captures.close(id))?;
     let began = || Action::CaptureBegan { stream: state.id(), graph: recording.id };
     state.runtime.hub.emit(Some(recording.id), call.location, began);
     Ok(recording)
@@ -105,35 +124,46 @@ pub(crate) fn cannot_end_yet(op: &'static str) -> Error {
 
 /// Ends a capture. `None` means that it cannot end yet, as this thread is inside one of its
 /// operations or a callback, and that it must be ended again afterwards.
-pub(crate) fn end(call: Call, origin: &Target, recording: &Recording) -> Option<Result<Captured>> {
+pub(crate) fn end(
+    call: Call,
+    origin: &Target,
+    recording: &Recording,
+) -> Option<Result<Captured<Ended>>> {
     let runtime = &origin.state.runtime;
     if !runtime.driver.is_callable() {
         return None;
     }
     let targets = recording.close();
     let mut guards = TransitionGuard::all(targets.iter().map(|target| &target.state))?;
-    let ended = origin.state.handle.end_capture();
+    let ended = (!recording.is_planned()).then(|| origin.state.handle.end_capture());
     let mut log = recording.take_log().expect("only ending one of our captures takes its log");
-    let graph = ended.map(|graph| graph.spanning(&log.retained.partitions));
+    let graph = match (ended, log.planner.as_mut()) {
+        (Some(graph), _) => graph.map(|graph| Some(graph.spanning(&log.retained.partitions))),
+        (None, planner) => planner.map_or(Ok(()), |planner| planner.finish()).map(|()| None),
+    };
     for (target, guard) in
         targets.iter().zip(&mut guards).filter(|(target, _)| target.is_in(recording))
     {
         target.leave_capture(guard);
     }
     drop(guards);
-    recording.ours.iter().for_each(|open| runtime.captures.close(open));
+    runtime.captures.close(recording.id);
 
     let lasting = log.settle_temporaries();
     let ended = graph.map_err(|error| explain(error, &log)).and_then(|graph| Ok((graph, lasting?)));
     let action = || Action::CaptureEnded { graph: recording.id, ok: ended.is_ok() };
     runtime.hub.emit(None, call.location, action);
-    Some(ended.map(|(graph, lasting)| Captured { graph, retained: log.retained, lasting }))
+    Some(ended.map(|(graph, lasting)| Captured {
+        graph: (graph, log.planner),
+        retained: log.retained,
+        lasting,
+    }))
 }
 
 /// Adds what the library knows to the driver's word on a failed capture.
 #[cold]
 fn explain(error: Error, Log { targets, clocks, .. }: &Log) -> Error {
-    if error.kind() != ErrorKind::CaptureFailed {
+    if error.kind() != ErrorKind::CaptureFailed || clocks.is_empty() {
         return error;
     }
     let unjoined = (1..targets.len()).filter(|&i| clocks[0].get(i) < clocks[i].get(i));

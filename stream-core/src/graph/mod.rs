@@ -2,9 +2,10 @@
 
 pub(crate) mod capture;
 mod executable;
+mod planned;
 mod steps;
 
 pub use capture::CaptureOptions;
 pub(crate) use capture::Captured;
 pub use executable::Graph;
-pub(crate) use steps::{StepGraph, StepMemory};
+pub(crate) use steps::{Built, StepGraph, StepMemory};

@@ -4,12 +4,14 @@ use std::panic::Location;
 
 use super::Captured;
 use super::executable::priority_mode;
+use super::planned::{Patch, PlannedGraph};
 use crate::Result;
+use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
 use crate::memory::Arena;
-use crate::op::{Entry, Exec, Op, Retained, Target, Temporaries};
-use crate::queue::{Locked, ObservedPoint};
+use crate::op::{Entry, Exec, Op, Planner, Retained, Target, Temporaries};
+use crate::queue::{Locked, ObservedPoint, StreamState};
 
 /// The latest step of one key, ready to launch.
 pub(crate) struct StepGraph {
@@ -17,28 +19,92 @@ pub(crate) struct StepGraph {
     pub(crate) retained: Box<Retained>,
     /// For each allocation of the step, whether it outlived the step.
     lasting: Vec<bool>,
+    planned: Option<PlannedGraph>,
+}
+
+/// A step's graph, and how it came about.
+pub(crate) struct Built {
+    pub(crate) graph: StepGraph,
+    /// If the last step's executable graph was changed in place, how many nodes were patched.
+    pub(crate) updated: Option<u64>,
+    pub(crate) leftovers: Leftovers,
+}
+
+/// What is no longer needed once a graph is built. Dropping it can wait until after the launch.
+#[derive(Default)]
+pub(crate) struct Leftovers {
+    _captured: Option<GraphHandle>,
+    retained: Option<Box<Retained>>,
+    planner: Option<Box<Planner>>,
 }
 
 impl StepGraph {
     /// Updates `previous` to a new capture if the driver can, and instantiates the capture if not.
-    /// It returns whether it updated. `priority` is that of the stream that will launch it.
-    ///
-    /// The captured graph comes back too, so that destroying it need not delay the launch.
-    pub(crate) fn new(
+    /// `priority` is that of the stream that will launch it.
+    pub(crate) fn captured(
         captured: Captured,
         previous: Option<Self>,
         priority: i32,
-    ) -> Result<(Self, bool, GraphHandle)> {
+    ) -> Result<Built> {
         let Captured { mut graph, retained, lasting } = captured;
         let priority = priority_mode(&retained, priority);
-        if let Some(Self { mut exec, .. }) = previous
+        let previous =
+            previous.filter(|step| step.exec.priority == priority && step.planned.is_none());
+        let (mut exec, replaced) = previous.map(|step| (step.exec, step.retained)).unzip();
+        let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
+        let exec = match exec.filter(|_| updated.is_some()) {
+            Some(exec) => exec,
+            None => Exec::new(&retained.runtime, graph.instantiate(priority)?),
+        };
+        let leftovers = Leftovers { _captured: Some(graph), retained: replaced, planner: None };
+        Ok(Built { graph: Self { exec, retained, lasting, planned: None }, updated, leftovers })
+    }
+
+    /// Patches `previous` into a new plan if it can be, and builds the plan's graph if not. `outer`
+    /// is the stream that will launch it.
+    pub(crate) fn planned(
+        captured: Captured<Box<Planner>>,
+        previous: Option<Self>,
+        outer: &StreamState,
+    ) -> Result<Built> {
+        let Captured { graph: mut planner, retained, lasting } = captured;
+        let (priority, mut edges) = (priority_mode(&retained, outer.handle.priority), None);
+        if let Some(Self { mut exec, retained: replaced, planned: Some(mut planned), .. }) =
+            previous
             && exec.priority == priority
-            && graph.update(&mut exec)?
         {
-            return Ok((Self { exec, retained, lasting }, true, graph));
+            exec.span(&retained.partitions);
+            // SAFETY: a `StepGraph` has the executable graph that was made from its planned one.
+            match unsafe { planned.patch(&mut exec, &mut planner.plan) }? {
+                Patch::Done(nodes) => {
+                    let graph = Self { exec, retained, lasting, planned: Some(planned) };
+                    let leftovers = Leftovers {
+                        _captured: None,
+                        retained: Some(replaced),
+                        planner: Some(planner),
+                    };
+                    return Ok(Built { graph, updated: Some(nodes), leftovers });
+                }
+                Patch::Impossible(inferred) => edges = inferred,
+            }
         }
-        let exec = Exec::new(&retained.runtime, graph.instantiate(priority)?);
-        Ok((Self { exec, retained, lasting }, false, graph))
+        let plan = std::mem::take(&mut planner.plan);
+        let edges = edges.unwrap_or_else(|| Edges::infer(&plan.accesses));
+        let mut planned = PlannedGraph::build(outer.context(), &retained.partitions, plan, edges)?;
+        let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
+        let graph = Self { exec, retained, lasting, planned: Some(planned) };
+        Ok(Built {
+            graph,
+            updated: None,
+            leftovers: Leftovers { planner: Some(planner), ..Leftovers::default() },
+        })
+    }
+
+    pub(crate) fn to_dot(&self) -> String {
+        let topology = &self.retained.topology;
+        self.planned
+            .as_ref()
+            .map_or_else(|| topology.to_dot(), |planned| topology.plan_to_dot(&planned.edges))
     }
 }
 
@@ -52,6 +118,8 @@ pub(crate) struct StepMemory {
     /// The end of the last step that may have used local values. The user cannot order those uses,
     /// so observers are told that the library does.
     locals_free: Option<Arc<ObservedPoint>>,
+    /// The last planned step's, whose allocations the next one uses again.
+    planner: Option<Box<Planner>>,
 }
 
 impl StepMemory {
@@ -61,6 +129,23 @@ impl StepMemory {
             &self.arena,
             previous.map_or(&self.lasting, |step| &step.lasting).clone(),
         )
+    }
+
+    /// A planner for a new step of the key whose latest step is `previous`.
+    pub(crate) fn planner(&mut self, previous: Option<&StepGraph>) -> Box<Planner> {
+        let mut planner = self.planner.take().unwrap_or_default();
+        planner.start(previous.and_then(|step| Some(&step.planned.as_ref()?.plan)));
+        planner
+    }
+
+    /// Drops what a step left over, and keeps the room that the next planned step can use.
+    pub(crate) fn recycle(&mut self, Leftovers { mut retained, planner, .. }: Leftovers) {
+        if let Some(mut planner) = planner {
+            planner.clear();
+            retained.iter_mut().for_each(|retained| retained.clear());
+            planner.spare_retained = retained;
+            self.planner = Some(planner);
+        }
     }
 
     pub(crate) fn launch(

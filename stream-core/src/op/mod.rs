@@ -2,11 +2,13 @@
 //!
 //! A caller builds an [`Op`], [enters](Target::enter) the stream, and [submits](Entry::submit) it.
 //! The operation then goes to the stream, or into the [`Recording`] of the capture that the stream
-//! is in. Records and waits are not work, and have their own rules in [`order`].
+//! is in, or, for a planned step, to that recording's [`Planner`]. Records and waits are not work, and have their own rules in [`order`].
 
 mod callback;
 mod kernel;
 mod order;
+mod plan;
+mod planner;
 mod recording;
 mod retained;
 mod submit;
@@ -20,6 +22,8 @@ use std::time::Duration;
 pub(crate) use callback::{Body, Callback};
 pub(crate) use kernel::{Code, Function, Launch};
 pub(crate) use order::EventState;
+pub(crate) use plan::Plan;
+pub(crate) use planner::Planner;
 pub(crate) use recording::{Log, Member, Recording};
 pub(crate) use retained::Retained;
 pub(crate) use target::{BROKEN_CAPTURE_HELP, Entry, Recordings, Target};
@@ -59,8 +63,12 @@ pub(crate) enum Kind<'a> {
     /// Writes the first of two uses all over the second.
     Repeat,
     Host(Arc<Callback>),
-    /// Another library's calls. With no closure, the operation only declares its uses.
-    Closure(Option<&'a mut Closure<'a>>),
+    /// Another library's calls. With no closure, the operation only declares its uses. With a key,
+    /// the closure queues the same work whenever that key and its uses are the same.
+    Closure {
+        run: Option<&'a mut Closure<'a>>,
+        key: Option<&'a [u8]>,
+    },
     /// Made only by [`Op::graph_launch`].
     GraphLaunch(GraphLaunch<'a>),
 }
@@ -77,6 +85,8 @@ pub(crate) struct Simulation {
     pub(crate) duration: Duration,
     /// It reaches only the operation's uses.
     pub(crate) twin: Option<Arc<SimulatedBody>>,
+    /// For a kernel, the address of the user's function that `twin` calls.
+    pub(crate) twin_id: usize,
 }
 
 impl<'a> Op<'a> {

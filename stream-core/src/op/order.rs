@@ -91,7 +91,7 @@ impl EventState {
         self.runtime.driver.check_callable(op)?;
         match &self.last_record {
             Record::Never if !self.is_exposed() => Err(never_recorded(op)),
-            Record::Captured(at) if at.0.is_open() || !self.is_exposed() => {
+            Record::Captured(at) if at.0.is_open() || at.0.is_planned() || !self.is_exposed() => {
                 Err(Error::new(ErrorKind::Capture, op, "the event was recorded in a capture")
                     .with_help(AFTER_LAUNCH))
             }
@@ -137,6 +137,12 @@ impl Entry<'_> {
             None if self.is_exposed() && !asked && !self.is_legacy() => Record::Unsure,
             None => Record::Uncaptured,
         };
+        if self.is_planned() {
+            // In a plan an event orders nothing. It only brings other streams into the step.
+            self.context().driver.check_same(self.call.op, &event.runtime.driver, "event")?;
+            event.last_record = record;
+            return Ok(());
+        }
         self.handle.record(self.call.op, &event.handle)?;
         event.last_record = record;
         self.emit(Action::Record { stream: self.id(), event: event.id });
@@ -231,13 +237,17 @@ impl Target {
                 // Joining the capture is a transition, which the entry would block.
                 drop(entry);
                 self.join_capture(op, &at.0, &event.handle)?.note_wait(&at.1);
-                runtime.hub.emit(Some(at.0.id), call.location, || action);
+                if !at.0.is_planned() {
+                    runtime.hub.emit(Some(at.0.id), call.location, || action);
+                }
                 return Ok(());
             }
             (Record::Captured(at), Some(member)) if Arc::ptr_eq(&at.0, &member.recording) => {
-                entry.wait(op, &event.handle)?;
-                member.note_wait(&at.1);
-                entry.emit(action);
+                if !entry.is_planned() {
+                    entry.wait(op, &event.handle)?;
+                    member.note_wait(&at.1);
+                    entry.emit(action);
+                }
                 return Ok(());
             }
             (Record::Captured(at), Some(_)) if at.0.is_open() => {
@@ -249,7 +259,9 @@ impl Target {
             (Record::Captured(at), _) if at.0.is_ending() => {
                 return refuse("the event was recorded in a capture that is ending", AFTER_LAUNCH);
             }
-            _ if exposed => {}
+            _ if exposed
+                && !entry.is_planned()
+                && !event.capture().is_some_and(Recording::is_planned) => {}
             (Record::Never, _) => return Err(never_recorded(op)),
             (Record::Captured(_), _) => {
                 return refuse("the event was recorded in a capture that has ended", AFTER_LAUNCH);

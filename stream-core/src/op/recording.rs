@@ -1,20 +1,24 @@
 //! One capture while it is open: which streams are in it, and what their work needs.
 
-use super::{Entry, Kind, Op, Retained, Target, Temporaries};
+use smallvec::SmallVec;
+
+use super::{Entry, Kind, Op, Planner, Retained, Target, Temporaries};
 use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Confined, Ordering, Ref, thread};
 use crate::driver::Context;
 use crate::memory::{Backing, Use};
 use crate::observe::GraphId;
-use crate::queue::{Local, OpenCapture, StreamState};
+use crate::queue::{Local, StreamState};
 use crate::{Error, ErrorKind, Result, StreamId};
 
 pub(crate) struct Recording {
     pub(crate) id: GraphId,
     /// The stream on which it began or, for another library's capture, was first noticed.
-    origin: StreamId,
+    pub(super) origin: StreamId,
     pub(super) context: Ref<Context>,
-    /// `None` for another library's capture.
-    pub(crate) ours: Option<Arc<OpenCapture>>,
+    /// The capture is another library's.
+    foreign: bool,
+    /// It is of a planned step, and is no capture to the driver.
+    planned: bool,
     /// The token of the only thread that may add to it, if there is just one.
     only_thread: Option<u64>,
     driver_id: AtomicU64,
@@ -24,12 +28,16 @@ pub(crate) struct Recording {
     log: Confined<Option<Log>>,
 }
 
+type Targets = SmallVec<[Arc<Target>; 8]>;
+
 /// What a capture has collected so far.
 pub(crate) struct Log {
     /// The streams of one of this library's captures, the origin first.
-    pub(crate) targets: Vec<Arc<Target>>,
-    /// For each stream, the captured work that its next operation will follow.
+    pub(crate) targets: Targets,
+    /// For each stream, the captured work that its next operation will follow. A planned step has
+    /// no such order.
     pub(crate) clocks: Vec<Clock>,
+    pub(crate) planner: Option<Box<Planner>>,
     pub(super) temporaries: Temporaries,
     pub(crate) retained: Box<Retained>,
 }
@@ -43,35 +51,62 @@ pub(crate) struct Member {
 }
 
 impl Recording {
-    /// The recording of a capture that is about to begin on `origin`.
+    /// The recording of a capture that is about to begin on `origin`, or with a planner of a
+    /// planned step.
     pub(crate) fn new(
         origin: &Target,
-        ours: Option<Arc<OpenCapture>>,
+        id: GraphId,
         only_thread: Option<u64>,
         temporaries: Temporaries,
+        mut planner: Option<Box<Planner>>,
     ) -> Arc<Self> {
-        let (id, state) = (GraphId(thread::serial()), &origin.state);
-        let (targets, clocks) = (Vec::with_capacity(8), Vec::with_capacity(8));
-        let log = Log { targets, clocks, temporaries, retained: Retained::new(&state.runtime, id) };
-        let recording = Arc::new(Self {
+        let Some(spares) = &mut planner else {
+            let recording = Arc::new(Self::open(origin, id, only_thread, temporaries, None));
+            origin.recordings.all.add(&recording);
+            return recording;
+        };
+        let mut spare = spares.spare_recording.take();
+        let new = Self::open(origin, id, only_thread, temporaries, planner);
+        match spare.as_mut().and_then(Arc::get_mut) {
+            Some(unshared) => *unshared = new,
+            None => return Arc::new(new),
+        }
+        spare.expect("it was just filled")
+    }
+
+    pub(super) fn foreign(noticed_on: &Target, driver_id: u64) -> Arc<Self> {
+        let ours =
+            Self::open(noticed_on, GraphId(thread::serial()), None, Temporaries::default(), None);
+        let recording = Arc::new(Self { foreign: true, driver_id: driver_id.into(), ..ours });
+        noticed_on.recordings.all.add(&recording);
+        recording
+    }
+
+    fn open(
+        origin: &Target,
+        id: GraphId,
+        only_thread: Option<u64>,
+        temporaries: Temporaries,
+        mut planner: Option<Box<Planner>>,
+    ) -> Self {
+        let (state, planned) = (&origin.state, planner.is_some());
+        let spare = planner.as_mut().and_then(|planner| planner.spare_retained.take());
+        let mut retained = spare.unwrap_or_else(|| Retained::new(&state.runtime));
+        retained.id = id;
+        let clocks = Vec::with_capacity(if planned { 0 } else { 8 });
+        let log = Log { targets: Targets::new(), clocks, planner, temporaries, retained };
+        Self {
             id,
             origin: state.id(),
             context: state.context().clone(),
-            ours,
+            foreign: false,
+            planned,
             only_thread,
             driver_id: AtomicU64::new(0),
             open: AtomicBool::new(true),
             ended: AtomicBool::new(false),
             log: Confined::new(only_thread, Some(log)),
-        });
-        origin.recordings.all.add(&recording);
-        recording
-    }
-
-    pub(super) fn foreign(noticed_on: &Target, driver_id: u64) -> Arc<Self> {
-        let recording = Self::new(noticed_on, None, None, Temporaries::default());
-        recording.set_driver_id(driver_id);
-        recording
+        }
     }
 
     /// Has the driver keep the log of another library's capture for as long as its graph can run.
@@ -96,7 +131,7 @@ impl Recording {
     }
 
     /// Lets no more streams join it, and returns those that have.
-    pub(crate) fn close(&self) -> Vec<Arc<Target>> {
+    pub(crate) fn close(&self) -> Targets {
         // A stream joins under the log's lock, so it is either listed or refused.
         self.open.store(false, Ordering::Release);
         self.note(|log| log.targets.clone())
@@ -108,7 +143,12 @@ impl Recording {
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
-        self.ours.is_none()
+        self.foreign
+    }
+
+    #[inline]
+    pub(crate) fn is_planned(&self) -> bool {
+        self.planned
     }
 
     pub(super) fn driver_id(&self) -> u64 {
@@ -138,7 +178,7 @@ impl Recording {
     }
 
     /// [`edit`](Self::edit), for a note that no longer matters if the capture is over.
-    fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
+    pub(super) fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
         self.log.with(|log| log.as_mut().map(edit)).flatten().unwrap_or_default()
     }
 
@@ -147,7 +187,7 @@ impl Recording {
         op: &'static str,
         target: &Arc<Target>,
     ) -> Result<Member> {
-        self.edit(op, |Log { targets, clocks, retained, .. }| {
+        self.edit(op, |Log { targets, clocks, planner, retained, .. }| {
             if !self.is_open() {
                 return Err(ended(op));
             }
@@ -166,8 +206,12 @@ impl Recording {
                 targets.push(target.clone());
             }
             retained.topology.streams.push(target.state.id());
-            clocks.push(Clock::default());
-            Ok(Member { recording: self.clone(), index: clocks.len() - 1 })
+            match planner {
+                Some(planner) if target.state.is_exposed() => planner.watch(&target.state),
+                Some(_) => {}
+                None => clocks.push(Clock::default()),
+            }
+            Ok(Member { recording: self.clone(), index: retained.topology.streams.len() - 1 })
         })?
     }
 }
@@ -187,7 +231,7 @@ impl Log {
 
 impl Member {
     pub(super) fn clock(&self) -> Clock {
-        self.recording.note(|log| log.clocks[self.index].clone())
+        self.recording.note(|log| log.clocks.get(self.index).cloned().unwrap_or_default())
     }
 
     pub(super) fn note_wait(&self, clock: &Clock) {
@@ -196,15 +240,25 @@ impl Member {
         }
     }
 
-    /// How many operations all of the capture's streams have added.
-    pub(crate) fn operations(&self) -> u64 {
-        self.recording
-            .note(|log| log.clocks.iter().enumerate().map(|(index, clock)| clock.get(index)).sum())
+    /// Runs `build`, which makes one of a stream's values, and tells whether it queued any work.
+    pub(crate) fn set_up<T>(&self, build: impl FnOnce() -> T) -> (T, bool) {
+        let count_work = |depth: isize| {
+            self.recording.note(|log| {
+                if let Some(planner) = &mut log.planner {
+                    planner.setting_up = planner.setting_up.saturating_add_signed(depth);
+                }
+                log.retained.topology.work
+            })
+        };
+        let before = count_work(1);
+        let value = build();
+        (value, count_work(-1) != before)
     }
 
     /// Makes the graph keep a stream's value. With `sets_up`, its work is what builds that value.
     pub(crate) fn use_local(&self, local: &Arc<Local>, sets_up: bool) {
-        self.recording.note(|Log { retained, .. }| {
+        self.recording.note(|Log { retained, planner, .. }| {
+            planner.iter_mut().for_each(|planner| planner.note_local(local));
             retained.uses_locals = true;
             retained.kept.get_mut().push(Box::new(local.clone()));
             if sets_up && !self.recording.is_foreign() {
@@ -264,13 +318,14 @@ impl Member {
                     Some((_, write)) => *write |= used.write,
                     None => retained.pinned.push((pinned.clone(), used.write)),
                 }
-                match &recording.ours {
-                    Some(ours) => {
-                        ours.pinned.lock().push((used.region.addresses.clone(), used.write))
-                    }
-                    None => {
-                        retained.lend_pinned(op).inspect_err(|_| drop(retained.pinned.pop()))?
-                    }
+                if recording.is_foreign() {
+                    retained.lend_pinned(op).inspect_err(|_| drop(retained.pinned.pop()))?;
+                } else {
+                    entry.runtime.captures.note_pinned(
+                        recording.id,
+                        used.region.addresses.clone(),
+                        used.write,
+                    );
                 }
             }
             Backing::Staging(block) => log.retained.kept.get_mut().push(Box::new(block.clone())),

@@ -9,6 +9,9 @@ use crate::memory::{Allocation, Block, Pinned};
 use crate::observe::{Action, GraphId};
 use crate::queue::{Deferred, Kept, Local, RuntimeShared, Users};
 
+/// The id of a [`Retained`] that is empty, and awaits a capture.
+const NO_GRAPH: GraphId = GraphId(0);
+
 /// Everything that one capture's work refers to. Each launch notes its stream as a user of every
 /// part, so the parts outlive that launch even if this is dropped first.
 pub(crate) struct Retained {
@@ -39,9 +42,9 @@ pub(crate) struct Retained {
 
 impl Retained {
     /// Boxed, as it is large and a cached step moves it several times.
-    pub(super) fn new(runtime: &Ref<RuntimeShared>, id: GraphId) -> Box<Self> {
+    pub(super) fn new(runtime: &Ref<RuntimeShared>) -> Box<Self> {
         Box::new(Self {
-            id,
+            id: NO_GRAPH,
             runtime: runtime.clone(),
             allocations: Vec::with_capacity(16),
             scratch: Vec::new(),
@@ -114,17 +117,35 @@ impl Retained {
         self.note_locals_set_up();
         Ok(())
     }
+
+    /// Lets go of everything, as the graph will not be launched again, and keeps the room for it.
+    pub(crate) fn clear(&mut self) {
+        let (users, kept) = (self.users.take(), std::mem::take(self.kept.get_mut()));
+        if !kept.is_empty() {
+            self.runtime.retire(users, Deferred::Drop(kept));
+        }
+        let on_loan = std::mem::take(&mut self.pinned_on_loan);
+        if !self.runtime.driver.has_forked() {
+            self.pinned[..on_loan].iter().for_each(|(pinned, _)| pinned.end_loan());
+        }
+        let graph = std::mem::replace(&mut self.id, NO_GRAPH);
+        if graph != NO_GRAPH {
+            self.runtime.emit_drop(|| Action::GraphDropped { graph });
+        }
+        self.allocations.clear();
+        self.scratch.clear();
+        self.pinned.clear();
+        self.code.clear();
+        self.callbacks.clear();
+        self.partitions.clear();
+        self.uses_locals = false;
+        self.locals_to_set_up.get_mut().clear();
+        self.topology.clear();
+    }
 }
 
 impl Drop for Retained {
     fn drop(&mut self) {
-        let kept = std::mem::take(self.kept.get_mut());
-        if !kept.is_empty() {
-            self.runtime.retire(self.users.take(), Deferred::Drop(kept));
-        }
-        if !self.runtime.driver.has_forked() {
-            self.pinned[..self.pinned_on_loan].iter().for_each(|(pinned, _)| pinned.end_loan());
-        }
-        self.runtime.emit_drop(|| Action::GraphDropped { graph: self.id });
+        self.clear();
     }
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Entry, GraphLaunch, Kind, Op, Retained};
-use crate::backend::SimulatedWork;
+use crate::backend::{NodeWork, RawModule, SimulatedWork};
 use crate::base::{Arc, log_failure};
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
 use crate::observe::{Access, Action};
@@ -11,20 +11,32 @@ use crate::queue::Kept;
 use crate::{Error, ErrorKind, Result};
 
 impl Entry<'_> {
-    /// Queues `op` on the stream, or adds it to the stream's capture.
+    /// Queues `op` on the stream, or adds it to the stream's capture or plan.
     pub(crate) fn submit(&self, op: &mut Op<'_>) -> Result<()> {
         self.validate(op)?;
         if matches!(&op.kind, Kind::Kernel(launch) if launch.is_empty()) {
             return Ok(());
         }
-        // Both guards settle their accounts when dropped, as a closure may queue work and then fail
+        let observed = self.runtime.hub.is_active();
+        if observed {
+            self.emit(Action::Submitting { stream: self.reported_id() });
+        }
+        // Each sink settles its accounts in a destructor, as a closure may queue work and then fail
         // or panic.
+        let report = |op: &Op<'_>| {
+            if observed {
+                self.report(op);
+            }
+        };
         match self.member() {
+            Some(member) if member.recording.is_planned() => {
+                member.plan(self, op).map(|()| report(op))
+            }
             Some(member) => {
                 member.retain(self, op)?;
                 let _step = member.step(op.name, op.uses);
                 // SAFETY: the graph keeps all that the operation needs.
-                unsafe { self.issue_and_report(op) }
+                unsafe { self.issue(op) }.map(|()| report(op))
             }
             None => {
                 let mut none = Kept::default();
@@ -33,7 +45,7 @@ impl Entry<'_> {
                     Queued { entry: self, reservations: Vec::new(), kept, unsettled: false };
                 queued.track(op)?;
                 // SAFETY: `queued` keeps all that the operation needs until the device is done.
-                unsafe { self.issue_and_report(op) }.and(queued.settle())
+                unsafe { self.issue(op) }.map(|()| report(op)).and(queued.settle())
             }
         }
     }
@@ -73,23 +85,6 @@ impl Entry<'_> {
         }
     }
 
-    /// # Safety
-    ///
-    /// As for [`issue`](Self::issue).
-    #[inline(always)]
-    unsafe fn issue_and_report(&self, op: &mut Op<'_>) -> Result<()> {
-        let observed = self.runtime.hub.is_active();
-        if observed {
-            self.emit(Action::Submitting { stream: self.id() });
-        }
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.issue(op) }?;
-        if observed {
-            self.report(op);
-        }
-        Ok(())
-    }
-
     #[cold]
     fn report(&self, op: &Op<'_>) {
         let accesses: SmallVec<[Access; 4]> =
@@ -98,7 +93,7 @@ impl Entry<'_> {
             Kind::GraphLaunch(launch) => {
                 Action::Launch { stream: self.id(), graph: launch.retained.id }
             }
-            _ => Action::Work { stream: self.id(), name: op.name, accesses: &accesses },
+            _ => Action::Work { stream: self.reported_id(), name: op.name, accesses: &accesses },
         });
     }
 
@@ -108,65 +103,23 @@ impl Entry<'_> {
     ///
     /// It is valid. For as long as it can run, its memory, code and values stay alive, and the host
     /// is barred from its pinned memory.
-    unsafe fn issue(&self, op: &mut Op<'_>) -> Result<()> {
-        let stream = &self.handle;
-        let extent =
-            |index: usize| (op.uses[index].region.addresses.start, op.uses[index].region.bytes());
-        // SAFETY: each call reaches only what the caller keeps alive. A kernel's `Launch` and a
-        // `GraphLaunch` were vouched for when they were made, and copies and fills stay within
-        // their uses, as the assertions show.
-        unsafe {
-            match &mut op.kind {
-                Kind::Kernel(_) | Kind::Closure(_) if stream.context.driver.runs_twins => {
-                    let module = if let Kind::Kernel(launch) = &op.kind {
-                        launch.code().module.raw
-                    } else {
-                        None
-                    };
-                    let (duration, body) = (op.simulation.duration, op.simulation.twin.take());
-                    stream.simulate(SimulatedWork { name: op.name, duration, body, module })
-                }
-                Kind::Kernel(launch) => stream.launch_kernel(&launch.raw()),
-                Kind::Closure(closure) => closure.as_mut().map_or(Ok(()), |closure| closure(self)),
-                Kind::Host(callback) => stream.launch_host(callback.host_fn()),
-                Kind::GraphLaunch(launch) => {
-                    stream.launch_graph(launch.exec).map(|()| launch.retained.note_locals_set_up())
-                }
-                Kind::Copy | Kind::Fill(_) | Kind::Repeat if extent(op.uses.len() - 1).1 == 0 => {
-                    Ok(())
-                }
-                Kind::Copy => {
-                    let ((from, bytes), (to, room)) = (extent(0), extent(1));
-                    assert!(bytes == room);
-                    stream.copy(from, to, bytes)
-                }
-                Kind::Fill(value) => {
-                    // The driver writes 1, 2 or 4 bytes at a time, so a wider value takes one
-                    // strided fill for each part.
-                    let (address, bytes) = extent(0);
-                    let unit = Op::fill_unit(address, value);
-                    // A graph's shape must not depend on the value, or it could not be updated.
-                    let repeats = self.member().is_none()
-                        && value.chunks(unit).all(|part| part == &value[..unit]);
-                    let value = if repeats { &value[..unit] } else { value };
-                    let mut parts = (address..).step_by(unit).zip(value.chunks(unit));
-                    parts.try_for_each(|(start, part)| {
-                        stream.fill(start, part, value.len(), bytes / value.len())
-                    })
-                }
-                Kind::Repeat => {
-                    // Each copy doubles what is filled so far.
-                    let ((from, mut filled), (to, bytes)) = (extent(0), extent(1));
-                    assert!((1..=bytes).contains(&filled));
-                    stream.copy(from, to, filled)?;
-                    while filled < bytes {
-                        let more = filled.min(bytes - filled);
-                        stream.copy(to, to + filled as u64, more)?;
-                        filled += more;
-                    }
-                    Ok(())
-                }
+    #[inline(always)]
+    pub(super) unsafe fn issue(&self, op: &mut Op<'_>) -> Result<()> {
+        let (stream, twins) = (&self.handle, self.context().driver.runs_twins);
+        match &mut op.kind {
+            Kind::Closure { run, .. } if !twins => run.as_mut().map_or(Ok(()), |run| run(self)),
+            Kind::GraphLaunch(launch) => {
+                // SAFETY: the caller keeps the graph's parts, which `Op::graph_launch` vouched for.
+                unsafe { stream.launch_graph(launch.exec) }
+                    .map(|()| launch.retained.note_locals_set_up())
             }
+            // SAFETY: each command reaches only what the caller keeps alive.
+            _ => op.commands(
+                twins,
+                self.member().is_some(),
+                #[inline(always)]
+                |command| unsafe { stream.queue(command) },
+            ),
         }
     }
 
@@ -186,6 +139,65 @@ impl Entry<'_> {
 }
 
 impl Op<'_> {
+    /// Gives `queue` the driver's commands for an operation that is no graph launch, and no closure
+    /// unless `twins` stand in for those. Each touches only the operation's uses.
+    #[inline(always)]
+    pub(super) fn commands(
+        &self,
+        twins: bool,
+        in_graph: bool,
+        mut queue: impl FnMut(NodeWork<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match &self.kind {
+            Kind::Kernel(launch) if !twins => queue(NodeWork::Kernel(launch.raw())),
+            Kind::Kernel(launch) => queue(self.simulated(launch.code().module.raw)),
+            Kind::Closure { .. } => queue(self.simulated(None)),
+            Kind::Host(callback) => queue(NodeWork::Host(callback.host_fn())),
+            _ => self.transfers(in_graph, &mut queue),
+        }
+    }
+
+    fn simulated(&self, module: Option<RawModule>) -> NodeWork<'_> {
+        let (duration, body) = (self.simulation.duration, self.simulation.twin.clone());
+        NodeWork::Simulated(SimulatedWork { name: self.name, duration, body, module })
+    }
+
+    /// [`commands`](Self::commands) for a copy or a fill.
+    fn transfers(
+        &self,
+        in_graph: bool,
+        queue: &mut dyn FnMut(NodeWork<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let extent = |used: &Use<'_>| (used.region.addresses.start, used.region.bytes());
+        let ((from, mut filled), (to, bytes)) =
+            (extent(&self.uses[0]), extent(&self.uses[self.uses.len() - 1]));
+        if bytes == 0 {
+            return Ok(());
+        }
+        if let Kind::Fill(value) = self.kind {
+            // The driver writes 1, 2 or 4 bytes at a time, so a wider value takes one strided fill
+            // for each part. A graph's shape must not depend on the value, or it could not be
+            // updated.
+            let unit = Self::fill_unit(to, value);
+            let repeats = !in_graph && value.chunks(unit).all(|part| part == &value[..unit]);
+            let value = if repeats { &value[..unit] } else { value };
+            let (stride, count) = (value.len(), bytes / value.len());
+            let mut parts = (to..).step_by(unit).zip(value.chunks(unit));
+            return parts.try_for_each(|(address, pattern)| {
+                queue(NodeWork::Fill { address, pattern, stride, count })
+            });
+        }
+        // If the source is shorter, each further copy doubles what is filled so far.
+        assert!((1..=bytes).contains(&filled));
+        queue(NodeWork::Copy { from, to, bytes: filled })?;
+        while filled < bytes {
+            let more = filled.min(bytes - filled);
+            queue(NodeWork::Copy { from: to, to: to + filled as u64, bytes: more })?;
+            filled += more;
+        }
+        Ok(())
+    }
+
     /// The widest part, of 1, 2 or 4 bytes, in which `value` can be written at `address`.
     pub(crate) fn fill_unit(address: u64, value: &[u8]) -> usize {
         1 << (address | value.len() as u64 | 4).trailing_zeros()

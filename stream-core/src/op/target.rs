@@ -14,7 +14,7 @@ use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure};
 use crate::driver::EventHandle;
 use crate::observe::Action;
 use crate::queue::{Flags, Locked, OpGuard, StreamState, TransitionGuard};
-use crate::{Error, ErrorKind, Result, StreamKind};
+use crate::{Error, ErrorKind, Result, StreamId, StreamKind};
 
 pub(crate) const BROKEN_CAPTURE_HELP: &str = "a call that went to the driver directly was not allowed \
     in a capture, such as a wait, an allocation, or a wait for an event from outside it; if it used \
@@ -81,6 +81,17 @@ impl Entry<'_> {
             format!("{what} cannot be part of a graph, and {} is capturing", self.describe());
         Err(Error::new(ErrorKind::Capture, self.call.op, message)
             .with_help("do it before the capture, or after the graph is launched"))
+    }
+
+    pub(super) fn is_planned(&self) -> bool {
+        self.member().is_some_and(|member| member.recording.is_planned())
+    }
+
+    /// The stream that observers are told its work is on. A planned step runs as if on one stream.
+    pub(super) fn reported_id(&self) -> StreamId {
+        self.member()
+            .filter(|_| self.is_planned())
+            .map_or(self.id(), |member| member.recording.origin)
     }
 
     /// Tells observers of something that happens on the stream.
@@ -279,7 +290,7 @@ impl Target {
         }
         guard.fence_earlier_work()?;
         let member = self.attach(op, &guard, recording)?;
-        let waited = guard.wait(op, event);
+        let waited = if recording.is_planned() { Ok(()) } else { guard.wait(op, event) };
         if waited.is_err() && !was_in {
             self.leave_capture(&mut guard);
         }

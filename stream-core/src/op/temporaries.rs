@@ -22,7 +22,7 @@ use crate::memory::{Allocation, Arena, Block, CaptureOrigin, size_class};
 pub(crate) struct Temporaries {
     placed: Vec<Placed>,
     /// The places in `placed` of allocations that were dropped, and are not yet in `free`.
-    dropped: Arc<Mutex<Vec<usize>>>,
+    dropped: Option<Arc<Mutex<Vec<usize>>>>,
     free: Vec<Free>,
     /// Blocks for the allocations that are expected to last.
     spare: Vec<Free>,
@@ -71,7 +71,7 @@ impl Temporaries {
         let mut state = arena.0.lock();
         Self {
             placed: Vec::with_capacity(expect_lasting.len()),
-            dropped: Arc::default(),
+            dropped: None,
             free: state.scratch.iter().filter_map(Weak::upgrade).map(Free::from).collect(),
             spare: state.spare.drain(..).map(Free::from).collect(),
             frugal: state.misjudged || expect_lasting.is_empty(),
@@ -83,7 +83,7 @@ impl Temporaries {
     /// A block for the next allocation, whose uses so far all come before `now`: the first that is
     /// no larger than a new one would be, or else the smallest.
     fn reuse(&mut self, bytes: usize, now: &Clock) -> Option<Free> {
-        for index in self.dropped.lock().drain(..) {
+        for index in self.dropped.get_or_insert_default().lock().drain(..) {
             let Placed { block, used, .. } = &self.placed[index];
             self.free.push(Free { block: block.clone(), used: used.clone() });
         }
@@ -176,8 +176,9 @@ impl Log {
 impl Member {
     pub(super) fn allocate(&self, entry: &Entry<'_>, bytes: usize) -> Result<Arc<Allocation>> {
         let (recording, op) = (&self.recording, entry.call.op);
-        let reused =
-            recording.edit(op, |log| log.temporaries.reuse(bytes, &log.clocks[self.index]))?;
+        let reused = recording.edit(op, |log| {
+            log.temporaries.reuse(bytes, log.clocks.get(self.index).unwrap_or(&Clock::default()))
+        })?;
         let Free { block, used } = match reused {
             Some(free) => free,
             None => {
@@ -200,7 +201,7 @@ impl Member {
             CaptureOrigin {
                 graph: recording.id,
                 index: temporaries.placed.len() - 1,
-                dropped: Arc::downgrade(&temporaries.dropped),
+                dropped: Arc::downgrade(temporaries.dropped.get_or_insert_default()),
                 arena: temporaries.arena.clone(),
                 foreign: recording.is_foreign(),
                 lasting: AtomicBool::new(false),

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use crate::StreamId;
+use crate::base::edges::Edges;
 use crate::base::{Clock, Epoch};
 use crate::memory::Use;
 
@@ -15,6 +16,8 @@ pub(crate) struct Topology {
     waits: Vec<Clock>,
     /// The labels of all work, end to end.
     labels: String,
+    /// How many pieces of work there are.
+    pub(super) work: usize,
 }
 
 enum Event {
@@ -32,12 +35,22 @@ impl Topology {
             events: Vec::with_capacity(40),
             waits: Vec::with_capacity(8),
             labels: String::with_capacity(512),
+            work: 0,
         }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.streams.clear();
+        self.events.clear();
+        self.waits.clear();
+        self.labels.clear();
+        self.work = 0;
     }
 
     /// Its label is its name, and a line for each buffer that has a name.
     #[inline]
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
+        self.work += 1;
         self.labels.push_str(name);
         for used in uses {
             if let Some(buffer) = &used.region.name {
@@ -51,6 +64,18 @@ impl Topology {
     pub(super) fn add_wait(&mut self, stream: usize, clock: &Clock) {
         self.events.push((stream as u32, Event::Wait(self.waits.len() as u32)));
         self.waits.push(clock.clone());
+    }
+
+    /// A planned step, whose order is `edges` and has nothing to do with its streams.
+    pub(crate) fn plan_to_dot(&self, edges: &Edges) -> String {
+        let (mut dot, mut label) = (String::from("digraph {\n  node [shape=box];\n"), 0..0);
+        for (node, (_, event)) in self.events.iter().enumerate() {
+            let &Event::Work(end) = event else { continue };
+            label = label.end..end as usize;
+            _ = writeln!(dot, "  n{node} [label=\"{}\"];", escape(&self.labels[label.clone()]));
+            edges.before(node).iter().for_each(|from| _ = writeln!(dot, "  n{from} -> n{node};"));
+        }
+        dot + "}\n"
     }
 
     pub(crate) fn to_dot(&self) -> String {

@@ -5,18 +5,20 @@ use std::sync::{Condvar, PoisonError};
 
 use super::{Flags, RuntimeShared};
 use crate::backend::CaptureMode;
-use crate::base::{Arc, Mutex, thread};
+use crate::base::{Mutex, thread};
 use crate::driver::Origin;
+use crate::observe::GraphId;
 use crate::{Error, ErrorKind, Result, StreamId};
 
-pub(crate) struct OpenCapture {
+struct OpenCapture {
+    id: GraphId,
     /// The stream on which it began.
     origin: StreamId,
     /// The token of the thread that began it.
     thread: u64,
     mode: CaptureMode,
     /// The pinned addresses that its work touches, with whether it writes them.
-    pub(crate) pinned: Mutex<Vec<(Range<u64>, bool)>>,
+    pinned: Vec<(Range<u64>, bool)>,
 }
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub(crate) struct OpenCaptures {
 
 #[derive(Default)]
 struct Table {
-    open: Vec<Arc<OpenCapture>>,
+    open: Vec<OpenCapture>,
     /// The devices on which no capture may begin for now (`None` is all of them), each with the
     /// token of the thread that wants it so.
     paused: Vec<(Option<usize>, u64)>,
@@ -36,13 +38,14 @@ struct Table {
 }
 
 impl OpenCaptures {
-    /// Enters a capture that this thread is about to begin, once its device has no pause.
+    /// Enters a capture that this thread is about to begin, once its device has no pause, and
+    /// returns its id.
     pub(crate) fn open(
         &self,
         op: &'static str,
         origin: StreamId,
         mode: CaptureMode,
-    ) -> Result<Arc<OpenCapture>> {
+    ) -> Result<GraphId> {
         let mut table = self.table.lock();
         let concerns =
             |(device, _): &(Option<usize>, u64)| device.is_none_or(|it| it == origin.device());
@@ -58,21 +61,29 @@ impl OpenCaptures {
             table = self.pause_ended.wait(table).unwrap_or_else(PoisonError::into_inner);
             table.waiting -= 1;
         }
-        let capture = Arc::new(OpenCapture {
+        let id = GraphId(thread::serial());
+        table.open.push(OpenCapture {
+            id,
             origin,
             thread: thread::token(),
             mode,
-            pinned: Mutex::default(),
+            pinned: Vec::new(),
         });
-        table.open.push(capture.clone());
         thread::with(|thread| thread.captures.set(thread.captures.get() + 1));
-        Ok(capture)
+        Ok(id)
     }
 
     /// Undoes [`open`](Self::open), on the same thread.
-    pub(crate) fn close(&self, capture: &Arc<OpenCapture>) {
-        self.table.lock().open.retain(|open| !Arc::ptr_eq(open, capture));
+    pub(crate) fn close(&self, id: GraphId) {
+        self.table.lock().open.retain(|open| open.id != id);
         thread::with(|thread| thread.captures.set(thread.captures.get() - 1));
+    }
+
+    /// Notes that a capture's work touches these pinned addresses.
+    pub(crate) fn note_pinned(&self, id: GraphId, addresses: Range<u64>, write: bool) {
+        if let Some(open) = self.table.lock().open.iter_mut().find(|open| open.id == id) {
+            open.pinned.push((addresses, write));
+        }
     }
 
     /// The stream of one of this thread's open captures that is `wanted`.
@@ -99,7 +110,7 @@ impl OpenCaptures {
         let conflicts = |(used, written): &(Range<u64>, bool)| {
             (write || *written) && used.start.max(bytes.start) < used.end.min(bytes.end)
         };
-        if self.find_own(|open| open.pinned.lock().iter().any(conflicts)).is_none() {
+        if self.find_own(|open| open.pinned.iter().any(conflicts)).is_none() {
             return Ok(());
         }
         let message = "this thread's open capture copies that pinned memory, and has not run";

@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use smallvec::SmallVec;
+
 use super::lock::{Exclusive, Shared};
 use super::{Flags, StreamState};
 use crate::base::thread::{self, InOperation};
@@ -76,7 +78,7 @@ impl<'a> TransitionGuard<'a> {
     /// thread is inside an operation, which may be the one that it is waiting for.
     pub(crate) fn all(
         streams: impl Iterator<Item = &'a Arc<StreamState>> + Clone,
-    ) -> Option<Vec<Self>> {
+    ) -> Option<SmallVec<[Self; 8]>> {
         let mut tries = 0;
         loop {
             let guards: Option<_> = streams.clone().map(StreamState::try_transition).collect();

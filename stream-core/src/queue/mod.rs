@@ -15,7 +15,6 @@ mod retire;
 mod stream;
 mod users;
 
-pub(crate) use captures::OpenCapture;
 pub(crate) use fence::{Checkpoint, Fence, ObservedPoint};
 pub(crate) use guard::{Locked, OpGuard, TransitionGuard};
 pub(crate) use holder::{Holder, Loan, Local, PanicReport};

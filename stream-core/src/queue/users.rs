@@ -57,6 +57,7 @@ impl Users {
     }
 
     pub(crate) fn take(&mut self) -> Streams {
+        self.forget_seen();
         std::mem::take(self.streams.get_mut())
     }
 }

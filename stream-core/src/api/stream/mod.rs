@@ -23,7 +23,7 @@ use crate::base::{Arc, Call, Lease, Ref, WeakRef};
 use crate::driver::Context;
 use crate::observe::Scope;
 use crate::op::{Entry, Target};
-use crate::queue::{Loan, RuntimeShared, StreamState};
+use crate::queue::{Flags, Loan, RuntimeShared, StreamState};
 use crate::{Device, Result, StreamId};
 
 /// A queue of work that a device runs in order.
@@ -119,7 +119,14 @@ impl Stream {
     /// driver about that. A device closure's [`raw_stream`](crate::DeviceContext::raw_stream) has
     /// no such cost, and the library knows which memory that work uses.
     pub fn raw(&self) -> usize {
-        self.state().expose();
+        if !self.state().is_exposed() {
+            self.state().expose();
+            if self.state().flags().contains(Flags::CAPTURED)
+                && let Ok(Some(member)) = self.target().member(Call::new("raw"))
+            {
+                member.note_exposed(self.state());
+            }
+        }
         self.loan.as_ref().map_or(self.state().handle.raw(), |loan| loan.handle)
     }
 

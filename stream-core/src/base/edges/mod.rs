@@ -63,6 +63,7 @@ impl Accesses {
         self.barriers.push(barrier);
     }
 
+    #[cfg(test)]
     pub(crate) fn of(&self, operation: usize) -> &[Touch] {
         &self.touches[row(&self.ends, operation)]
     }

@@ -1,0 +1,263 @@
+//! Recording a planned step.
+//!
+//! Its streams count as capturing, but the driver is not told: a kernel, copy, fill or callback
+//! becomes a node of the [`Plan`] with no call. Only what the library cannot see into, a closure, is
+//! really captured, into a child graph. So is a kernel on a partition, since only a capture ties a
+//! node to one.
+//!
+//! Work that another library queues through a raw handle, outside a closure, is *stray*. It would
+//! run at once, ahead of the step. So a stream whose handle is known is *watched*: between closures
+//! it is kept in a capture of the driver's, and the step fails if that catches anything.
+
+use super::plan::{Child, Fingerprint};
+use super::{BROKEN_CAPTURE_HELP, Entry, Kind, Log, Member, Op, Plan, Recording, Retained};
+use crate::backend::CaptureMode;
+use crate::base::{Arc, Mutex};
+use crate::driver::GraphHandle;
+use crate::queue::{Kept, Local, StreamState};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(crate) struct Planner {
+    pub(crate) plan: Plan,
+    /// The child graphs of the key's last step.
+    earlier_children: Vec<Arc<Child>>,
+    /// The values that the step took from its streams outside closures. Any closure may use them.
+    locals: Vec<Arc<Local>>,
+    /// The child graph that is being captured.
+    child: Option<OpenChild>,
+    /// How many streams' values are being built.
+    pub(super) setting_up: usize,
+    watched: Vec<Arc<StreamState>>,
+    /// The first thing that went wrong and that no call could return.
+    failure: Option<Error>,
+    /// An earlier step's allocations, which the next one uses again.
+    pub(crate) spare_retained: Option<Box<Retained>>,
+    pub(crate) spare_recording: Option<Arc<Recording>>,
+}
+
+struct OpenChild {
+    /// The serial of its stream.
+    stream: u64,
+    locals: Vec<Arc<Local>>,
+    /// Building one of `locals` queued work, which the child must follow.
+    follows_set_up: bool,
+}
+
+impl Planner {
+    /// Readies it for a step whose key last had the plan `earlier`.
+    pub(crate) fn start(&mut self, earlier: Option<&Plan>) {
+        self.earlier_children.extend(earlier.iter().flat_map(|plan| &plan.children).cloned());
+    }
+
+    /// Ends the step, and says whether the plan is all of it.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        while let Some(stream) = self.watched.last().cloned() {
+            self.stop_watching(&stream);
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Drops all that it has of the last step. That may run users' destructors.
+    pub(crate) fn clear(&mut self) {
+        self.plan.clear();
+        self.earlier_children.clear();
+        self.locals.clear();
+    }
+
+    pub(super) fn note_local(&mut self, local: &Arc<Local>) {
+        let locals = self.child.as_mut().map_or(&mut self.locals, |child| &mut child.locals);
+        if !locals.iter().any(|known| Arc::ptr_eq(known, local)) {
+            locals.push(local.clone());
+        }
+    }
+
+    pub(super) fn watch(&mut self, stream: &Arc<StreamState>) {
+        let is_in_child = self.child.as_ref().is_some_and(|child| child.stream == stream.serial);
+        if !is_in_child && !self.watched.iter().any(|known| known.serial == stream.serial) {
+            match stream.handle.begin_capture(CaptureMode::ThreadLocal) {
+                Ok(()) => self.watched.push(stream.clone()),
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    fn stop_watching(&mut self, stream: &StreamState) {
+        if self.watched.extract_if(.., |known| known.serial == stream.serial).count() == 0 {
+            return;
+        }
+        match stream.handle.end_capture().and_then(|mut caught| caught.count_nodes()) {
+            Ok(0) => {}
+            Err(error) if error.kind() != ErrorKind::CaptureFailed => self.fail(error),
+            _ => {
+                let message = format!(
+                    "a planned step used the raw handle of {} outside any `Work`",
+                    stream.describe()
+                );
+                let help = "queue it in the device closure of a `Work` that declares its memory";
+                self.fail(
+                    Error::new(ErrorKind::Capture, "GraphCache::run", message).with_help(help),
+                );
+            }
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    /// Refuses an operation inside a closure, where its place among the closure's own work would be
+    /// lost. Setting up a stream's value is allowed, and goes before the closure.
+    #[inline]
+    fn check_not_nested(&mut self, op: &'static str, is_child: bool) -> Result<()> {
+        match &mut self.child {
+            None => return Ok(()),
+            Some(child) if self.setting_up > 0 && !is_child => {
+                child.follows_set_up = true;
+                return Ok(());
+            }
+            Some(_) => {}
+        }
+        Err(Error::new(
+            ErrorKind::Capture,
+            op,
+            "a planned step cannot queue work from inside a device closure",
+        )
+        .with_help("queue it before or after that `Work`"))
+    }
+}
+
+impl Log {
+    #[inline]
+    fn planning(&mut self) -> (&mut Planner, &mut Retained) {
+        (self.planner.as_mut().expect("the recording is of a planned step"), &mut self.retained)
+    }
+}
+
+impl Member {
+    /// Adds `op` to the plan.
+    #[inline]
+    pub(super) fn plan(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
+        let (call, priority, twins) =
+            (entry.call, entry.handle.priority, entry.context().driver.runs_twins);
+        match op.kind {
+            Kind::Closure { .. } => return self.plan_child(entry, op),
+            Kind::Kernel(_) if entry.context().is_partition() => return self.plan_child(entry, op),
+            _ => self.retain(entry, op)?,
+        }
+        self.recording.edit(call.op, |log| {
+            let (planner, retained) = log.planning();
+            planner.check_not_nested(call.op, false)?;
+            op.commands(
+                twins,
+                true,
+                #[inline(always)]
+                |command| {
+                    planner.plan.add_command(op, command, priority, call.location);
+                    retained.topology.add_work(0, op.name, op.uses);
+                    Ok(())
+                },
+            )
+        })?
+    }
+
+    /// Adds `op` as a child graph: the last step's if nothing about it has changed, or a new one.
+    #[inline(never)]
+    fn plan_child(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
+        let (call, priority) = (entry.call, entry.handle.priority);
+        let fingerprint = Fingerprint::of(op, call.location, (entry.context().serial, priority));
+        let unchanged = self.recording.edit(call.op, |log| {
+            let (planner, _) = log.planning();
+            planner.check_not_nested(call.op, true)?;
+            let earlier = planner.earlier_children.get(planner.plan.children.len());
+            Ok(earlier
+                .filter(|child| fingerprint.is_some() && child.fingerprint == fingerprint)
+                .cloned())
+        })??;
+        // A new child keeps its values itself, as later steps may use it again.
+        let kept = op.kept.take_if(|_| unchanged.is_none());
+        self.retain(entry, op)?;
+        let (child, issued, barrier) = match unchanged {
+            Some(child) => (child, Ok(()), false),
+            None => {
+                let capture = ChildCapture::begin(self, entry)?;
+                // SAFETY: the step keeps the operation's memory and code, and the child its values.
+                let issued = unsafe { entry.issue(op) };
+                let (graph, OpenChild { locals, follows_set_up, .. }) = match capture.end() {
+                    Ok(ended) => ended,
+                    Err(error) => return issued.and(Err(error)),
+                };
+                let fingerprint = fingerprint.filter(|_| issued.is_ok() && !follows_set_up);
+                let _kept = Mutex::new(kept.map(std::mem::take::<Kept>).unwrap_or_default());
+                (Arc::new(Child { graph, fingerprint, locals, _kept }), issued, follows_set_up)
+            }
+        };
+        // What a closure queued before it failed stays in the step, as it would stay on a stream.
+        self.recording.edit(call.op, |log| {
+            let (planner, retained) = log.planning();
+            retained.uses_locals |= !child.locals.is_empty();
+            retained.kept.get_mut().push(Box::new(child.clone()));
+            retained.topology.add_work(0, op.name, op.uses);
+            planner.plan.add_child(op, child, priority, barrier);
+        })?;
+        issued
+    }
+
+    /// Starts to watch the stream if this is a planned step's, since its handle is being given out.
+    pub(crate) fn note_exposed(&self, stream: &Arc<StreamState>) {
+        self.recording.note(|log| log.planner.iter_mut().for_each(|planner| planner.watch(stream)));
+    }
+}
+
+/// The driver's capture of one operation. It is ended on panic too.
+struct ChildCapture<'a> {
+    member: &'a Member,
+    entry: &'a Entry<'a>,
+}
+
+impl<'a> ChildCapture<'a> {
+    fn begin(member: &'a Member, entry: &'a Entry<'a>) -> Result<Self> {
+        member.recording.edit(entry.call.op, |log| {
+            let (planner, _) = log.planning();
+            planner.stop_watching(entry);
+            entry
+                .handle
+                .begin_capture(CaptureMode::ThreadLocal)
+                .inspect_err(|_| planner.watch(entry))?;
+            let locals = planner.locals.clone();
+            planner.child = Some(OpenChild { stream: entry.serial, locals, follows_set_up: false });
+            Ok(Self { member, entry })
+        })?
+    }
+
+    fn end(self) -> Result<(GraphHandle, OpenChild)> {
+        std::mem::ManuallyDrop::new(self).close()
+    }
+
+    fn close(&self) -> Result<(GraphHandle, OpenChild)> {
+        let (entry, graph) = (self.entry, self.entry.handle.end_capture());
+        let child = self.member.recording.edit(entry.call.op, |log| {
+            let (planner, _) = log.planning();
+            let child = planner.child.take().expect("`begin` opened it");
+            if graph.is_err() || std::thread::panicking() {
+                let message = "a device closure's work was lost, so the step is incomplete";
+                planner.fail(Error::new(ErrorKind::CaptureFailed, "GraphCache::run", message));
+            }
+            // The closure may have kept the stream's handle, as a cuBLAS handle does.
+            entry.expose();
+            planner.watch(entry);
+            child
+        })?;
+        let explain = |error: Error| match error.kind() {
+            ErrorKind::CaptureFailed => error.with_help(BROKEN_CAPTURE_HELP),
+            _ => error,
+        };
+        Ok((graph.map_err(explain)?, child))
+    }
+}
+
+impl Drop for ChildCapture<'_> {
+    fn drop(&mut self) {
+        _ = self.close();
+    }
+}
