@@ -18,12 +18,10 @@ pub struct Module(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function(pub usize);
 
-/// What a function takes, and the largest launch that its device allows it.
+/// The largest launch that its device allows a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FunctionInfo {
-    /// The size of each parameter. `None` before CUDA 12.4.
-    pub parameters: Option<Vec<usize>>,
     /// The most blocks in each dimension.
     pub max_blocks: [u32; 3],
     /// The most threads in each dimension of a block.
@@ -173,7 +171,6 @@ impl Driver {
             let attribute = sys::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             self.check(api.cuFuncSetAttribute(function.0, attribute, shared))?;
             Ok(FunctionInfo {
-                parameters: self.parameter_sizes(function)?,
                 max_blocks: [
                     limit(sys::DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
                     limit(sys::DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
@@ -191,14 +188,22 @@ impl Driver {
         }
     }
 
-    /// The driver cannot be asked how many parameters there are, so this asks about each index
-    /// until one is invalid.
+    /// The size of each of a function's parameters, or `None` before CUDA 12.4.
+    ///
+    /// The driver cannot be asked how many there are, so this asks about each index until one is
+    /// invalid. compute-sanitizer reports that last call as an API error.
     ///
     /// # Safety
     ///
-    /// The function is live, and its context is current.
-    unsafe fn parameter_sizes(&self, function: Function) -> Result<Option<Vec<usize>>> {
+    /// The function is live in that context.
+    pub unsafe fn parameter_sizes(
+        &self,
+        context: Context,
+        function: Function,
+    ) -> Result<Option<Vec<usize>>> {
         let Ok(api) = &self.reflection else { return Ok(None) };
+        // SAFETY: the context is live.
+        let _bound = unsafe { self.enter(context) }?;
         let mut sizes = Vec::new();
         loop {
             let mut size = 0;

@@ -34,6 +34,7 @@ fn each_call_runs_in_the_modules_context_and_leaves_the_threads_as_it_was() {
             let (module, function) = axpy(&fake, context);
             driver.function_names(context, module).unwrap();
             driver.prepare_function(context, function).unwrap();
+            driver.parameter_sizes(context, function).unwrap();
             let arguments = [ptr::from_ref(&0u64).cast(), ptr::from_ref(&0u32).cast()];
             driver.launch_kernel(stream, &launch(function, &arguments)).unwrap();
 
@@ -42,7 +43,7 @@ fn each_call_runs_in_the_modules_context_and_leaves_the_threads_as_it_was() {
             fake.fail_once("cuFuncGetName", 400);
             driver.function_names(context, module).unwrap_err();
             fake.fail_once("cuFuncGetParamInfo", 400);
-            driver.prepare_function(context, function).unwrap_err();
+            driver.parameter_sizes(context, function).unwrap_err();
             fake.fail_once("cuLaunchKernel", 1);
             driver.launch_kernel(stream, &launch(function, &arguments)).unwrap_err();
             driver.unload_module(context, module).unwrap();
@@ -99,7 +100,11 @@ fn a_prepared_function_may_use_all_the_shared_memory_that_it_leaves_free() {
     assert_eq!(fake.calls("cuFuncSet", prepare), ["cuFuncSetAttribute(8, ff00) in 100"]);
 
     let info = prepare();
-    assert_eq!(info.parameters, Some(vec![8, 4]));
+    // SAFETY: both are live.
+    assert_eq!(
+        unsafe { fake.driver.parameter_sizes(context, function) }.unwrap(),
+        Some(vec![8, 4])
+    );
     assert_eq!((info.max_threads, info.max_blocks), ([20, 30, 40], [50, 60, 70]));
     assert_eq!((info.max_threads_per_block, info.max_shared_memory), (512, 0xff00));
 }
@@ -126,7 +131,8 @@ fn a_driver_before_12_4_tells_neither_names_nor_parameters() {
     unsafe {
         assert_eq!(fake.driver.function_names(context, module).unwrap(), None);
         let info = fake.driver.prepare_function(context, function).unwrap();
-        assert_eq!((info.parameters, info.max_threads_per_block), (None, 512));
+        let parameters = fake.driver.parameter_sizes(context, function).unwrap();
+        assert_eq!((parameters, info.max_threads_per_block), (None, 512));
     }
 }
 

@@ -44,7 +44,9 @@ fn ask_driver(ptx: &str) -> Result<Vec<Signature>> {
             let function = driver.find_function(context, module, &CString::new(&*name)?)?;
             let function = function.with_context(|| format!("{name} is listed, but not found"))?;
             let info = driver.prepare_function(context, function)?;
-            let parameters = info.parameters.context("the driver tells no parameters")?;
+            let parameters = driver
+                .parameter_sizes(context, function)?
+                .context("the driver tells no parameters")?;
             Ok(Signature { name, parameters, block: Block::AtMost(info.max_threads_per_block) })
         };
         let names = driver.function_names(context, module)?;

@@ -32,7 +32,7 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
     for kind in [Kind::Pooled, Kind::Unpooled, Kind::Borrowed, Kind::Adopted] {
         let lane_of = |stream: &Stream| stream.fork(2, |lanes| lanes.get(1).map(Stream::id));
         let mut reused = false;
-        for _ in 0..TRIES {
+        for attempt in 0..TRIES {
             // The neighbour destroys its stream without a word, so the library gets no owner.
             let lender = (kind == Kind::Borrowed).then(|| rig.neighbours_stream(0)).transpose()?;
             let old = match &lender {
@@ -48,8 +48,9 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
             old.work("old").writes(&x).submit()?;
             drop((old, lender));
 
-            // The pool now has the old stream's lane too.
-            let taken = [rig.stream(kind)?, rig.stream(kind)?];
+            // The pool now has the old stream's lane too, and a driver may have other free handles.
+            let taken =
+                (0..2 + attempt).map(|_| rig.stream(kind)).collect::<Result<Vec<_>, _>>()?;
             let new = taken.iter().find(|new| new.raw() == raw).unwrap_or(&taken[0]);
             assert_ne!(new.id(), id, "{kind:?}");
             refused(rig.runtime.stream(id), ErrorKind::InvalidArgument, "no live stream");

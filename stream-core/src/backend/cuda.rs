@@ -56,6 +56,8 @@ impl Devices for CudaBackend {
         fn find_kernel(context: RawContext, module: RawModule, name: &CStr) -> Option<RawKernel>
             = find_function(to_context(context), Module(module.0), name)
             => |found| found.map(|function| RawKernel(function.0));
+        fn parameter_sizes(context: RawContext, kernel: RawKernel) -> Option<Vec<usize>>
+            = parameter_sizes(to_context(context), Function(kernel.0));
         fn prepare_kernel(context: RawContext, kernel: RawKernel) -> KernelInfo
             = prepare_function(to_context(context), Function(kernel.0)) => kernel_info;
     }
@@ -328,7 +330,6 @@ fn stream_info(info: cuda::StreamInfo) -> StreamInfo {
 
 fn kernel_info(info: cuda::FunctionInfo) -> KernelInfo {
     KernelInfo {
-        parameters: info.parameters,
         max_blocks: info.max_blocks,
         max_threads: info.max_threads,
         max_threads_per_block: info.max_threads_per_block,

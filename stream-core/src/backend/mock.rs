@@ -75,7 +75,6 @@ impl Devices for MockBackend {
     // The limits are a Hopper GPU's.
     unsafe fn prepare_kernel(&self, _: RawContext, _: RawKernel) -> Result<KernelInfo> {
         Ok(KernelInfo {
-            parameters: None,
             max_blocks: [i32::MAX.unsigned_abs(), 65_535, 65_535],
             max_threads: [1024, 1024, 64],
             max_threads_per_block: 1024,

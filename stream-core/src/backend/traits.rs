@@ -146,6 +146,20 @@ pub trait Devices {
         Err(Error::unsupported("kernel", "kernels"))
     }
 
+    /// The size of each of a kernel's parameters, if the driver tells. It is asked only about a
+    /// kernel whose PTX the library has not read.
+    ///
+    /// # Safety
+    ///
+    /// Both are live. Another library may have loaded the kernel.
+    unsafe fn parameter_sizes(
+        &self,
+        _context: RawContext,
+        _kernel: RawKernel,
+    ) -> Result<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
     /// Describes a kernel, and prepares it for any launch within the limits that it returns.
     ///
     /// # Safety

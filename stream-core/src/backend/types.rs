@@ -176,12 +176,10 @@ pub enum ModuleCode<'a> {
     CudaBinary(&'a [u8]),
 }
 
-/// What a kernel takes, and the largest launch that its device allows it.
+/// The largest launch that its device allows a kernel.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelInfo {
-    /// The size of each parameter, if the driver reports it.
-    pub parameters: Option<Vec<usize>>,
     /// The most blocks in each dimension.
     pub max_blocks: [u32; 3],
     /// The most threads in each dimension of a block.
@@ -193,10 +191,9 @@ pub struct KernelInfo {
 }
 
 impl Default for KernelInfo {
-    /// Unknown parameters, and no limits.
+    /// No limits.
     fn default() -> Self {
         Self {
-            parameters: None,
             max_blocks: [u32::MAX; 3],
             max_threads: [u32::MAX; 3],
             max_threads_per_block: u32::MAX,

@@ -55,6 +55,18 @@ impl ModuleHandle {
             .relaxed(|backend| unsafe { backend.find_kernel(self.context.raw(), module, &name) })
     }
 
+    /// The size of each of a kernel's parameters, if the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// This keeps `kernel` loaded.
+    pub(crate) unsafe fn parameter_sizes(&self, kernel: RawKernel) -> Result<Option<Vec<usize>>> {
+        // SAFETY: both are live.
+        self.context
+            .driver
+            .relaxed(|backend| unsafe { backend.parameter_sizes(self.context.raw(), kernel) })
+    }
+
     /// Describes a kernel, and readies it for any launch within the limits that it returns.
     ///
     /// # Safety

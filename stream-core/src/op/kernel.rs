@@ -26,6 +26,8 @@ pub(crate) struct Function {
     pub(crate) name: Box<str>,
     pub(crate) code: Arc<Code>,
     raw: RawKernel,
+    /// The size of each parameter, if known.
+    parameters: Option<Vec<usize>>,
     info: KernelInfo,
     /// The only shape of block that it may have.
     required_threads: Option<[u32; 3]>,
@@ -85,13 +87,16 @@ impl Function {
     ) -> Result<Self> {
         // SAFETY: the caller's duty is the same.
         let mut info = unsafe { code.module.prepare_kernel(raw) }?;
-        if let Some(signature) = signature {
-            info.parameters.get_or_insert_with(|| signature.parameters.clone());
-            info.max_threads_per_block =
-                info.max_threads_per_block.min(signature.max_threads.unwrap_or(u32::MAX));
+        let parameters = match signature {
+            Some(signature) => Some(signature.parameters.clone()),
+            // SAFETY: as above.
+            None => unsafe { code.module.parameter_sizes(raw) }?,
+        };
+        if let Some(threads) = signature.and_then(|signature| signature.max_threads) {
+            info.max_threads_per_block = info.max_threads_per_block.min(threads);
         }
         let required_threads = signature.and_then(|signature| signature.required_threads);
-        Ok(Self { name: name.into(), code, raw, info, required_threads })
+        Ok(Self { name: name.into(), code, raw, parameters, info, required_threads })
     }
 
     #[inline]
@@ -113,7 +118,7 @@ impl Function {
 
     #[inline]
     fn check_arguments(&self, arguments: &[RawArgument<'_>]) -> Result<()> {
-        let Some(parameters) = &self.info.parameters else { return Ok(()) };
+        let Some(parameters) = &self.parameters else { return Ok(()) };
         let (wanted, given) = (parameters.len(), arguments.len());
         if wanted != given {
             return Err(self
