@@ -8,3 +8,4 @@ mod oracle;
 mod order;
 mod programs;
 mod reports;
+mod steps;
