@@ -25,6 +25,8 @@ struct Rig {
     /// `None` if the driver has no partitions.
     partition: Option<Device>,
     stir: Stir,
+    /// For plain runs, which must not depend on the rewriting of PTX.
+    plain_stir: Stir,
 }
 
 impl Fixture for Rig {
@@ -34,7 +36,8 @@ impl Fixture for Rig {
             Err(error) if error.kind() == ErrorKind::Unsupported => None,
             split => Some(split?.0),
         };
-        Ok(Self { stir: Stir::load(&device)?, device, partition })
+        let (stir, plain_stir) = (Stir::load(&device, true)?, Stir::load(&device, false)?);
+        Ok(Self { device, partition, stir, plain_stir })
     }
 }
 
@@ -94,6 +97,15 @@ fn planned_steps_need_no_node_patching() {
 fn planned_steps_need_no_overlap() {
     let stats = check_on_mocks(&Config::new().overlap(false), 250..300, Mode::Planned);
     assert_varied(&stats, Mode::Planned);
+}
+
+/// As on a GPU, where each program gets the memory and the streams that earlier ones left.
+#[test]
+fn programs_can_share_a_runtime() {
+    with_one_mock(&Config::new(), Ownership::Immortal, Checker::On, |runtime, mock| {
+        let rig = Rig::new(runtime, Some(mock))?;
+        (300..330).try_for_each(|seed| check(&rig, seed, Mode::Planned).map(drop))
+    });
 }
 
 /// Programs in which one read is not declared, so that a plan lacks the edges that it needs.

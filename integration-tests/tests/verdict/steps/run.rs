@@ -55,13 +55,14 @@ impl<'a> Runner<'a> {
             Mode::Planned if !program.eager_first => Forks::Unordered,
             _ => Forks::Ordered,
         };
+        let stir = if mode == Mode::Plain { &rig.plain_stir } else { &rig.stir };
         let cache = GraphCache::keyed()
             .bypass(false)
             .planned(mode == Mode::Planned)
             .capacity(program.capacity)
             .eager_first(program.eager_first);
         Ok(Self {
-            issuer: Issuer { rig, mailbox: Mailbox::new(&rig.device)?, forks },
+            issuer: Issuer { rig, stir, mailbox: Mailbox::new(&rig.device)?, forks },
             cache: (mode != Mode::Plain).then_some(cache),
             memory: Memory::new(&streams[0])?,
             streams,

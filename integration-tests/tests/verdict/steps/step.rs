@@ -6,7 +6,7 @@ use stream_core::{AsRegion, Buffer, ForkOptions, Priority, Result, Stream};
 use super::Rig;
 use super::memory::{Memory, Slice};
 use super::program::{Item, Kind, LANES, Lanes, Op, Place, Step, View};
-use super::work::{Mailbox, closure};
+use super::work::{Mailbox, Stir, closure};
 
 /// What becomes of a step's forks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +21,7 @@ pub(super) enum Forks {
 
 pub(super) struct Issuer<'a> {
     pub(super) rig: &'a Rig,
+    pub(super) stir: &'a Stir,
     pub(super) mailbox: Mailbox,
     pub(super) forks: Forks,
 }
@@ -82,16 +83,16 @@ impl Issuer<'_> {
             (Kind::Relay, ..) => {
                 let between = self.new_temporary(stream, op, &from)?;
                 let update = Op { kind: Kind::Update, ..*op };
-                self.rig.stir.launch(stream, &update, &between.region(), &to.region())
+                self.stir.launch(stream, &update, &between.region(), &to.region())
             }
-            _ => self.rig.stir.launch(stream, op, &from.region(), &to.region()),
+            _ => self.stir.launch(stream, op, &from.region(), &to.region()),
         }
     }
 
     fn new_temporary(&self, stream: &Stream, op: &Op, from: &Slice) -> Result<Buffer<u32>> {
         let buffer = stream.alloc(op.to.len)?;
         let overwrite = Op { kind: Kind::Overwrite, ..*op };
-        self.rig.stir.launch(stream, &overwrite, &from.region(), &buffer.region())?;
+        self.stir.launch(stream, &overwrite, &from.region(), &buffer.region())?;
         Ok(buffer)
     }
 

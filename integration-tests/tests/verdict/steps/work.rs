@@ -17,13 +17,13 @@ use super::program::{Kind, Op};
 pub(super) struct Stir([[Kernel; 2]; 2]);
 
 impl Stir {
-    pub(super) fn load(device: &Device) -> Result<Self> {
+    pub(super) fn load(device: &Device, may_overlap: bool) -> Result<Self> {
         let load = |overlap| -> Result<_> {
             let source = Source::ptx(include_str!("stir.ptx")).overlap(overlap);
             let kernel = device.module(source)?.kernel("stir")?;
             Ok([false, true].map(|hidden| kernel.clone().twin(move |host| stir(host, hidden))))
         };
-        Ok(Self([load(false)?, load(true)?]))
+        Ok(Self([load(false)?, load(may_overlap)?]))
     }
 
     /// `from` and `to` do not overlap.
