@@ -78,8 +78,8 @@ impl Driver {
     /// Gives an executable graph the arguments of `graph`. Pending launches keep theirs.
     ///
     /// It changes nothing and returns `false` if the graphs allocate memory, or differ in shape,
-    /// in a node's kind, device or partition, in a fill's size or width, in the kinds of memory
-    /// that a copy joins, or in the priority at which a kernel would run.
+    /// in a node's kind, device or partition, in a fill's size or width, or in the priority at
+    /// which a kernel would run.
     pub fn update(&self, exec: Exec, graph: Graph) -> Result<bool> {
         self.call(Call::Update, |state| state.update(exec, graph))
     }

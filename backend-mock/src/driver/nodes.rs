@@ -95,9 +95,8 @@ impl Driver {
     /// does the graph that the node is in, which must still be live.
     ///
     /// It changes nothing and returns `false` if the executable graph was not made with that node,
-    /// or the work differs in its kind, in a kernel's device or partition, in the kinds of memory
-    /// that a copy joins, or in a fill's shape unless neither fill has gaps. A child graph follows
-    /// the rules of [`update`](Self::update).
+    /// or the work differs in its kind, in a kernel's device or partition, or in a fill's shape
+    /// unless neither fill has gaps. A child graph follows the rules of [`update`](Self::update).
     ///
     /// # Safety
     ///

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::keys::{Frontier, Place, TaskIds};
-use super::space::is_device_address;
 use super::{Action, State, StreamKey, TaskId};
 use crate::{Context, Error, Exec, Graph, GraphNode, GraphPriority, NodeKind, Result};
 
@@ -94,11 +93,9 @@ impl Action {
     pub(super) fn can_become(&self, new: &Self, mode: GraphPriority) -> bool {
         match (self, new) {
             (Self::Kernel { .. }, Self::Kernel { .. })
+            | (Self::Copy { .. }, Self::Copy { .. })
             | (Self::Host(_), Self::Host(_))
             | (Self::Marker, Self::Marker) => true,
-            (&Self::Copy { from: a, to: b, .. }, &Self::Copy { from, to, .. }) => {
-                [a, b].map(is_device_address) == [from, to].map(is_device_address)
-            }
             (Self::Fill(old), Self::Fill(new)) => {
                 (old.width, old.span, old.count) == (new.width, new.span, new.count)
             }

@@ -17,10 +17,6 @@ pub(super) const DEVICE_BASE: u64 = 1 << 62;
 const PAGE: usize = 1 << 14;
 const PINNED_ALIGNMENT: usize = 4096;
 
-pub(super) fn is_device_address(address: u64) -> bool {
-    address >= DEVICE_BASE
-}
-
 /// Device memory. A page that was never written is absent.
 struct Pages {
     len: usize,

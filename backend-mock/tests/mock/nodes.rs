@@ -98,7 +98,7 @@ fn a_patch_takes_new_arguments_but_no_new_kind_or_shape() {
     let fill = |stride, count| NodeWork::Fill { address: at, pattern: &[1], stride, count };
     for (old, new, accepted) in [
         (copy(at + 8, 4), copy(at + 16, 8), true),
-        (copy(at + 8, 4), copy(pinned, 4), false),
+        (copy(at + 8, 4), copy(pinned, 4), true),
         (fill(1, 4), fill(1, 8), true),
         (fill(2, 4), fill(2, 4), true),
         (fill(2, 4), fill(2, 8), false),
