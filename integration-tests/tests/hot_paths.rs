@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use integration_tests::heap::{Counting, Heap};
 use stream_core::backend::{
     Backend, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority, KernelInfo,
-    KernelLaunch, Memory, ModuleCode, RawContext, RawEvent, RawExec, RawGraph, RawKernel,
-    RawModule, RawStream, Streams,
+    KernelLaunch, Memory, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec, RawGraph,
+    RawKernel, RawModule, RawNode, RawStream, Streams,
 };
 use stream_core::{
     ArgumentList, CaptureMode, CaptureStatus, Device, Error, GraphCache, Grid, In, InOut, Out,
@@ -120,6 +120,9 @@ impl Captures for Listing {
         instantiate(RawContext, RawGraph, GraphPriority) -> RawExec = RawExec(handle());
         update(RawContext, RawExec, RawGraph) -> bool = true;
         launch(RawExec, RawStream) -> () = ();
+        create_graph(RawContext) -> RawGraph = RawGraph(handle());
+        add_node(RawContext, RawGraph, NodeWork<'_>, i32, &[NodeEdge]) -> RawNode = RawNode(handle());
+        patch_node(RawContext, RawExec, RawNode, NodeWork<'_>) -> bool = true;
     }
 }
 
@@ -311,6 +314,27 @@ fn a_cached_step_captures_updates_and_launches_even_with_temporaries() -> Result
     let expected = "bind begin_capture capture_status fill end_capture \
                     mode update mode mode launch mode mode destroy_graph mode";
     assert_eq!(calls, expected);
+    Ok(())
+}
+
+#[test]
+fn a_planned_step_patches_what_changed_and_launches() -> Result<()> {
+    let (device, stream) = open()?;
+    let ptx = ".entry add(.param .u64 y, .param .u64 x, .param .u32 value) {}";
+    let kernel = device.module(Source::ptx(ptx))?.kernel("add")?;
+    let (x, y) = (stream.alloc::<u32>(8)?, stream.alloc::<u32>(8)?);
+    let (mut cache, mut position) =
+        (GraphCache::new().planned(true).bypass(false).audit(false), 0u32);
+    costs("bind mode patch_node mode mode launch mode", || {
+        position += 1;
+        cache.run(&stream, |stream| {
+            stream.fill(&x, 1)?;
+            [0, position, 0].into_iter().try_for_each(|value| {
+                // SAFETY: this backend runs nothing.
+                unsafe { kernel.launch(stream, Grid::new(1, 8), (InOut(&y), In(&x), value)) }
+            })
+        })
+    });
     Ok(())
 }
 

@@ -12,6 +12,7 @@ integration_tests::on_gpu!(
     each_lane_builds_one_handle,
     a_handle_is_first_built_inside_a_capture,
     a_cached_step_is_updated_in_place,
+    a_planned_step_builds_its_handles_and_is_patched,
     a_graph_keeps_its_handles_after_the_stream_is_gone,
     dropping_a_handle_breaks_no_capture,
 );
@@ -121,6 +122,18 @@ fn a_cached_step_is_updated_in_place(runtime: &Runtime) -> Result<()> {
     steps.iter().try_for_each(|(outputs, alpha)| squares.check(&stream, outputs, *alpha))?;
     let stats = cache.stats();
     ensure!((stats.direct_runs, stats.instantiations, stats.updates) == (1, 1, 6), "{stats:?}");
+    Ok(())
+}
+
+fn a_planned_step_builds_its_handles_and_is_patched(runtime: &Runtime) -> Result<()> {
+    let stream = runtime.device(0)?.stream()?;
+    let (squares, mut cache) = (Squares::new(&stream)?, GraphCache::new().planned(true));
+    let mut steps = Vec::new();
+    for alpha in (2..10u8).map(f32::from) {
+        steps.push((cache.run(&stream, |stream| squares.step(stream, alpha))?, alpha));
+    }
+    steps.iter().try_for_each(|(outputs, alpha)| squares.check(&stream, outputs, *alpha))?;
+    ensure!(cache.stats().updates >= 6, "{:?}", cache.stats());
     Ok(())
 }
 

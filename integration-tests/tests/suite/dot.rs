@@ -4,7 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::prelude::*;
 
-on_both!(a_fork_exports_as_a_diamond, hostile_names_stay_text, a_cache_exports_its_latest_step);
+on_both!(
+    a_fork_exports_as_a_diamond,
+    hostile_names_stay_text,
+    a_cache_exports_its_latest_step,
+    a_planned_step_exports_the_edges_that_were_inferred,
+    forks_and_waits_add_no_edge_to_a_planned_step,
+    callbacks_and_work_that_declares_nothing_are_barriers,
+    using_a_local_value_counts_as_writing_it
+);
 
 /// The label of each node, as written, and the edges by their labels.
 fn parse(dot: &str) -> (Vec<&str>, BTreeSet<(&str, &str)>) {
@@ -52,8 +60,11 @@ fn hostile_names_stay_text(runtime: &Runtime) -> Result<()> {
     let graph = stream.capture(|s| names.iter().try_for_each(|name| s.work(name).submit()))?;
     let dot = graph.to_dot();
     let chain = labels.windows(2).map(|pair| (pair[0], pair[1])).collect();
-    assert_eq!(parse(&dot), (labels, chain));
+    let expected = (labels, chain);
+    assert_eq!(parse(&dot), expected);
     assert_eq!(dot.matches('}').count(), 2, "{dot}");
+    let dot = plan(&stream, |s| names.iter().try_for_each(|name| s.work(name).submit()))?;
+    assert_eq!(parse(&dot), expected);
     Ok(())
 }
 
@@ -64,5 +75,68 @@ fn a_cache_exports_its_latest_step(runtime: &Runtime) -> Result<()> {
     }
     assert_eq!(parse(&cache.to_dot(&1).unwrap()).0, ["new"]);
     assert_eq!(cache.to_dot(&3), None);
+    Ok(())
+}
+
+fn plan(stream: &Stream, step: impl FnOnce(&Stream) -> stream_core::Result<()>) -> Result<String> {
+    let mut cache = GraphCache::new().planned(true);
+    cache.run(stream, step)?;
+    Ok(cache.to_dot(&()).unwrap())
+}
+
+fn a_planned_step_exports_the_edges_that_were_inferred(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, y) = (stream.alloc::<u32>(4)?, stream.alloc::<u32>(4)?);
+    let dot = plan(&stream, |s| {
+        s.work("top").writes(&x).submit()?;
+        s.work("left").reads(&x).writes(&y.slice(..2)).submit()?;
+        s.work("right").reads(&x).writes(&y.slice(2..)).submit()?;
+        s.work("bottom").reads(&y).writes(&x).submit()
+    })?;
+    let diamond = [("top", "left"), ("top", "right"), ("left", "bottom"), ("right", "bottom")];
+    assert_eq!(parse(&dot).1, diamond.into());
+    Ok(())
+}
+
+fn forks_and_waits_add_no_edge_to_a_planned_step(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, y) = (stream.alloc::<u32>(4)?, stream.alloc::<u32>(4)?);
+    let dot = plan(&stream, |s| {
+        s.work("alone").writes(&y).submit()?;
+        s.fork(2, |lanes| {
+            // In a capture these two would race.
+            lanes.get(1)?.work("first").writes(&x).submit()?;
+            lanes.get(0)?.work("second").writes(&x).submit()
+        })
+    })?;
+    assert_eq!(parse(&dot).1, [("first", "second")].into());
+    Ok(())
+}
+
+fn callbacks_and_work_that_declares_nothing_are_barriers(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let x = stream.alloc::<u32>(3)?;
+    let dot = plan(&stream, |s| {
+        s.work("a").writes(&x.slice(0..1)).submit()?;
+        s.work("unknown").submit()?;
+        s.work("b").writes(&x.slice(1..2)).submit()?;
+        s.repeating_callback(|| {})?;
+        s.work("c").writes(&x.slice(2..3)).submit()
+    })?;
+    let chain = [("a", "unknown"), ("unknown", "b"), ("b", "callback"), ("callback", "c")];
+    assert_eq!(parse(&dot).1, chain.into());
+    Ok(())
+}
+
+fn using_a_local_value_counts_as_writing_it(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let x = stream.alloc::<u32>(3)?;
+    let dot = plan(&stream, |s| {
+        s.work("before").writes(&x.slice(0..1)).submit()?;
+        s.local(|| Ok("a handle"))?;
+        s.work("a").writes(&x.slice(1..2)).submit()?;
+        s.work("b").writes(&x.slice(2..3)).submit()
+    })?;
+    assert_eq!(parse(&dot).1, [("a", "b")].into());
     Ok(())
 }

@@ -24,6 +24,8 @@ mod names;
 mod observers;
 mod partitions;
 mod pinned;
+mod planned;
+mod planned_closures;
 mod pool;
 mod pool_model;
 mod prelude;

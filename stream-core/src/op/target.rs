@@ -164,6 +164,15 @@ impl Target {
         Ok(self.enter(call)?.member().cloned())
     }
 
+    /// Whether it is in a planned step, of which the driver knows nothing.
+    pub(crate) fn is_in_planned_step(&self) -> bool {
+        self.state.flags().contains(Flags::CAPTURED)
+            && self
+                .ours(&self.state.guard())
+                .get()
+                .is_some_and(|member| member.recording.is_planned())
+    }
+
     fn find_place(
         self: &Arc<Self>,
         op: &'static str,

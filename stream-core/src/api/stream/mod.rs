@@ -130,13 +130,17 @@ impl Stream {
         self.loan.as_ref().map_or(self.state().handle.raw(), |loan| loan.handle)
     }
 
-    /// Whether it is in a capture, this library's or another's. Asking disturbs none.
+    /// Whether it is in a capture, this library's or another's, or in a planned step. Asking
+    /// disturbs none.
     pub fn capture_status(&self) -> Result<CaptureStatus> {
         self.state().check_usable("capture_status")?;
         if self.state().is_legacy() {
             return Ok(CaptureStatus::None);
         }
-        Ok(self.state().handle.capture_status()?.0)
+        Ok(match self.state().handle.capture_status()?.0 {
+            CaptureStatus::None if self.target().is_in_planned_step() => CaptureStatus::Active,
+            status => status,
+        })
     }
 
     /// Whether its work so far is done.
