@@ -44,8 +44,8 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub(crate) fn load(device: &Device) -> Result<Self> {
-        let module = device.module(Source::ptx(PTX))?;
+    pub(crate) fn load(device: &Device, overlap: bool) -> Result<Self> {
+        let module = device.module(Source::ptx(PTX).overlap(overlap))?;
         let kernel = |name, twin: fn(&mut TwinContext<'_>)| {
             Ok(module.kernel(name)?.twin(twin).simulated_time(SIMULATED_TIME))
         };

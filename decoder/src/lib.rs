@@ -10,11 +10,11 @@
 //!
 //! let runtime = Runtime::mock(); // or Runtime::cuda()?
 //! let stream = runtime.device(0)?.stream()?;
-//! let decoder = Decoder::seeded(&stream, Config::TINY, 7)?;
+//! let decoder = Decoder::seeded(&stream, Config::TINY, 7)?.with_overlap(&stream.device())?;
 //! let batch = Batch::new(&stream, decoder.config(), 2, 16, Activations::Kept)?;
 //!
 //! stream.upload_into(&[5, 9], batch.tokens())?;
-//! let mut cache = GraphCache::new();
+//! let mut cache = GraphCache::new().planned(true);
 //! for position in 0..4 {
 //!     cache.run(&stream, |stream| decoder.step(stream, &batch, position))?;
 //!     println!("{:?}", stream.download(batch.tokens())?);

@@ -1,7 +1,7 @@
 //! The forward pass.
 
 use half::bf16;
-use stream_core::{Buffer, Error, ErrorKind, Result, Stream};
+use stream_core::{Buffer, Device, Error, ErrorKind, Result, Stream};
 
 use crate::batch::Scratch;
 use crate::kernels::Kernels;
@@ -31,7 +31,7 @@ impl Decoder {
         mut tensor: impl FnMut(&str, &[usize]) -> Result<Vec<bf16>, E>,
     ) -> Result<Self, E> {
         config.validate()?;
-        let kernels = Kernels::load(&stream.device())?;
+        let kernels = Kernels::load(&stream.device(), false)?;
         let weights = Weights::load(&config, |name, shape| {
             let values = tensor(name, shape)?;
             if values.len() != shape.iter().product::<usize>() {
@@ -49,6 +49,19 @@ impl Decoder {
         Self::new(stream, config, |name, shape| Ok(seeded_tensor(seed, name, shape)))
     }
 
+    /// The same model, sharing these weights, with kernels that [overlap] in a planned step.
+    /// `device` is the one that the weights are on.
+    ///
+    /// [overlap]: stream_core::Source::overlap
+    pub fn with_overlap(&self, device: &Device) -> Result<Self> {
+        Ok(Self {
+            config: self.config,
+            kernels: Kernels::load(device, true)?,
+            weights: self.weights.clone(),
+            frequencies: self.frequencies.clone(),
+        })
+    }
+
     /// Its shape.
     pub fn config(&self) -> &Config {
         &self.config
@@ -57,7 +70,8 @@ impl Decoder {
     /// Queues one step, which replaces each row's token with the likeliest next one.
     ///
     /// A row's token is at `position` plus the row's [offset](Batch::offsets), and earlier steps
-    /// must have seen its earlier positions. The step never waits, so it can be captured.
+    /// must have seen its earlier positions. The step never waits, so it can be captured
+    /// or planned.
     ///
     /// # Errors
     ///

@@ -5,7 +5,7 @@ use half::bf16;
 use crate::Config;
 
 /// Every tensor of a model, each held as a `T`. A matrix is `[outputs, inputs]`, in row order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Weights<T> {
     /// The vector of each token.
     pub embedding: T,
@@ -18,7 +18,7 @@ pub struct Weights<T> {
 }
 
 /// The tensors of one layer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layer<T> {
     /// The gains of the normalisation before attention.
     pub attention_norm: T,

@@ -9,6 +9,7 @@ use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
 
 on_both!(
     every_way_of_running_a_step_gives_the_same_results,
+    a_planned_step_equals_an_eager_one_and_patches_only_the_position,
     a_batch_equals_its_rows_run_alone,
     rows_can_be_at_different_positions,
     tokens_and_offsets_out_of_range_are_clamped,
@@ -83,6 +84,33 @@ fn every_way_of_running_a_step_gives_the_same_results(runtime: &Runtime) -> Resu
             }
         }
         assert_eq!(cache.stats().instantiations, 1);
+    }
+    Ok(())
+}
+
+fn a_planned_step_equals_an_eager_one_and_patches_only_the_position(
+    runtime: &Runtime,
+) -> Result<()> {
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let Rig { stream, decoder: plain } = &rig;
+    let overlapping = &plain.with_overlap(&stream.device())?;
+    let expected = rig.eager(&FIRST_TOKENS)?;
+    // Each layer's `rope` and `attend` take the position. Tokens stay in device memory.
+    let changing_nodes = 2 * u64::from(Config::TINY.layers);
+
+    for (kernels, decoder) in [("plain", plain), ("overlapping", overlapping)] {
+        for activations in [Activations::Kept, Activations::PerLayer] {
+            let batch = rig.batch(&FIRST_TOKENS, STEPS, activations)?;
+            let mut cache = GraphCache::new().planned(true);
+            for (position, expected) in (0..).zip(&expected) {
+                let case = format!("{kernels}, {activations:?}, at {position}");
+                cache.run(stream, |stream| decoder.step(stream, &batch, position))?;
+                assert!(rig.read(&batch)? == *expected, "{case}");
+                let stats = cache.stats();
+                assert_eq!(stats.instantiations, 1, "{case}");
+                assert_eq!(stats.patched_nodes, u64::from(position) * changing_nodes, "{case}");
+            }
+        }
     }
     Ok(())
 }
