@@ -68,7 +68,7 @@ impl Checkpoint {
     }
 
     /// Uploads the weights, whose files must not change meanwhile. Also returns how many of their
-    /// values changed in being rounded to bf16.
+    /// values changed in being rounded to bf16. The decoder's kernels overlap in a planned step.
     ///
     /// # Errors
     ///
@@ -78,6 +78,6 @@ impl Checkpoint {
         let shards = Shard::open_all(&*self.files)?;
         let mut tensors = Tensors::new(&shards)?;
         let decoder = Decoder::new(stream, self.config, |name, shape| tensors.read(name, shape))?;
-        Ok((decoder, tensors.rounded))
+        Ok((decoder.with_overlap(&stream.device())?, tensors.rounded))
     }
 }

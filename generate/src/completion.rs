@@ -56,8 +56,8 @@ impl<'a> Completion<'a> {
         let last = prompt.len() as u32 - 1;
         let end = last.saturating_add(tokens).min(config.max_context);
         let batch = Batch::new(stream, config, 1, end.max(1), Activations::Kept)?;
-        let mut completion =
-            Self { decoder, stream, batch, cache: GraphCache::new(), position: 0, end };
+        let cache = GraphCache::new().planned(true);
+        let mut completion = Self { decoder, stream, batch, cache, position: 0, end };
         for &token in prompt {
             stream.fill(completion.batch.tokens(), token)?;
             if completion.position < last {

@@ -1,4 +1,4 @@
-//! A small Llama decoder on seeded weights, run three ways, and a forgotten wait.
+//! A small Llama decoder on seeded weights, run four ways, and a forgotten wait.
 
 use std::time::{Duration, Instant};
 
@@ -89,15 +89,22 @@ fn main() -> Result<()> {
         stream.fill(batch.offsets(), position)?;
         stream.launch(&graph)
     })?;
+    let overlapping = decoder.with_overlap(&device)?;
+    let mut cache = GraphCache::new().planned(true);
+    let planned =
+        demo.time(|position| cache.run(stream, |s| overlapping.step(s, batch, position)))?;
 
-    for (how, (tokens, time)) in
-        [("eager", &eager), ("GraphCache", &cached), ("Graph, replayed", &replayed)]
-    {
+    for (how, (tokens, time)) in [
+        ("eager", &eager),
+        ("captured step", &cached),
+        ("Graph, replayed", &replayed),
+        ("planned step", &planned),
+    ] {
         ensure!(*tokens == eager.0, "{how} gave other tokens");
         let (micros, speedup) = (time.as_secs_f64() * 1e6, eager.1.div_duration_f64(*time));
         println!("  {how:<20}{micros:7.1} us a token{mark}  {speedup:4.1}x");
     }
-    println!("\nAll three gave the same {TOKENS} tokens, starting {:?}.", &eager.0[..8]);
+    println!("\nAll four gave the same {TOKENS} tokens, starting {:?}.", &eager.0[..8]);
     println!("For real text, run: cargo xtask generate \"The capital of France is\"");
     if runtime.is_simulated() {
         runtime.assert_clean();
