@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-/// Times this library against raw driver calls and cudarc, and the checker on the mock. With no GPU
-/// it runs only the mock's benchmarks.
+/// Times this library against raw driver calls and cudarc, and planning and the checker on the
+/// mock. With no GPU it runs only the mock's benchmarks.
 #[derive(clap::Args)]
 pub(crate) struct Bench {
     /// Runs only these groups of rows.
-    #[arg(value_name = "GROUP", value_parser = ["host", "steps", "latency", "decoder", "checker"])]
+    #[arg(value_name = "GROUP", value_parser = ["host", "steps", "latency", "decoder", "planned", "checker"])]
     groups: Vec<String>,
     /// Prints JSON rather than a table.
     #[arg(long)]

@@ -5,16 +5,18 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use decoder::{Activations, Batch, Config, Decoder};
+use integration_tests::heap::Heap;
 use stream_core::{Device, GraphCache, Stream};
 
 use crate::cudarc_decoder::{CudarcBatch, CudarcDecoder};
 use crate::measure::{interleave, nanos_since};
 use crate::report::Report;
 
-const MODEL: Config = Config::SMOLLM2_135M;
+pub(crate) const MODEL: Config = Config::SMOLLM2_135M;
 const SEED: u64 = 1;
 /// The rows of a batch, the steps of a sample, and the rounds.
 const CASES: [(u32, u32, usize); 3] = [(1, 32, 31), (8, 32, 9), (64, 12, 7)];
+const HOST_ROUNDS: usize = 15;
 
 /// What every rival does at one size of batch.
 struct Race<'a> {
@@ -65,9 +67,56 @@ impl Race<'_> {
     }
 }
 
+/// The time and the heap allocations of the calls that queue a planned step.
+fn host_share(
+    report: &mut Report,
+    race: &Race<'_>,
+    decoder: &Decoder,
+    batch: &Batch,
+    activations: &str,
+) -> Result<()> {
+    let stream = race.stream;
+    let [mut whole, mut split] = [(); 2].map(|()| GraphCache::new().planned(true));
+    // Those of the latest sample, which is warm.
+    let mut allocations = 0;
+    let all = interleave(
+        HOST_ROUNDS,
+        [
+            ("record, compare, patch and launch", &mut || {
+                let mut time = 0.0;
+                allocations = 0;
+                race.ours(batch, |at| {
+                    let (heap, began) = (Heap::now(), Instant::now());
+                    whole.run(stream, |stream| decoder.step(stream, batch, at))?;
+                    time += nanos_since(began);
+                    allocations += Heap::now().allocations - heap.allocations;
+                    Ok(())
+                })?;
+                Ok(time / f64::from(race.steps))
+            }),
+            ("the same without the launch", &mut || {
+                let mut time = 0.0;
+                race.ours(batch, |at| {
+                    let began = Instant::now();
+                    split.prepare(stream, |stream| decoder.step(stream, batch, at))?;
+                    time += nanos_since(began);
+                    split.replay(stream).map(drop)
+                })?;
+                Ok(time / f64::from(race.steps))
+            }),
+        ],
+    )?;
+    report
+        .row(format!("the host's share of that planned step, activations {activations}"), &all)
+        .at_most("microseconds, with the launch", all[0].median() / 1e3, 100.0)
+        .at_most("heap allocations a step", allocations as f64 / f64::from(race.steps), 0.0);
+    Ok(())
+}
+
 pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
     let stream = &device.stream()?;
     let ours = Decoder::seeded(stream, MODEL, SEED)?;
+    let overlapping = ours.with_overlap(device)?;
     let theirs = CudarcDecoder::seeded(device.ordinal(), MODEL, SEED)?;
     for (rows, steps, rounds) in CASES {
         let first_tokens = (500..).take(rows as usize).collect();
@@ -82,6 +131,11 @@ pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
         let forked = theirs.capture_forked(&plain.borrow())?;
         let mut cache = GraphCache::new();
         let mut cached = |at| cache.run(stream, |stream| ours.step(stream, kept, at));
+        let mut planners = [(); 3].map(|()| GraphCache::new().planned(true));
+        let [for_plain, for_kept, for_per_layer] = &mut planners;
+        let planned = |cache: &mut GraphCache, decoder: &Decoder, batch| {
+            race.ours(batch, |at| cache.run(stream, |stream| decoder.step(stream, batch, at)))
+        };
 
         let all = interleave(
             rounds,
@@ -95,17 +149,37 @@ pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
                 ("cudarc, hand-forked graph, replayed", &mut || {
                     race.cudarc(plain, |b, at| b.replay(&forked, at))
                 }),
-                ("GraphCache", &mut || race.ours(kept, &mut cached)),
+                ("captured step", &mut || race.ours(kept, &mut cached)),
+                ("planned step, no overlap", &mut || planned(for_plain, &ours, kept)),
+                ("planned step", &mut || planned(for_kept, &overlapping, kept)),
+                ("planned step, allocating in each layer", &mut || {
+                    planned(for_per_layer, &overlapping, per_layer)
+                }),
             ],
         )?;
-        let [cudarc, eager, allocating, serial, forked, cached, ..] = &all;
+        let [cudarc, eager, allocating, serial, forked, cached, _, planned, planned_allocating] =
+            &all;
         let row = report.row(format!("a step of SmolLM2-135M, seeded weights, batch {rows}"), &all);
         if rows == 1 {
             row.at_most("ours / cudarc, eager", eager.over(cudarc), 1.03);
             row.at_most("allocating / kept", allocating.over(eager), 1.15);
         }
         row.figure("serial Graph / hand-forked graph", serial.over(forked));
-        row.figure("GraphCache / hand-forked graph", cached.over(forked));
+        row.figure("captured / hand-forked graph", cached.over(forked));
+        if rows == 1 {
+            row.at_least("cudarc, eager / planned", cudarc.over(planned), 1.8);
+            row.at_least("ours, eager / planned", eager.over(planned), 1.8);
+            row.at_least("serial Graph / planned", serial.over(planned), 1.5);
+        }
+        let lead = if rows == 1 { 1.2 } else { 1.0 };
+        row.at_least("hand-forked graph / planned", forked.over(planned), lead);
+        row.at_most("planned, allocating / kept", planned_allocating.over(planned), 1.1);
+        let builds = planners.iter().map(|cache| cache.stats().instantiations).max();
+        row.at_most("most graphs built for a planned step", builds.unwrap_or(0) as f64, 1.0);
+        if rows == 1 {
+            host_share(report, &race, &overlapping, kept, "kept")?;
+            host_share(report, &race, &overlapping, per_layer, "allocated in each layer")?;
+        }
     }
     Ok(())
 }

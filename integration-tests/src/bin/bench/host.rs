@@ -159,7 +159,8 @@ fn work(report: &mut Report, stream: &Stream, raw: &Raw) -> Result<()> {
     let zeros = || stream.alloc_zeroed::<u32>(VALUES);
     let (x, y, z, theirs) = (zeros()?, zeros()?, zeros()?, raw.streams(1)?[0]);
     stream.synchronize()?;
-    let mix = |input, output| Mix { input, output, add: 1, time: Duration::ZERO };
+    let mix =
+        |input, output| Mix { input, output, len: VALUES as u32, add: 1, time: Duration::ZERO };
     let fixed = mix(x.addresses().start, z.addresses().start);
     // SAFETY: the stream is live, and each sample waits for its kernels before the buffers go.
     let bare = || unsafe { raw.launch(theirs.handle(), fixed) };

@@ -1,13 +1,17 @@
 //! This library against raw driver calls and cudarc, interleaved in one process.
 
+mod activations;
+mod blas;
 mod checker;
 mod cudarc_decoder;
 mod decoding;
 mod host;
 mod latency;
 mod measure;
+mod planning;
 mod raw;
 mod report;
+mod shapes;
 mod steps;
 
 use anyhow::{Result, bail, ensure};
@@ -18,7 +22,7 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 5] = ["host", "steps", "latency", "decoder", "checker"];
+const GROUPS: [&str; 6] = ["host", "steps", "latency", "decoder", "planned", "checker"];
 
 fn main() -> Result<()> {
     let (mut json, mut groups) = (false, Vec::new());
@@ -33,6 +37,13 @@ fn main() -> Result<()> {
     }
     let wanted = |group: &str| groups.is_empty() || groups.iter().any(|name| name == group);
     let mut report = Report::default();
+    // The rows so far are printed even if a later one fails.
+    let outcome = run(&mut report, wanted);
+    println!("{}", if json { report.to_json() } else { report.to_table() });
+    outcome
+}
+
+fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
     match Runtime::cuda() {
         Ok(runtime) => {
             runtime.set_checking(false);
@@ -40,26 +51,36 @@ fn main() -> Result<()> {
             let raw = raw::Raw::open()?;
             report.setting = format!("{}, driver for CUDA {}", device.name(), raw.version()?);
             if wanted("host") {
-                host::run(&mut report, &device, &raw)?;
+                host::run(report, &device, &raw)?;
             }
             if wanted("steps") {
-                steps::run(&mut report, &device, &raw)?;
+                steps::run(report, &device, &raw)?;
             }
             if wanted("latency") {
-                latency::run(&mut report, &device)?;
+                latency::run(report, &device)?;
             }
             if wanted("decoder") {
-                decoding::run(&mut report, &device)?;
+                decoding::run(report, &device)?;
+            }
+            if wanted("planned") {
+                shapes::run(report, &device, &raw)?;
+                blas::run(report, &device)?;
             }
         }
         Err(error) => {
-            ensure!(wanted("checker"), "those benchmarks need a GPU: {error}");
+            let has_mock_rows = ["decoder", "planned", "checker"].into_iter().any(&wanted);
+            ensure!(has_mock_rows, "those benchmarks need a GPU: {error}");
             report.setting = format!("No GPU, so only the mock's benchmarks ran: {error}")
         }
     }
-    if wanted("checker") {
-        checker::run(&mut report)?;
+    if wanted("decoder") {
+        activations::run(report)?;
     }
-    println!("{}", if json { report.to_json() } else { report.to_table() });
+    if wanted("planned") {
+        planning::run(report)?;
+    }
+    if wanted("checker") {
+        checker::run(report)?;
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use stream_core::GraphCache;
 
 /// One rival's results, in nanoseconds unless its row says otherwise.
 pub(crate) struct Samples {
@@ -73,6 +74,11 @@ where
         call()?;
     }
     Ok(nanos_since(began) / f64::from(calls))
+}
+
+/// The mean count of nodes patched, over the steps that built no graph.
+pub(crate) fn patched_a_step(cache: &GraphCache) -> f64 {
+    cache.stats().patched_nodes as f64 / cache.stats().updates as f64
 }
 
 pub(crate) fn nanos_since(began: Instant) -> f64 {

@@ -4,7 +4,7 @@
 //! on the main thread, to which these types are confined. That is why each call is sound.
 
 use std::ffi::{CString, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,16 +26,40 @@ pub(crate) struct RawStream(sys::CUstream);
 #[derive(Clone, Copy)]
 pub(crate) struct RawExec(sys::CUgraphExec);
 
+#[derive(Clone, Copy)]
+pub(crate) struct RawGraph(sys::CUgraph);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct RawNode(sys::CUgraphNode);
+
 /// The arguments of one launch of `mix`, over one block.
 #[derive(Clone, Copy)]
 pub(crate) struct Mix {
     pub(crate) output: u64,
     pub(crate) input: u64,
+    /// At most [`VALUES`].
+    pub(crate) len: u32,
     pub(crate) add: u32,
     pub(crate) time: Duration,
 }
 
-/// How many values a launch of `mix` changes.
+impl Mix {
+    /// Lends `take` the parameters of the kernel.
+    #[inline]
+    fn with_parameters<T>(mut self, take: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
+        let mut nanos = self.time.as_nanos() as u64;
+        take(&mut [
+            (&raw mut self.output).cast(),
+            (&raw mut self.input).cast(),
+            (&raw mut self.len).cast(),
+            (&raw mut self.add).cast(),
+            (&raw mut nanos).cast(),
+        ])
+    }
+}
+
+/// The most values that a launch of `mix` changes.
 pub(crate) const VALUES: usize = 128;
 
 impl Raw {
@@ -116,26 +140,82 @@ impl Raw {
     /// `stream` is a live stream's handle, and each address has [`VALUES`] values for as long as
     /// the kernel may run.
     #[inline]
-    pub(crate) unsafe fn launch(&self, stream: usize, mut mix: Mix) -> Result {
-        let (mut len, mut nanos) = (VALUES as u32, mix.time.as_nanos() as u64);
-        let mut arguments: [*mut c_void; 5] = [
-            (&raw mut mix.output).cast(),
-            (&raw mut mix.input).cast(),
-            (&raw mut len).cast(),
-            (&raw mut mix.add).cast(),
-            (&raw mut nanos).cast(),
-        ];
+    pub(crate) unsafe fn launch(&self, stream: usize, mix: Mix) -> Result {
+        let threads = (VALUES as u32, 1, 1);
         // SAFETY: those are the kernel's parameters, and the caller vouches for the rest.
-        unsafe {
-            result::launch_kernel(
-                self.mix,
-                (1, 1, 1),
-                (VALUES as u32, 1, 1),
-                0,
-                stream as _,
-                &mut arguments,
-            )
-        }
+        mix.with_parameters(|parameters| unsafe {
+            result::launch_kernel(self.mix, (1, 1, 1), threads, 0, stream as _, parameters)
+        })
+    }
+
+    pub(crate) fn graph(&self) -> Result<RawGraph> {
+        let mut graph = null_mut();
+        // SAFETY: it only writes its output.
+        unsafe { sys::cuGraphCreate(&mut graph, 0) }.result().map(|()| RawGraph(graph))
+    }
+
+    /// # Safety
+    ///
+    /// `after` are nodes of `graph`, and the addresses are as for [`launch`](Self::launch).
+    pub(crate) unsafe fn add_node(
+        &self,
+        graph: RawGraph,
+        after: &[RawNode],
+        mix: Mix,
+    ) -> Result<RawNode> {
+        let mut node = null_mut();
+        let first = if after.is_empty() { null() } else { after.as_ptr().cast() };
+        // SAFETY: a `RawNode` is laid out as its handle, and the caller vouches for the rest.
+        self.with_node(mix, |kernel| unsafe {
+            sys::cuGraphAddKernelNode_v2(&mut node, graph.0, first, after.len(), kernel)
+        })?;
+        Ok(RawNode(node))
+    }
+
+    /// # Safety
+    ///
+    /// `node` is of the graph that `exec` was made from, and the addresses are as for
+    /// [`launch`](Self::launch).
+    #[inline]
+    pub(crate) unsafe fn patch(&self, exec: RawExec, node: RawNode, mix: Mix) -> Result {
+        // SAFETY: the caller vouches for all of it.
+        self.with_node(mix, |kernel| unsafe {
+            sys::cuGraphExecKernelNodeSetParams_v2(exec.0, node.0, kernel)
+        })
+    }
+
+    #[inline]
+    fn with_node(
+        &self,
+        mix: Mix,
+        call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> sys::CUresult,
+    ) -> Result {
+        mix.with_parameters(|parameters| {
+            call(&sys::CUDA_KERNEL_NODE_PARAMS {
+                func: self.mix,
+                gridDimX: 1,
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: VALUES as u32,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: 0,
+                kernelParams: parameters.as_mut_ptr(),
+                extra: null_mut(),
+                kern: null_mut(),
+                ctx: null_mut(),
+            })
+            .result()
+        })
+    }
+}
+
+impl RawGraph {
+    pub(crate) fn instantiate(self) -> Result<RawExec> {
+        let mut exec = null_mut();
+        // SAFETY: see the module's account.
+        unsafe { sys::cuGraphInstantiateWithFlags(&mut exec, self.0, 0) }.result()?;
+        Ok(RawExec(exec))
     }
 }
 

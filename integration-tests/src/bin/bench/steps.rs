@@ -29,7 +29,7 @@ impl Step<'_> {
         add: u32,
     ) -> Result<(), cudarc::driver::DriverError> {
         let address = self.values[index].addresses().start;
-        let mix = Mix { input: address, output: address, add, time: TIME };
+        let mix = Mix { input: address, output: address, len: VALUES as u32, add, time: TIME };
         // SAFETY: the stream is live, and each sample waits for its kernels before the buffers go.
         (0..KERNELS).try_for_each(|_| unsafe { self.raw.launch(stream.handle(), mix) })
     }
@@ -42,7 +42,13 @@ impl Step<'_> {
         add: u32,
     ) -> stream_core::Result<()> {
         let work = stream.work("mix").reads(from).writes(to).device(|gpu| {
-            let mix = Mix { input: gpu.ptr(from)?, output: gpu.ptr(to)?, add, time: TIME };
+            let mix = Mix {
+                input: gpu.ptr(from)?,
+                output: gpu.ptr(to)?,
+                len: VALUES as u32,
+                add,
+                time: TIME,
+            };
             // SAFETY: the stream is live, and the buffers are declared.
             Ok(unsafe { self.raw.launch(gpu.raw_stream(), mix) }?)
         });
@@ -72,7 +78,13 @@ impl Step<'_> {
                 let work =
                     lanes.get(index)?.work("mix").reads(values).writes(values).device(|gpu| {
                         let address = gpu.ptr(values)?;
-                        let mix = Mix { input: address, output: address, add, time: TIME };
+                        let mix = Mix {
+                            input: address,
+                            output: address,
+                            len: VALUES as u32,
+                            add,
+                            time: TIME,
+                        };
                         // SAFETY: the stream is live, and the buffer is declared.
                         Ok((0..KERNELS)
                             .try_for_each(|_| unsafe { self.raw.launch(gpu.raw_stream(), mix) })?)
