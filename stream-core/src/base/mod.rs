@@ -12,6 +12,7 @@ pub(crate) mod pool;
 pub(crate) mod priority;
 pub(crate) mod process;
 pub(crate) mod ptx;
+mod ranges;
 pub(crate) mod shared;
 pub(crate) mod sync;
 pub(crate) mod thread;
@@ -22,6 +23,7 @@ pub(crate) use clock::{Clock, Epoch};
 pub(crate) use confined::Confined;
 pub(crate) use error::log_failure;
 pub(crate) use lease::{Lease, Leased};
+pub(crate) use ranges::Ranges;
 pub(crate) use shared::{Ref, WeakRef};
 pub(crate) use sync::*;
 

@@ -5,7 +5,7 @@ use std::sync::{Condvar, PoisonError};
 
 use super::{Flags, RuntimeShared};
 use crate::backend::CaptureMode;
-use crate::base::{Mutex, thread};
+use crate::base::{Mutex, Ranges, thread};
 use crate::driver::Origin;
 use crate::observe::GraphId;
 use crate::{Error, ErrorKind, Result, StreamId};
@@ -17,8 +17,9 @@ struct OpenCapture {
     /// The token of the thread that began it.
     thread: u64,
     mode: CaptureMode,
-    /// The pinned addresses that its work touches, with whether it writes them.
-    pinned: Vec<(Range<u64>, bool)>,
+    /// The pinned addresses that its work reads, and those that it writes.
+    pinned_read: Ranges,
+    pinned_written: Ranges,
 }
 
 #[derive(Default)]
@@ -67,7 +68,8 @@ impl OpenCaptures {
             origin,
             thread: thread::token(),
             mode,
-            pinned: Vec::new(),
+            pinned_read: Ranges::default(),
+            pinned_written: Ranges::default(),
         });
         thread::with(|thread| thread.captures.set(thread.captures.get() + 1));
         Ok(id)
@@ -82,7 +84,8 @@ impl OpenCaptures {
     /// Notes that a capture's work touches these pinned addresses.
     pub(crate) fn note_pinned(&self, id: GraphId, addresses: Range<u64>, write: bool) {
         if let Some(open) = self.table.lock().open.iter_mut().find(|open| open.id == id) {
-            open.pinned.push((addresses, write));
+            let touched = if write { &mut open.pinned_written } else { &mut open.pinned_read };
+            touched.add(addresses);
         }
     }
 
@@ -107,10 +110,10 @@ impl OpenCaptures {
         bytes: &Range<u64>,
         write: bool,
     ) -> Result<()> {
-        let conflicts = |(used, written): &(Range<u64>, bool)| {
-            (write || *written) && used.start.max(bytes.start) < used.end.min(bytes.end)
+        let conflicts = |open: &OpenCapture| {
+            open.pinned_written.overlaps(bytes) || write && open.pinned_read.overlaps(bytes)
         };
-        if self.find_own(|open| open.pinned.iter().any(conflicts)).is_none() {
+        if self.find_own(conflicts).is_none() {
             return Ok(());
         }
         let message = "this thread's open capture copies that pinned memory, and has not run";
