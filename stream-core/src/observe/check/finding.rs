@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::panic::Location;
 
 use super::Side;
 use crate::observe::MemoryId;
@@ -58,6 +59,8 @@ pub struct Finding {
     pub(super) base: Option<u64>,
     pub(super) addresses: Range<u64>,
     pub(super) count: u64,
+    /// For an unwritten read, the launch at which the allocation lost what it held.
+    pub(super) wiped_by: Option<&'static Location<'static>>,
 }
 
 impl Finding {
@@ -135,10 +138,23 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on ", self.kind)?;
+        match self.wiped_by {
+            Some(_) => f.write_str("read of memory not written since a launch on "),
+            None => write!(f, "{} on ", self.kind),
+        }?;
         self.write_bytes(f)?;
         if self.count > 1 {
             write!(f, " (seen {} times)", self.count)?;
+        }
+        if let Some(launch) = self.wiped_by {
+            let why = "whose graph allocated the buffer, and may overwrite it";
+            let fix =
+                "allocate it outside the capture or step, or write it after each launch begins";
+            return write!(
+                f,
+                "\n  launch: at {launch}, {why}\n  read:   {}\n  fix:    {fix}",
+                self.later
+            );
         }
         let Some(earlier) = &self.earlier else {
             let fix = "fill, upload or write these bytes first, or declare the write that does";

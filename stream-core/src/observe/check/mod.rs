@@ -185,7 +185,7 @@ impl Checker {
         let fresh = graph.map_or(&[][..], Graph::fresh);
         match capture {
             Some(outer) => open(captures, outer).fresh.extend(fresh),
-            None => fresh.iter().for_each(|&memory| shadow.unwrite(memory)),
+            None => fresh.iter().for_each(|&memory| shadow.unwrite(memory, launch)),
         }
         let mut target = Target::new(order, captures, Some(stream), capture, Some(id));
         for Touch { memory, bytes, side } in graph.into_iter().flat_map(Graph::touches) {

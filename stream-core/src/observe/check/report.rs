@@ -53,6 +53,7 @@ impl Report {
                 base: None,
                 addresses: run.clone(),
                 count: 1,
+                wiped_by: None,
             };
             return self.entries.push(Entry { finding, counted: self.operation });
         };
@@ -68,6 +69,20 @@ impl Report {
             && (finding.earlier.as_ref(), &finding.later) == (earlier, touch.side)
         {
             *bytes = bytes.start.min(run.start)..bytes.end.max(run.end);
+        }
+    }
+
+    /// Notes a read of unwritten bytes, in an allocation that `launch` may have wiped.
+    pub(super) fn add_unwritten(
+        &mut self,
+        launch: Option<&Side>,
+        touch: &Touch<'_>,
+        run: &Range<u64>,
+    ) {
+        let known = self.entries.len();
+        self.add(FindingKind::UnwrittenRead, None, touch, run);
+        if let Some(new) = self.entries.get_mut(known) {
+            new.finding.wiped_by = launch.map(Side::location);
         }
     }
 

@@ -10,7 +10,7 @@ use super::compact::Renaming;
 use super::history::{History, Touch};
 use super::report::Report;
 use super::spans::Spans;
-use super::{FindingKind, Map, shrink};
+use super::{FindingKind, Map, Side, shrink};
 use crate::observe::MemoryId;
 
 #[derive(Clone, PartialEq)]
@@ -29,6 +29,8 @@ struct Region {
     /// The allocation's addresses, if the checker saw it being made.
     bytes: Option<Range<u64>>,
     freed: bool,
+    /// The last launch that made written bytes of it unwritten again.
+    wiped_by: Option<Side>,
     /// How many graphs and open captures use it. They can touch it after it is freed.
     graphs: usize,
 }
@@ -97,10 +99,13 @@ impl Shadow {
     }
 
     /// Marks an allocation that began unwritten as unwritten again. Its history stays.
-    pub(super) fn unwrite(&mut self, memory: MemoryId) {
+    pub(super) fn unwrite(&mut self, memory: MemoryId, launch: &Side) {
         let Some(region) = self.allocations.get_mut(&memory) else { return };
         region.cells.retain(|cell| {
             self.effort += 1;
+            if !cell.unwritten && !region.freed {
+                region.wiped_by = Some(launch.clone());
+            }
             cell.unwritten = true;
             true
         });
@@ -159,7 +164,7 @@ impl Shadow {
                 report.add(kind, Some(earlier), touch, &run);
             });
             if mem::take(&mut cell.unwritten) && !touch.side.write && !raced {
-                report.add(FindingKind::UnwrittenRead, None, touch, &run);
+                report.add_unwritten(region.wiped_by.as_ref(), touch, &run);
             }
         });
         self.effort += effort;
