@@ -10,6 +10,7 @@ use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
 on_both!(
     every_way_of_running_a_step_gives_the_same_results,
     a_planned_step_equals_an_eager_one_and_patches_only_the_position,
+    allocating_in_a_planned_step_adds_no_edge_and_no_patch,
     a_batch_equals_its_rows_run_alone,
     rows_can_be_at_different_positions,
     tokens_and_offsets_out_of_range_are_clamped,
@@ -112,6 +113,24 @@ fn a_planned_step_equals_an_eager_one_and_patches_only_the_position(
             }
         }
     }
+    Ok(())
+}
+
+fn allocating_in_a_planned_step_adds_no_edge_and_no_patch(runtime: &Runtime) -> Result<()> {
+    let rig = Rig::new(runtime, Config { layers: 5, ..Config::TINY })?;
+    let Rig { stream, decoder } = &rig;
+    let plan = |activations| {
+        let batch = rig.batch(&FIRST_TOKENS, STEPS, activations)?;
+        let mut cache = GraphCache::new().planned(true);
+        for position in 0..3 {
+            cache.run(stream, |stream| decoder.step(stream, &batch, position))?;
+        }
+        let dot = cache.to_dot(&()).unwrap_or_default();
+        let edges =
+            Vec::from_iter(dot.lines().filter(|line| line.contains("->")).map(String::from));
+        anyhow::Ok((edges, cache.stats(), rig.read(&batch)?))
+    };
+    assert_eq!(plan(Activations::PerLayer)?, plan(Activations::Kept)?);
     Ok(())
 }
 

@@ -32,6 +32,8 @@ mod prelude;
 mod priorities;
 mod reentry;
 mod reuse;
+mod step_equivalence;
+mod step_memory;
 mod streams;
 mod thread_caches;
 mod threads;

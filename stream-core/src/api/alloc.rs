@@ -5,7 +5,7 @@ use std::panic::Location;
 use bytemuck::Pod;
 
 use crate::base::{Arc, Call};
-use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_room};
+use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_device_room};
 use crate::queue::Deferred;
 use crate::{Buffer, Device, Error, ErrorKind, PinnedBuffer, Result, Stream};
 
@@ -50,7 +50,8 @@ impl Stream {
                 call.location,
             ));
         }
-        let allocation = with_room(runtime, device, || self.target().enter(call)?.allocate(bytes));
+        let allocation =
+            with_device_room(runtime, device, || self.target().enter(call)?.allocate(bytes));
         if Block::should_release(runtime, bytes) {
             runtime.release_finished();
         }

@@ -47,6 +47,11 @@ const OP: &str = "GraphCache::run";
 /// [`local`](Stream::local) values of the cache's streams. So when a step that has either moves to
 /// another stream of the same priority, it first waits for the work so far on the last one. For
 /// steps that should overlap, use a cache for each stream.
+///
+/// For each device and priority, a cache holds at most three times the memory that its largest step
+/// needs, or 16 MiB. Beyond that, and before any allocation on the device fails for lack of room, it
+/// gives back temporaries and returned buffers that were dropped. The keys that used them cannot be
+/// [replayed](Self::replay_keyed) until they have run again.
 pub struct GraphCache<K = ()> {
     /// The least recently used first. A key has no graph after its eager first step, or a failure
     /// of the driver.
@@ -92,8 +97,13 @@ impl GraphCache {
     ///
     /// `step` must use the stream that it is given; using `stream` itself is an error. If `stream`
     /// is the current stream, the given one is current meanwhile. If `stream` is capturing, `step`
-    /// simply runs on it. If `step` fails or panics, nothing is launched. The
-    /// device's context is bound meanwhile, as in a device closure.
+    /// simply runs on it. The device's context is bound meanwhile, as in a device closure.
+    ///
+    /// If `step` fails or panics, no graph is launched. But a step that has no graph queues its work
+    /// as it goes, so what it queued before it failed still runs, ahead of `stream`'s later work.
+    /// That is so with [`bypass`](Self::bypass) and [`audit`](Self::audit), and for a key's first
+    /// step with [`eager_first`](Self::eager_first). If `stream` is capturing, that work stays in
+    /// its capture. With `bypass` or `audit`, or in a capture, the given stream is `stream` itself.
     #[track_caller]
     pub fn run<T, E: From<Error>>(
         &mut self,
@@ -196,7 +206,8 @@ impl<K: Hash + Eq> GraphCache<K> {
     }
 
     /// Whether each key's first step runs without capture, on the streams that later ones are
-    /// captured on, for libraries that set themselves up on first use.
+    /// captured on, for libraries that set themselves up on first use. If that step fails, what it
+    /// has queued still runs, and the key's next step is eager too.
     #[must_use]
     pub fn eager_first(mut self, eager: bool) -> Self {
         self.eager_first = eager;
@@ -289,6 +300,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     ) -> Result<T, E> {
         // If the step fails, the key keeps its graph. If the driver fails, it is left with none.
         let (capturer, mut none) = (&mut self.capturers[index], None);
+        let turn = capturer.memory.turn();
         let previous = self.entries.get_mut(&key).unwrap_or(&mut none);
         let (Built { mut graph, updated, leftovers }, value) =
             capturer.build(call, stream, self.planned, previous, step)?;
@@ -300,6 +312,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         self.stats.patched_nodes += updated.unwrap_or(0);
         let launched =
             if launch { capturer.memory.launch(call, &mut graph, stream.target()) } else { Ok(()) };
+        drop(turn);
         capturer.memory.recycle(leftovers);
         self.store(key, Some(graph));
         Ok(launched.map(|()| value)?)
@@ -310,19 +323,21 @@ impl<K: Hash + Eq> GraphCache<K> {
     ///
     /// It returns `false`, having done nothing, if there is no such graph; then call `run_keyed`.
     /// That is so before the key's first capture at this stream's priority, after an eviction, when
-    /// graphs are bypassed or `stream` is capturing, and when another key's step has since returned
-    /// a buffer that was a temporary of this one's.
+    /// graphs are bypassed or `stream` is capturing, and when:
+    ///
+    /// - the step queued work to set up a [`local`](Stream::local) value, which has been done;
+    /// - another key's step has since returned a buffer that was a temporary of this one's;
+    /// - the cache has given back some of the step's memory.
     #[track_caller]
     #[must_use = "`Ok(false)` means that nothing was launched"]
     pub fn replay_keyed(&mut self, key: K, stream: &Stream) -> Result<bool> {
         let (call, class) = (Call::new(OP), StepClass::of(stream));
         if self.uses_graphs(call, stream)?
             && let Some(Some(graph)) = self.entries.to_back(&(key, class))
-            && !graph.retained.is_stale()
             && let Some(capturer) =
                 self.capturers.iter_mut().find(|capturer| capturer.class() == class)
+            && capturer.memory.replay(call, graph, stream.target())?
         {
-            capturer.memory.launch(call, graph, stream.target())?;
             self.stats.replays += 1;
             return Ok(true);
         }

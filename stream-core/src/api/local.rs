@@ -16,8 +16,9 @@ impl Stream {
     /// [`DeviceContext::local`](crate::DeviceContext::local).
     ///
     /// A [`Graph`](crate::Graph) uses the values of the streams that it was captured on, wherever
-    /// it is launched, so order it with their other work. [`GraphCache`](crate::GraphCache) does
-    /// that for its steps.
+    /// it is launched, so order it with their other work. Each of its launches repeats the work
+    /// that `init` queued in its capture, so build a value that has state before capturing.
+    /// [`GraphCache`](crate::GraphCache) orders its steps, and never repeats a set-up.
     pub fn local<T: Send + Sync + 'static>(
         &self,
         init: impl FnOnce() -> Result<T, BoxError>,
@@ -72,6 +73,7 @@ impl Stream {
         });
         drop(holder);
         if !replaced.is_empty() {
+            replaced.iter().for_each(|local| local.note_replaced());
             self.runtime().retire([self.state().clone()], Deferred::values(replaced));
         }
         local

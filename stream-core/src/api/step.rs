@@ -1,7 +1,8 @@
 //! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream.
 
-use crate::base::{Call, log_failure, thread};
+use crate::base::{Arc, Call, log_failure, thread};
 use crate::graph::{Built, StepGraph, StepMemory};
+use crate::queue::StreamState;
 use crate::{Capture, CaptureOptions, Error, Priority, Result, Stream, StreamOptions};
 
 /// Steps are kept apart by device and priority, so that urgent ones never wait for others' memory.
@@ -33,7 +34,7 @@ fn stream_like(stream: &Stream) -> Result<Stream> {
 impl StepCapturer {
     #[track_caller]
     pub(super) fn new(outer: &Stream) -> Result<Self> {
-        Ok(Self { stream: stream_like(outer)?, memory: StepMemory::default() })
+        Ok(Self { stream: stream_like(outer)?, memory: StepMemory::new(outer.state()) })
     }
 
     pub(super) fn class(&self) -> StepClass {
@@ -47,6 +48,20 @@ impl StepCapturer {
             self.stream = stream_like(&self.stream)?;
         }
         Ok(())
+    }
+
+    /// Its stream, and every lane that a step has forked from that.
+    fn streams(&self) -> Vec<Arc<StreamState>> {
+        let (mut streams, mut unvisited) = (Vec::new(), vec![self.stream.inner.clone()]);
+        while let Some(stream) = unvisited.pop() {
+            stream.lanes.for_each(|lane| unvisited.push(lane.inner.clone()));
+            streams.push(stream.state.clone());
+        }
+        streams
+    }
+
+    fn has_locals(&self) -> bool {
+        self.streams().iter().any(|stream| !stream.holder.lock().locals.is_empty())
     }
 
     /// Calls `step` with this stream standing in for `outer`, which this thread may not use
@@ -91,7 +106,9 @@ impl StepCapturer {
         outer: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.memory.take_locals(&outer.target().enter_uncaptured(call, "an eager step")?)?;
+        let has_locals = self.has_locals();
+        self.memory
+            .follow_steps(&outer.target().enter_uncaptured(call, "an eager step")?, has_locals)?;
         self.stream.state().report_panics_through(outer.state());
         self.stream.target().wait(call, &outer.target().record_new(call, true)?)?;
         let mut open = EagerStep { capturer: self, outer, call, joined: false };
@@ -116,8 +133,13 @@ impl EagerStep<'_> {
         // The next step follows the outer stream's last fence, which must cover this step.
         let entry = outer.enter_uncaptured(call, "an eager step")?;
         entry.record_fence()?;
-        self.capturer.memory.release_locals(&entry, call.location);
+        if self.capturer.has_locals() {
+            self.capturer.memory.release_locals(&entry, call.location);
+        }
         self.joined = true;
+        // A graph would not be ordered after this step by the streams that it was captured on.
+        let hub = &entry.runtime.hub;
+        self.capturer.streams().iter().for_each(|stream| hub.forget_order(stream.id()));
         Ok(())
     }
 }

@@ -26,15 +26,15 @@ impl<T> Mutex<T> {
 }
 
 /// A list of shared values that keeps none of them alive.
-pub(crate) struct WeakList<T>(Mutex<Vec<Weak<T>>>);
+pub(crate) struct WeakList<T: ?Sized>(Mutex<Vec<Weak<T>>>);
 
-impl<T> Default for WeakList<T> {
+impl<T: ?Sized> Default for WeakList<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> WeakList<T> {
+impl<T: ?Sized> WeakList<T> {
     pub(crate) fn add(&self, value: &Arc<T>) {
         let mut list = self.0.lock();
         if list.len() == list.capacity() {

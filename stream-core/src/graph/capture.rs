@@ -4,7 +4,9 @@ use crate::backend::CaptureMode;
 use crate::base::{Arc, Call, thread};
 use crate::driver::GraphHandle;
 use crate::observe::Action;
-use crate::op::{BROKEN_CAPTURE_HELP, Log, Planner, Recording, Retained, Target, Temporaries};
+use crate::op::{
+    BROKEN_CAPTURE_HELP, Log, Pattern, Planner, Recording, Retained, Target, Temporaries,
+};
 use crate::queue::{Flags, TransitionGuard};
 use crate::{Error, ErrorKind, Result};
 
@@ -49,7 +51,7 @@ pub(crate) struct Captured<T = GraphHandle> {
     pub(crate) graph: T,
     pub(crate) retained: Box<Retained>,
     /// For each allocation in it, whether that outlived it.
-    pub(super) lasting: Vec<bool>,
+    pub(super) lasting: Pattern,
 }
 
 /// A capture has a graph, and a planned step a planner.

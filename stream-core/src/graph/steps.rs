@@ -9,16 +9,16 @@ use crate::Result;
 use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
-use crate::memory::Arena;
-use crate::op::{Entry, Exec, Op, Planner, Retained, Target, Temporaries};
+use crate::memory::{Arena, Turn};
+use crate::op::{Entry, Exec, Op, Pattern, Planner, Retained, Target, Temporaries};
 use crate::queue::{Locked, ObservedPoint, StreamState};
 
 /// The latest step of one key, ready to launch.
 pub(crate) struct StepGraph {
     exec: Exec,
-    pub(crate) retained: Box<Retained>,
+    retained: Box<Retained>,
     /// For each allocation of the step, whether it outlived the step.
-    lasting: Vec<bool>,
+    lasting: Pattern,
     planned: Option<PlannedGraph>,
 }
 
@@ -110,11 +110,10 @@ impl StepGraph {
 
 /// What the steps of one device and priority share: the blocks of their temporaries, and the local
 /// values of the streams that they are captured on. Steps that use either run one after another.
-#[derive(Default)]
 pub(crate) struct StepMemory {
     arena: Arc<Arena>,
     /// Which allocations outlived the latest step, which is the guess for a new key.
-    lasting: Vec<bool>,
+    lasting: Pattern,
     /// The end of the last step that may have used local values. The user cannot order those uses,
     /// so observers are told that the library does.
     locals_free: Option<Arc<ObservedPoint>>,
@@ -123,6 +122,16 @@ pub(crate) struct StepMemory {
 }
 
 impl StepMemory {
+    /// The memory for steps on the device of `stream`.
+    pub(crate) fn new(stream: &StreamState) -> Self {
+        Self { arena: Arena::new(stream), lasting: None, locals_free: None, planner: None }
+    }
+
+    /// What must be held from before a step is recorded until after its launch.
+    pub(crate) fn turn(&self) -> Turn {
+        Turn(self.arena.clone())
+    }
+
     /// The memory for a new capture of the key whose latest step is `previous`.
     pub(crate) fn temporaries(&self, previous: Option<&StepGraph>) -> Temporaries {
         Temporaries::from_arena(
@@ -148,6 +157,23 @@ impl StepMemory {
         }
     }
 
+    /// Launches `step` again, unless it returns `false` because that would not do what a new step
+    /// would.
+    pub(crate) fn replay(
+        &mut self,
+        call: Call,
+        step: &mut StepGraph,
+        target: &Arc<Target>,
+    ) -> Result<bool> {
+        let _turn =
+            step.retained.has_temporaries().then(|| self.turn()).inspect(Turn::begin_launch);
+        if step.retained.is_stale() || step.retained.would_repeat_a_set_up() {
+            return Ok(false);
+        }
+        self.launch(call, step, target).map(|()| true)
+    }
+
+    /// Launches a step that was built or checked in the present [turn](Self::turn).
     pub(crate) fn launch(
         &mut self,
         call: Call,
@@ -157,9 +183,9 @@ impl StepMemory {
         let entry = target.enter_uncaptured(call, "a launch")?;
         self.lasting.clone_from(&step.lasting);
         if step.retained.uses_locals {
-            self.take_locals(&entry)?;
+            self.follow_steps(&entry, true)?;
         } else if step.retained.has_temporaries() {
-            self.arena.move_to(&entry)?;
+            self.follow_steps(&entry, false)?;
         }
         // SAFETY: a `StepGraph` is made only with the capture that its executable graph has.
         entry.submit(&mut unsafe { Op::graph_launch(&mut step.exec, &step.retained) })?;
@@ -169,10 +195,13 @@ impl StepMemory {
         Ok(())
     }
 
-    /// Orders a stream, which is in no capture, after the steps that used the shared values.
-    pub(crate) fn take_locals(&self, entry: &Entry<'_>) -> Result<()> {
+    /// Orders a stream, which is in no capture, after the steps that used the shared memory or
+    /// values. Observers are told of that only for a step that may use the values.
+    pub(crate) fn follow_steps(&self, entry: &Entry<'_>, uses_locals: bool) -> Result<()> {
         self.arena.move_to(entry)?;
-        self.locals_free.iter().for_each(|point| point.precedes(entry.id(), entry.call.location));
+        if let Some(point) = self.locals_free.as_ref().filter(|_| uses_locals) {
+            point.precedes(entry.id(), entry.call.location);
+        }
         Ok(())
     }
 

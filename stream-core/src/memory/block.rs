@@ -20,6 +20,8 @@ pub(crate) struct Block {
     pub(crate) context: Ref<Context>,
     pub(crate) address: u64,
     pub(crate) size: usize,
+    /// For a graph's block, a number that is greater in later ones.
+    pub(super) serial: u64,
     pub(crate) users: Users,
     /// The point in one stream from which the memory is free to use. Until then that stream's
     /// earlier work may still be using it, so other streams wait for this before their first use.
@@ -27,6 +29,7 @@ pub(crate) struct Block {
     /// How often it has changed from a graph's temporary into a buffer that the user keeps. A graph
     /// that was captured before the last time may not run again.
     pub(crate) promotions: AtomicU64,
+    revoked: AtomicBool,
     is_ours: bool,
     /// What frees it. An empty block has nothing.
     release: Mutex<Option<Deferred>>,
@@ -46,9 +49,11 @@ impl Block {
             context: context.primary().clone(),
             address,
             size,
+            serial: 0,
             users: Users::default(),
             ready: Mutex::default(),
             promotions: AtomicU64::new(0),
+            revoked: AtomicBool::new(false),
             is_ours: matches!(owner, Some(Deferred::Free(_))),
             release: Mutex::new(owner),
         })
@@ -98,9 +103,32 @@ impl Block {
         context: &Ref<Context>,
         size: usize,
     ) -> Result<Arc<Self>> {
-        let block = Self::new(runtime, MemoryHandle::allocate(context, size)?);
+        static MADE: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        let mut block = Self::new(runtime, MemoryHandle::allocate(context, size)?);
+        Arc::get_mut(&mut block).expect("it is new").serial = MADE.fetch_add(1, Ordering::Relaxed);
         block.context.synchronize_housekeeping()?;
         Ok(block)
+    }
+
+    /// Marks its memory as no longer the block's, which makes the graphs that have it stale.
+    ///
+    /// # Safety
+    ///
+    /// No work that uses the block is queued from now on, unless it has checked for this.
+    pub(super) unsafe fn revoke(&self) {
+        self.revoked.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Ordering::Acquire)
+    }
+
+    /// Frees a revoked block's memory once its uses so far are done, as dropping it would.
+    pub(super) fn free_if_revoked(&self) {
+        let release = self.release.lock().take_if(|_| self.is_revoked());
+        if let Some(release) = release {
+            self.runtime.retire(self.users.list(), release);
+        }
     }
 
     /// Makes every stream but the fence's wait for it before its next use of the block.

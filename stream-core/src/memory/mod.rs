@@ -9,7 +9,7 @@ mod region;
 mod staging;
 mod view;
 
-pub(crate) use arena::Arena;
+pub(crate) use arena::{Arena, Lasting, Spares, StepBlocks, Turn};
 pub(crate) use block::{Allocation, Block, CaptureOrigin};
 pub use buffer::Buffer;
 pub(crate) use pinned::{Pinned, Reservation};
@@ -53,14 +53,34 @@ pub(crate) fn with_room<T>(
 ) -> Result<T> {
     match allocate() {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-            // A value that is released may drop a buffer, whose free the next round waits for.
-            for _ in 0..3 {
-                runtime.streams.alive().iter().for_each(|stream| stream.retire_frees());
-                runtime.drain();
-            }
-            device.synchronize_housekeeping()?;
+            wait_for_dropped(runtime, device)?;
             allocate()
         }
         result => result,
     }
+}
+
+/// [`with_room`] for device memory. As a last resort, caches give back what only their graphs hold.
+pub(crate) fn with_device_room<T>(
+    runtime: &RuntimeShared,
+    device: &Context,
+    mut allocate: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let result = with_room(runtime, device, &mut allocate);
+    if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+        let holders = runtime.reclaimable.alive();
+        if holders.iter().filter(|holder| holder.reclaim(device.ordinal)).count() > 0 {
+            return wait_for_dropped(runtime, device).and_then(|()| allocate());
+        }
+    }
+    result
+}
+
+fn wait_for_dropped(runtime: &RuntimeShared, device: &Context) -> Result<()> {
+    // A value that is released may drop a buffer, whose free the next round waits for.
+    for _ in 0..3 {
+        runtime.streams.alive().iter().for_each(|stream| stream.retire_frees());
+        runtime.drain();
+    }
+    device.synchronize_housekeeping()
 }

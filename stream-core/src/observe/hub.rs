@@ -5,9 +5,9 @@ use std::panic::Location;
 
 use super::check::Checker;
 use super::{Action, Finding, GraphId, Observer, Operation, Scope};
-use crate::Result;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
 use crate::base::thread;
+use crate::{Result, StreamId};
 
 #[derive(Default)]
 pub(crate) struct Hub {
@@ -84,6 +84,13 @@ impl Hub {
             self.emit(None, location, || Action::Synchronized { scope, done });
         }
         result
+    }
+
+    /// Has the checker take the stream's later work as not ordered after its work so far.
+    pub(crate) fn forget_order(&self, stream: StreamId) {
+        if let Some(checker) = &mut self.listeners.lock().checker {
+            checker.forget_order(stream);
+        }
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut Listeners) -> R) -> R {

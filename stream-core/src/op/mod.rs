@@ -7,6 +7,7 @@
 mod callback;
 mod kernel;
 mod order;
+mod placer;
 mod plan;
 mod planner;
 mod recording;
@@ -27,7 +28,7 @@ pub(crate) use planner::Planner;
 pub(crate) use recording::{Log, Member, Recording};
 pub(crate) use retained::Retained;
 pub(crate) use target::{BROKEN_CAPTURE_HELP, Entry, Recordings, Target};
-pub(crate) use temporaries::Temporaries;
+pub(crate) use temporaries::{Pattern, Temporaries};
 pub use twin::TwinContext;
 pub(crate) use twin::{Declared, Twin, twin_body};
 

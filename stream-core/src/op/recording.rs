@@ -247,6 +247,8 @@ impl Member {
                 if let Some(planner) = &mut log.planner {
                     planner.setting_up = planner.setting_up.saturating_add_signed(depth);
                 }
+                let setting_up = &mut log.temporaries.setting_up;
+                *setting_up = setting_up.saturating_add_signed(depth);
                 log.retained.topology.work
             })
         };
@@ -263,6 +265,7 @@ impl Member {
             retained.kept.get_mut().push(Box::new(local.clone()));
             if sets_up && !self.recording.is_foreign() {
                 local.await_launch_of(Some(self.recording.id));
+                retained.sets_up_locals = true;
                 retained.locals_to_set_up.get_mut().push(local.clone());
             }
         });
@@ -314,12 +317,9 @@ impl Member {
             },
             Backing::Pinned(pinned) => {
                 let retained = &mut log.retained;
-                match retained.pinned.iter_mut().find(|(known, _)| Arc::ptr_eq(known, pinned)) {
-                    Some((_, write)) => *write |= used.write,
-                    None => retained.pinned.push((pinned.clone(), used.write)),
-                }
+                retained.add_pinned(pinned, used.write);
                 if recording.is_foreign() {
-                    retained.lend_pinned(op).inspect_err(|_| drop(retained.pinned.pop()))?;
+                    retained.lend_pinned(op).inspect_err(|_| retained.pop_pinned())?;
                 } else {
                     entry.runtime.captures.note_pinned(
                         recording.id,

@@ -1,12 +1,14 @@
 //! What a graph keeps alive.
 
+use std::collections::HashMap;
+
 use super::topology::Topology;
 use super::{Callback, Code, Kind, Op};
 use crate::Result;
 use crate::base::{Arc, Mutex, Ordering, Ref};
 use crate::driver::Context;
-use crate::memory::{Allocation, Block, Pinned};
-use crate::observe::{Action, GraphId};
+use crate::memory::{Allocation, Block, Lasting, Pinned};
+use crate::observe::{Action, GraphId, MemoryId};
 use crate::queue::{Deferred, Kept, Local, RuntimeShared, Users};
 
 /// The id of a [`Retained`] that is empty, and awaits a capture.
@@ -17,12 +19,16 @@ const NO_GRAPH: GraphId = GraphId(0);
 pub(crate) struct Retained {
     pub(crate) id: GraphId,
     pub(crate) runtime: Ref<RuntimeShared>,
-    /// Buffers from outside the capture, and those that outlived it.
+    /// Buffers from outside the capture.
     pub(super) allocations: Vec<Arc<Allocation>>,
+    /// Buffers that outlived it. Their blocks are in `scratch`.
+    pub(super) lasting: Option<Arc<Lasting>>,
     /// The blocks of the capture's own allocations, each with its count of promotions at the end.
     pub(super) scratch: Vec<(Arc<Block>, u64)>,
     /// With whether it is written.
     pub(super) pinned: Vec<(Arc<Pinned>, bool)>,
+    /// Where each is in `pinned`.
+    pinned_places: HashMap<MemoryId, usize>,
     /// How many of `pinned` are barred to the host for as long as this lives.
     pinned_on_loan: usize,
     pub(super) code: Vec<Arc<Code>>,
@@ -35,6 +41,8 @@ pub(crate) struct Retained {
     pub(crate) uses_locals: bool,
     /// Such values that its own work sets up, until it is first launched.
     pub(super) locals_to_set_up: Mutex<Vec<Arc<Local>>>,
+    /// Whether there were any.
+    pub(super) sets_up_locals: bool,
     pub(crate) topology: Topology,
     /// The streams that it was launched on, for `kept`.
     pub(super) users: Users,
@@ -47,8 +55,10 @@ impl Retained {
             id: NO_GRAPH,
             runtime: runtime.clone(),
             allocations: Vec::with_capacity(16),
+            lasting: None,
             scratch: Vec::new(),
             pinned: Vec::new(),
+            pinned_places: HashMap::new(),
             pinned_on_loan: 0,
             code: Vec::new(),
             callbacks: Vec::new(),
@@ -56,6 +66,7 @@ impl Retained {
             partitions: Vec::new(),
             uses_locals: false,
             locals_to_set_up: Mutex::default(),
+            sets_up_locals: false,
             topology: Topology::new(),
             users: Users::default(),
         })
@@ -78,19 +89,43 @@ impl Retained {
         op.kept.iter_mut().for_each(|values| self.kept.get_mut().append(values));
     }
 
+    pub(super) fn add_pinned(&mut self, pinned: &Arc<Pinned>, write: bool) {
+        let place = *self.pinned_places.entry(pinned.id).or_insert(self.pinned.len());
+        match self.pinned.get_mut(place) {
+            Some((_, written)) => *written |= write,
+            None => self.pinned.push((pinned.clone(), write)),
+        }
+    }
+
+    /// Undoes the last [`add_pinned`](Self::add_pinned) of a new buffer.
+    pub(super) fn pop_pinned(&mut self) {
+        self.pinned.pop().inspect(|(pinned, _)| _ = self.pinned_places.remove(&pinned.id));
+    }
+
     /// All of the device memory that a launch touches.
     pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
-        let lasting = self.allocations.iter().map(|allocation| &allocation.block);
-        lasting.chain(self.scratch.iter().map(|(block, _)| block))
+        let outside = self.allocations.iter().map(|allocation| &allocation.block);
+        outside.chain(self.scratch.iter().map(|(block, _)| block))
     }
 
     pub(crate) fn has_temporaries(&self) -> bool {
         !self.scratch.is_empty()
     }
 
-    /// Whether a later capture has made one of its temporaries into a buffer that the user keeps.
+    /// Whether a later capture has made one of its temporaries into a buffer that the user keeps, or
+    /// its arena has revoked one of its blocks.
     pub(crate) fn is_stale(&self) -> bool {
-        self.scratch.iter().any(|(block, seen)| block.promotions.load(Ordering::Relaxed) != *seen)
+        self.scratch.iter().any(|(block, seen)| {
+            block.promotions.load(Ordering::Relaxed) != *seen || block.is_revoked()
+        })
+    }
+
+    /// Whether a launch would set up a value that an earlier launch has, or that was built anew.
+    pub(crate) fn would_repeat_a_set_up(&self) -> bool {
+        self.sets_up_locals && {
+            let awaited = self.locals_to_set_up.lock();
+            awaited.is_empty() || !awaited.iter().all(|local| local.is_ready_for(Some(self.id)))
+        }
     }
 
     /// Bars the host from the graph's pinned memory, as its launches will not be seen.
@@ -112,7 +147,7 @@ impl Retained {
 
     /// Readies it for launches by another library, which the library will not see.
     pub(crate) fn hand_over(&mut self, op: &'static str) -> Result<()> {
-        self.allocations.iter().try_for_each(|allocation| allocation.block.wait_until_ready())?;
+        self.blocks().try_for_each(|block| block.wait_until_ready())?;
         self.lend_pinned(op)?;
         self.note_locals_set_up();
         Ok(())
@@ -133,12 +168,14 @@ impl Retained {
             self.runtime.emit_drop(|| Action::GraphDropped { graph });
         }
         self.allocations.clear();
+        self.lasting = None;
         self.scratch.clear();
         self.pinned.clear();
+        self.pinned_places.clear();
         self.code.clear();
         self.callbacks.clear();
         self.partitions.clear();
-        self.uses_locals = false;
+        (self.uses_locals, self.sets_up_locals) = (false, false);
         self.locals_to_set_up.get_mut().clear();
         self.topology.clear();
     }

@@ -8,127 +8,129 @@
 //! Nobody can tell at allocation which a buffer will be. So the last capture's pattern is the
 //! guess, and a buffer that is expected to last gets a block that no other graph writes. When one
 //! lasts unexpectedly its block is *promoted*, which bars those graphs from running again.
+//!
+//! The [`Placer`] says which allocations share a block.
 
 use std::sync::Weak;
 
+use super::placer::{Placer, block_size, snug_size};
 use super::{Entry, Log, Member};
-use crate::Result;
 use crate::base::{Arc, AtomicBool, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
-use crate::memory::{Allocation, Arena, Block, CaptureOrigin, size_class};
+use crate::memory::{Allocation, Arena, Block, CaptureOrigin, Lasting, Spares, StepBlocks};
+use crate::{ErrorKind, Result};
+
+/// For each allocation of a capture in turn, whether it outlived the capture. Those of a local
+/// value's set-up are left out, as the next step will not make them. It is `None` if there are none.
+pub(crate) type Pattern = Option<Arc<[bool]>>;
 
 /// One capture's allocations.
 #[derive(Default)]
 pub(crate) struct Temporaries {
     placed: Vec<Placed>,
-    /// The places in `placed` of allocations that were dropped, and are not yet in `free`.
+    /// The places in `placed` of allocations that were dropped, and that `placer` thinks live.
     dropped: Option<Arc<Mutex<Vec<usize>>>>,
-    free: Vec<Free>,
+    placer: Placer,
     /// Blocks for the allocations that are expected to last.
-    spare: Vec<Free>,
-    /// For each allocation in turn, whether it is expected to last.
-    expect_lasting: Vec<bool>,
-    /// Whether that guess is too weak to risk a block far larger than what is asked for.
-    frugal: bool,
+    spare: Spares,
+    expected: Pattern,
+    /// The next allocation's place in `expected`.
+    next: usize,
+    /// How many local values are being built.
+    pub(super) setting_up: usize,
+    /// A wrong guess has cost the arena a block far larger than what was asked for.
+    misjudged: bool,
+    /// It has made a new block.
+    grew: bool,
+    /// The device's memory has run out, so it takes no block that it can do without.
+    short_of_memory: bool,
     arena: Weak<Arena>,
-}
-
-struct Free {
-    block: Arc<Block>,
-    /// Its uses in this capture.
-    used: Clock,
-}
-
-impl From<Arc<Block>> for Free {
-    fn from(block: Arc<Block>) -> Self {
-        Self { block, used: Clock::default() }
-    }
 }
 
 struct Placed {
     allocation: Weak<Allocation>,
-    block: Arc<Block>,
+    /// Its place in the placer, and its block's in the graph's `scratch`.
+    slot: usize,
     bytes: usize,
-    /// The block's uses in this capture, those of earlier allocations included.
-    used: Clock,
+    is_set_up: bool,
     /// For a block that earlier allocations used: those uses, and an event that follows them.
     earlier: Option<(Clock, EventHandle)>,
 }
 
-/// Whether the block holds `bytes`, and wastes at most as much again.
-fn is_snug(block: &Block, bytes: usize) -> bool {
-    block.size >= bytes && block.size / 2 <= size_class(bytes)
-}
-
-/// The size of a new block for `bytes`. Rounding helps only a block that later steps may want at
-/// another size, and would waste much of a large one.
-fn block_size(bytes: usize) -> usize {
-    if bytes > 64 << 20 { bytes } else { size_class(bytes) }
+/// Where an allocation's block comes from.
+enum Source {
+    /// The capture has it already, in this slot.
+    Slot(usize),
+    Arena(Arc<Block>),
+    Driver,
 }
 
 impl Temporaries {
-    pub(crate) fn from_arena(arena: &Arc<Arena>, expect_lasting: Vec<bool>) -> Self {
+    pub(crate) fn from_arena(arena: &Arc<Arena>, expected: Pattern) -> Self {
         let mut state = arena.0.lock();
         Self {
-            placed: Vec::with_capacity(expect_lasting.len()),
-            dropped: None,
-            free: state.scratch.iter().filter_map(Weak::upgrade).map(Free::from).collect(),
-            spare: state.spare.drain(..).map(Free::from).collect(),
-            frugal: state.misjudged || expect_lasting.is_empty(),
-            expect_lasting,
+            placed: Vec::with_capacity(expected.as_deref().map_or(0, <[bool]>::len)),
+            spare: std::mem::take(&mut state.spare),
+            misjudged: state.misjudged,
+            expected,
             arena: Arc::downgrade(arena),
+            ..Self::default()
         }
     }
 
-    /// A block for the next allocation, whose uses so far all come before `now`: the first that is
-    /// no larger than a new one would be, or else the smallest.
-    fn reuse(&mut self, bytes: usize, now: &Clock) -> Option<Free> {
+    /// Finds a block for the next allocation, which is made at the point `now` of a capture, or
+    /// else in a planned step.
+    fn find(&mut self, bytes: usize, now: Option<&Clock>) -> Source {
         for index in self.dropped.get_or_insert_default().lock().drain(..) {
-            let Placed { block, used, .. } = &self.placed[index];
-            self.free.push(Free { block: block.clone(), used: used.clone() });
+            self.placer.free(self.placed[index].slot, self.placed[index].bytes);
         }
-        let will_last = self.expect_lasting.get(self.placed.len()) == Some(&true);
-        let (blocks, snug) =
-            if will_last { (&mut self.spare, true) } else { (&mut self.free, self.frugal) };
-        let fits = |Free { block, used }: &Free| {
-            (if snug { is_snug(block, bytes) } else { block.size >= bytes }) && now.covers(used)
+        let is_expected =
+            self.expected.as_ref().is_some_and(|all| all.get(self.next) == Some(&true));
+        if (is_expected || self.setting_up > 0) && !self.short_of_memory {
+            let snug = (bytes, 0)..=(snug_size(bytes), u64::MAX);
+            let rank = self.spare.range(snug).next().map(|(rank, _)| *rank);
+            return rank
+                .and_then(|rank| self.spare.remove(&rank))
+                .map_or(Source::Driver, Source::Arena);
+        }
+        // A weak guess does not risk a block far larger than what is asked for.
+        let most =
+            |frugal| if frugal && !self.short_of_memory { snug_size(bytes) } else { usize::MAX };
+        let frugal = self.misjudged || self.expected.is_none();
+        let slot = match now {
+            Some(now) => self.placer.reuse(bytes, most(frugal), now),
+            None if self.placer.can_afford(bytes) && !self.short_of_memory => None,
+            // The first step is placed as the second will be, or that would need other edges.
+            None => self.placer.reuse(bytes, most(self.misjudged), &Clock::default()),
         };
-        let fitting = || (0..blocks.len()).filter(|&index| fits(&blocks[index]));
-        let index = fitting()
-            .find(|&index| blocks[index].block.size <= block_size(bytes))
-            .or_else(|| fitting().min_by_key(|&index| blocks[index].block.size))?;
-        Some(blocks.remove(index))
+        let idle = || self.arena.upgrade()?.take(bytes, most(frugal)).map(Source::Arena);
+        slot.map(Source::Slot).or_else(idle).unwrap_or(Source::Driver)
     }
 
     pub(super) fn note_use(&mut self, origin: &CaptureOrigin, epoch: Epoch) {
-        self.placed[origin.index].used.join([&epoch]);
+        self.placer.note_use(self.placed[origin.index].slot, epoch);
     }
 
-    /// Gives the arena the blocks of the capture's temporaries, and takes away those of `lasting`.
-    fn update_arena(&self, arena: &Arena, lasting: &[Arc<Allocation>]) -> Result<()> {
-        let lasts =
-            |block: *const Block| lasting.iter().any(|kept| Arc::as_ptr(&kept.block) == block);
-        let mut state = arena.0.lock();
-        state.scratch.retain(|block| block.strong_count() > 0 && !lasts(block.as_ptr()));
-        for Placed { block, bytes, allocation, .. } in &self.placed {
-            let address = Arc::as_ptr(block);
-            if !lasts(address) && !state.scratch.iter().any(|known| known.as_ptr() == address) {
-                state.scratch.push(Arc::downgrade(block));
-            }
-            state.misjudged |= allocation.strong_count() > 0 && !is_snug(block, *bytes);
+    fn pattern(&self, lasts: &[bool]) -> Pattern {
+        let all = self.placed.iter().zip(lasts);
+        let pattern = all.filter(|(placed, _)| !placed.is_set_up).map(|(_, &lasts)| lasts);
+        if pattern.clone().eq(self.expected.as_deref().unwrap_or_default().iter().copied()) {
+            return self.expected.clone();
         }
-        let last_stream = state.last_stream.clone();
-        drop(state);
-        // Earlier launches may still be using a lasting buffer's block.
-        let reused: Vec<_> =
-            lasting.iter().filter(|kept| !kept.block.users.are_within(None)).collect();
-        if let Some(stream) = last_stream.filter(|_| !reused.is_empty())
-            && let Some(fence) = stream.fence()?
-        {
-            reused.iter().for_each(|kept| kept.block.set_ready(fence.clone()));
-        }
-        Ok(())
+        pattern.clone().next().map(|_| pattern.collect())
     }
+}
+
+/// Makes the uses of `lasting` wait for the arena's earlier launches, which may be using their blocks.
+fn follow_earlier_launches(arena: &Arena, lasting: &Lasting) -> Result<()> {
+    let mut reused = lasting.iter().filter(|kept| !kept.block.users.are_within(None)).peekable();
+    let last_stream = reused.peek().and_then(|_| arena.0.lock().last_stream.clone());
+    if let Some(stream) = last_stream
+        && let Some(fence) = stream.fence()?
+    {
+        reused.for_each(|kept| kept.block.set_ready(fence.clone()));
+    }
+    Ok(())
 }
 
 impl Log {
@@ -148,56 +150,70 @@ impl Log {
         Ok(())
     }
 
-    /// Once the capture is over, sorts its allocations into temporaries and lasting buffers. It
-    /// returns for each whether it lasted.
-    pub(crate) fn settle_temporaries(&mut self) -> Result<Vec<bool>> {
-        let temporaries = &self.temporaries;
-        let alive: Vec<_> =
-            temporaries.placed.iter().map(|placed| placed.allocation.upgrade()).collect();
-        let pattern = alive.iter().map(Option::is_some).collect();
-        let lasting: Vec<_> = alive.into_iter().flatten().collect();
-        let arena = temporaries.arena.upgrade().filter(|_| !temporaries.placed.is_empty());
-        let updated = arena.map_or(Ok(()), |arena| temporaries.update_arena(&arena, &lasting));
-        for allocation in lasting {
+    /// Once the capture is over, sorts its allocations into temporaries and lasting buffers.
+    pub(crate) fn settle_temporaries(&mut self) -> Result<Pattern> {
+        let Self { temporaries, retained, planner, .. } = self;
+        if retained.scratch.is_empty() {
+            return Ok(None);
+        }
+        let (mut lasting, mut misjudged) = (Lasting::new(), false);
+        let mut lasts = vec![false; temporaries.placed.len()];
+        let mut is_scratch = vec![true; retained.scratch.len()];
+        for (placed, lasts) in temporaries.placed.iter().zip(&mut lasts) {
+            if let Some(allocation) = placed.allocation.upgrade() {
+                (*lasts, is_scratch[placed.slot]) = (true, false);
+                misjudged |= allocation.block.size > snug_size(placed.bytes);
+                lasting.push(allocation);
+            }
+        }
+        retained.lasting = (!lasting.is_empty()).then(|| Arc::new(lasting));
+
+        let mut followed = Ok(());
+        if let Some(arena) = temporaries.arena.upgrade() {
+            let blocks = retained.scratch.iter().map(|(block, _)| block);
+            arena.settle(StepBlocks {
+                grown_to: temporaries.grew.then(|| blocks.clone().map(|block| block.size).sum()),
+                scratch: blocks.zip(is_scratch).filter_map(|(block, is)| is.then_some(block)),
+                lasting: retained.lasting.as_ref(),
+                need: temporaries.placer.need(planner.is_some()),
+            });
+            if let Some(lasting) = &retained.lasting {
+                arena.0.lock().misjudged |= misjudged;
+                followed = follow_earlier_launches(&arena, lasting);
+            }
+        }
+        for allocation in retained.lasting.iter().flat_map(|all| all.iter()) {
             allocation.block.promotions.fetch_add(1, Ordering::Relaxed);
             allocation
                 .origin
                 .iter()
                 .for_each(|origin| origin.lasting.store(true, Ordering::Release));
-            self.retained.allocations.push(allocation);
         }
-        for (block, promotions) in &mut self.retained.scratch {
+        for (block, promotions) in &mut retained.scratch {
             *promotions = block.promotions.load(Ordering::Relaxed);
         }
-        updated.map(|()| pattern)
+        followed.map(|()| temporaries.pattern(&lasts))
     }
 }
 
 impl Member {
     pub(super) fn allocate(&self, entry: &Entry<'_>, bytes: usize) -> Result<Arc<Allocation>> {
         let (recording, op) = (&self.recording, entry.call.op);
-        let reused = recording.edit(op, |log| {
-            log.temporaries.reuse(bytes, log.clocks.get(self.index).unwrap_or(&Clock::default()))
+        let slot = self.take_slot(entry, bytes)?;
+        let (block, used) = recording.edit(op, |Log { temporaries, retained, .. }| {
+            (retained.scratch[slot].0.clone(), temporaries.placer.uses(slot).clone())
         })?;
-        let Free { block, used } = match reused {
-            Some(free) => free,
-            None => {
-                Block::outside_streams(&entry.runtime, entry.context(), block_size(bytes))?.into()
-            }
-        };
         let mut earlier = None;
         if !used.is_empty() {
             let event = EventHandle::plain(entry.context())?;
             entry.handle.record(op, &event)?;
-            earlier = Some((used.clone(), event));
+            earlier = Some((used, event));
         }
         let needs_no_wait = earlier.is_none();
-        let placed = Placed { allocation: Weak::new(), block: block.clone(), bytes, used, earlier };
-        let origin = recording.edit(op, |Log { temporaries, retained, .. }| {
-            if !retained.scratch.iter().any(|(known, _)| Arc::ptr_eq(known, &block)) {
-                retained.scratch.push((block.clone(), 0));
-            }
-            temporaries.placed.push(placed);
+        let origin = recording.edit(op, |Log { temporaries, .. }| {
+            let (allocation, is_set_up) = (Weak::new(), temporaries.setting_up > 0);
+            temporaries.placed.push(Placed { allocation, slot, bytes, is_set_up, earlier });
+            temporaries.next += usize::from(!is_set_up);
             CaptureOrigin {
                 graph: recording.id,
                 index: temporaries.placed.len() - 1,
@@ -216,5 +232,32 @@ impl Member {
             log.temporaries.placed[index].allocation = Arc::downgrade(&allocation)
         })?;
         Ok(allocation)
+    }
+
+    /// A slot for the next allocation, whose block the graph keeps.
+    fn take_slot(&self, entry: &Entry<'_>, bytes: usize) -> Result<usize> {
+        let (recording, op) = (&self.recording, entry.call.op);
+        let source =
+            recording.edit(op, |log| log.temporaries.find(bytes, log.clocks.get(self.index)))?;
+        let (block, is_new) = match source {
+            Source::Slot(slot) => return Ok(slot),
+            Source::Arena(block) => (block, false),
+            Source::Driver => {
+                let new =
+                    Block::outside_streams(&entry.runtime, entry.context(), block_size(bytes));
+                if new.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+                    drop(recording.note(|Log { temporaries, .. }| {
+                        temporaries.short_of_memory = true;
+                        std::mem::take(&mut temporaries.spare)
+                    }));
+                }
+                (new?, true)
+            }
+        };
+        recording.edit(op, |Log { temporaries, retained, .. }| {
+            temporaries.grew |= is_new;
+            retained.scratch.push((block.clone(), 0));
+            temporaries.placer.add(bytes, block.size)
+        })
     }
 }

@@ -111,6 +111,11 @@ impl Local {
         self.set_up_by.store(graph.map_or(0, |graph| graph.0), Ordering::Relaxed);
     }
 
+    /// Notes that another value has taken its place, so that it is ready for nothing.
+    pub(crate) fn note_replaced(&self) {
+        self.set_up_by.store(u64::MAX, Ordering::Relaxed);
+    }
+
     /// Whether it is set up for work in the capture `graph`, or for work in no capture.
     pub(crate) fn is_ready_for(&self, graph: Option<GraphId>) -> bool {
         let set_up_by = self.set_up_by.load(Ordering::Relaxed);

@@ -28,6 +28,12 @@ use crate::base::{Ref, WeakList, thread};
 use crate::driver::Driver;
 use crate::observe::{Action, Hub};
 
+/// Holds device memory that it can do without.
+pub(crate) trait Reclaim: Send + Sync {
+    /// Retires what it has on the device with this ordinal, and returns whether there was any.
+    fn reclaim(&self, device: usize) -> bool;
+}
+
 /// What every object of one runtime shares.
 pub(crate) struct RuntimeShared {
     pub(crate) driver: Ref<Driver>,
@@ -40,6 +46,7 @@ pub(crate) struct RuntimeShared {
     pub(crate) poller: poller::Poller,
     /// Every stream that the runtime knows, held or not.
     pub(crate) streams: WeakList<StreamState>,
+    pub(crate) reclaimable: WeakList<dyn Reclaim>,
 }
 
 impl RuntimeShared {
@@ -53,6 +60,7 @@ impl RuntimeShared {
             captures: captures::OpenCaptures::default(),
             poller: poller::Poller::default(),
             streams: WeakList::default(),
+            reclaimable: WeakList::default(),
         }
     }
 

@@ -56,6 +56,10 @@ impl Users {
         self.streams.lock().iter().all(|user| only.is_some_and(|only| only.serial == user.serial))
     }
 
+    pub(crate) fn list(&self) -> Streams {
+        self.streams.lock().clone()
+    }
+
     pub(crate) fn take(&mut self) -> Streams {
         self.forget_seen();
         std::mem::take(self.streams.get_mut())

@@ -80,6 +80,14 @@ impl IdleLanes {
         self.rest.lock().push(set);
     }
 
+    pub(crate) fn for_each(&self, visit: impl FnMut(&Stream)) {
+        let (top, rest) = (self.top.take(), self.rest.lock());
+        let lanes = top.iter().chain(rest.iter()).flat_map(|set| &set.lanes);
+        lanes.filter_map(|lane| lane.stream.get()).for_each(visit);
+        drop(rest);
+        top.into_iter().for_each(|set| self.put(set));
+    }
+
     /// Drops every set, as the parent's last handle was dropped.
     pub(crate) fn clear(&self) {
         if self.used.load(Ordering::Relaxed) {

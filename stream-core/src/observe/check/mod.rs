@@ -93,6 +93,10 @@ impl Checker {
         self.report.take()
     }
 
+    pub(crate) fn forget_order(&mut self, stream: StreamId) {
+        self.order.drop_stream(stream);
+    }
+
     fn apply(&mut self, operation: &Operation<'_>) {
         let Operation { action, capture, location } = *operation;
         match action {

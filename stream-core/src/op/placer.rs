@@ -1,0 +1,112 @@
+//! Which of a capture's blocks serves its next allocation, if any does.
+//!
+//! A block is known here as a *slot*, whose size is that of a new block for its first allocation.
+//! So which allocations share a block depends on the step alone, and not on what the cache holds.
+//!
+//! In a captured step a slot is reused only by a stream that is already ordered after its uses. In
+//! a planned step any reuse is correct, but makes an edge. So such a step takes new slots until it
+//! has twice the bytes that were live at once, and after that the slot that was freed longest ago.
+
+use std::collections::BTreeMap;
+
+use crate::base::{Clock, Epoch};
+use crate::memory::size_class;
+
+/// The size of a new block for `bytes`. Rounding helps only a block that later steps may want at
+/// another size, and would waste much of a large one.
+pub(super) fn block_size(bytes: usize) -> usize {
+    if bytes > 64 << 20 { bytes } else { size_class(bytes) }
+}
+
+/// The largest block for `bytes` that wastes at most as much again.
+pub(super) fn snug_size(bytes: usize) -> usize {
+    size_class(bytes).saturating_mul(2)
+}
+
+#[derive(Default)]
+pub(super) struct Placer {
+    slots: Vec<Slot>,
+    /// The free slots by their size, the chain of their last use, and the order of those uses.
+    free: BTreeMap<(usize, usize, u64, usize), usize>,
+    /// How many allocations were freed.
+    freed: usize,
+    /// Bytes as they were asked for: of the live allocations, the most that those have been, and of
+    /// each slot's first.
+    live: usize,
+    peak: usize,
+    held: usize,
+}
+
+struct Slot {
+    size: usize,
+    /// Its uses in the capture, and the last of them. A planned step notes none.
+    used: Clock,
+    last: Epoch,
+}
+
+impl Placer {
+    /// Whether a planned step should take a new slot for `bytes` even if one is free.
+    pub(super) fn can_afford(&self, bytes: usize) -> bool {
+        self.held + bytes <= 2 * self.peak.max(self.live + bytes)
+    }
+
+    /// The bytes that the step cannot do without.
+    pub(super) fn need(&self, planned: bool) -> usize {
+        if planned { self.peak.max(self.held / 2) } else { self.peak.max(self.held) }
+    }
+
+    /// Takes the smallest free slot of `bytes..=most` whose uses all come before `now`.
+    ///
+    /// Of one size and chain it tries only the first to be used, so the cost does not grow with the
+    /// number of slots.
+    pub(super) fn reuse(&mut self, bytes: usize, most: usize, now: &Clock) -> Option<usize> {
+        let mut from = (bytes, 0, 0, 0);
+        loop {
+            let (&key @ (size, chain, ..), &slot) = self.free.range(from..).next()?;
+            if size > most {
+                return None;
+            }
+            if now.covers(&self.slots[slot].used) {
+                self.free.remove(&key);
+                self.note_live(bytes);
+                return Some(slot);
+            }
+            let known = now.epochs();
+            from = match known.get(known.partition_point(|epoch| epoch.chain <= chain)) {
+                Some(next) => (size, next.chain, 0, 0),
+                None => (size + 1, 0, 0, 0),
+            };
+        }
+    }
+
+    /// Takes a new slot, the next in order, for a block of `capacity`.
+    pub(super) fn add(&mut self, bytes: usize, capacity: usize) -> usize {
+        let (size, last) = (block_size(bytes).min(capacity), Epoch { chain: 0, tick: 0 });
+        self.slots.push(Slot { size, used: Clock::default(), last });
+        self.held += bytes;
+        self.note_live(bytes);
+        self.slots.len() - 1
+    }
+
+    fn note_live(&mut self, bytes: usize) {
+        self.live += bytes;
+        self.peak = self.peak.max(self.live);
+    }
+
+    /// Frees the slot of an allocation of `bytes`.
+    pub(super) fn free(&mut self, slot: usize, bytes: usize) {
+        let Slot { size, last, .. } = self.slots[slot];
+        self.free.insert((size, last.chain, last.tick, self.freed), slot);
+        self.freed += 1;
+        self.live -= bytes;
+    }
+
+    pub(super) fn note_use(&mut self, slot: usize, epoch: Epoch) {
+        self.slots[slot].used.join([&epoch]);
+        self.slots[slot].last = epoch;
+    }
+
+    pub(super) fn uses(&self, slot: usize) -> &Clock {
+        &self.slots[slot].used
+    }
+}
