@@ -64,6 +64,22 @@ fn a_cache_holds_at_most_three_times_its_largest_step() {
 }
 
 #[test]
+fn rising_temporaries_of_one_step_do_not_add_up() {
+    for shapes in [Vec::from_iter(100..164), Vec::from_iter((1..=64).map(|i| 16 * i))] {
+        with_caches(|mut cache, stream, mock| {
+            for _ in 0..3 {
+                cache.run_keyed(0, stream, |s| {
+                    shapes.iter().try_for_each(|&mib| scribble(s, mib))
+                })?;
+                let held = held_mib(stream, mock)?;
+                assert!(held <= 3 * shapes[63], "{held} MiB for {}", shapes[63]);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn keys_that_lost_their_memory_are_replayed_once_they_have_run_again() {
     with_caches(|mut cache, stream, mock| {
         let mut pass = || {

@@ -28,6 +28,8 @@ pub(super) struct Placer {
     slots: Vec<Slot>,
     /// The free slots by their size, the chain of their last use, and the order of those uses.
     free: BTreeMap<(usize, usize, u64, usize), usize>,
+    /// The size of the largest slot.
+    largest: usize,
     /// How many allocations were freed.
     freed: usize,
     /// Bytes as they were asked for: of the live allocations, the most that those have been, and of
@@ -45,7 +47,7 @@ struct Slot {
 }
 
 impl Placer {
-    /// Whether a planned step should take a new slot for `bytes` even if one is free.
+    /// Whether a new slot for `bytes` would leave it with at most twice the bytes live at once.
     pub(super) fn can_afford(&self, bytes: usize) -> bool {
         self.held + bytes <= 2 * self.peak.max(self.live + bytes)
     }
@@ -79,9 +81,19 @@ impl Placer {
         }
     }
 
-    /// Takes a new slot, the next in order, for a block of `capacity`.
-    pub(super) fn add(&mut self, bytes: usize, capacity: usize) -> usize {
-        let (size, last) = (block_size(bytes).min(capacity), Epoch { chain: 0, tick: 0 });
+    /// How many bytes a new slot for `bytes` should hold. Once a step holds too much, a slot that
+    /// outgrows all others is twice the largest, or rising sizes would add up.
+    pub(super) fn room_for(&self, bytes: usize) -> usize {
+        let is_outgrown = |(size, ..): &(usize, _, _, _)| *size == self.largest && *size < bytes;
+        let doubles =
+            !self.can_afford(bytes) && self.free.keys().next_back().is_some_and(is_outgrown);
+        if doubles { bytes.max(2 * self.largest) } else { bytes }
+    }
+
+    /// Takes a new slot of `size` for `bytes`. Slots are numbered in order.
+    pub(super) fn add(&mut self, bytes: usize, size: usize) -> usize {
+        let last = Epoch { chain: 0, tick: 0 };
+        self.largest = self.largest.max(size);
         self.slots.push(Slot { size, used: Clock::default(), last });
         self.held += bytes;
         self.note_live(bytes);

@@ -61,8 +61,9 @@ struct Placed {
 enum Source {
     /// The capture has it already, in this slot.
     Slot(usize),
-    Arena(Arc<Block>),
-    Driver,
+    /// With the bytes that its slot should hold.
+    Arena(Arc<Block>, usize),
+    Driver(usize),
 }
 
 impl Temporaries {
@@ -91,20 +92,25 @@ impl Temporaries {
             let rank = self.spare.range(snug).next().map(|(rank, _)| *rank);
             return rank
                 .and_then(|rank| self.spare.remove(&rank))
-                .map_or(Source::Driver, Source::Arena);
+                .map_or(Source::Driver(bytes), |block| Source::Arena(block, bytes));
         }
         // A weak guess does not risk a block far larger than what is asked for.
-        let most =
-            |frugal| if frugal && !self.short_of_memory { snug_size(bytes) } else { usize::MAX };
+        let most = |bytes, frugal| {
+            if frugal && !self.short_of_memory { snug_size(bytes) } else { usize::MAX }
+        };
         let frugal = self.misjudged || self.expected.is_none();
         let slot = match now {
-            Some(now) => self.placer.reuse(bytes, most(frugal), now),
+            Some(now) => self.placer.reuse(bytes, most(bytes, frugal), now),
             None if self.placer.can_afford(bytes) && !self.short_of_memory => None,
             // The first step is placed as the second will be, or that would need other edges.
-            None => self.placer.reuse(bytes, most(self.misjudged), &Clock::default()),
+            None => self.placer.reuse(bytes, most(bytes, self.misjudged), &Clock::default()),
         };
-        let idle = || self.arena.upgrade()?.take(bytes, most(frugal)).map(Source::Arena);
-        slot.map(Source::Slot).or_else(idle).unwrap_or(Source::Driver)
+        if let Some(slot) = slot {
+            return Source::Slot(slot);
+        }
+        let room = if self.short_of_memory { bytes } else { self.placer.room_for(bytes) };
+        let idle = self.arena.upgrade().and_then(|arena| arena.take(room, most(room, frugal)));
+        idle.map_or(Source::Driver(room), |block| Source::Arena(block, room))
     }
 
     pub(super) fn note_use(&mut self, origin: &CaptureOrigin, epoch: Epoch) {
@@ -239,25 +245,24 @@ impl Member {
         let (recording, op) = (&self.recording, entry.call.op);
         let source =
             recording.edit(op, |log| log.temporaries.find(bytes, log.clocks.get(self.index)))?;
-        let (block, is_new) = match source {
+        let (block, room, is_new) = match source {
             Source::Slot(slot) => return Ok(slot),
-            Source::Arena(block) => (block, false),
-            Source::Driver => {
-                let new =
-                    Block::outside_streams(&entry.runtime, entry.context(), block_size(bytes));
+            Source::Arena(block, room) => (block, room, false),
+            Source::Driver(room) => {
+                let new = Block::outside_streams(&entry.runtime, entry.context(), block_size(room));
                 if new.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
                     drop(recording.note(|Log { temporaries, .. }| {
                         temporaries.short_of_memory = true;
                         std::mem::take(&mut temporaries.spare)
                     }));
                 }
-                (new?, true)
+                (new?, room, true)
             }
         };
         recording.edit(op, |Log { temporaries, retained, .. }| {
             temporaries.grew |= is_new;
             retained.scratch.push((block.clone(), 0));
-            temporaries.placer.add(bytes, block.size)
+            temporaries.placer.add(bytes, block_size(room).min(block.size))
         })
     }
 }
