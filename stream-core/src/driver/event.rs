@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Context;
 use crate::Result;
-use crate::backend::{EventFlags, Events as _, RawEvent};
+use crate::backend::{EventFlags, Events as _, RawEvent, RawStream, Streams as _};
 use crate::base::pool::{Fit, Pool, SHARDS};
-use crate::base::{AtomicBool, AtomicUsize, Ordering, Ref, thread};
+use crate::base::{AtomicBool, AtomicUsize, Ordering, Ref, log_failure, thread};
 
 const PLAIN: EventFlags = EventFlags { timed: false, sleeping: false };
 
@@ -130,6 +130,20 @@ impl EventHandle {
         let stream = self.context.housekeeping_stream()?;
         // SAFETY: both are live, and of one context.
         unsafe { self.context.driver.backend.record_event(self.raw, stream) }
+    }
+
+    /// Replaces its last record with one on a new stream, which is in no capture.
+    #[cold]
+    pub(crate) fn forget_last_record(&self) -> Result<()> {
+        let (backend, context) = (&self.context.driver.backend, self.context.raw());
+        // SAFETY: the event and its context are live, every context has level 0, and nobody else
+        // sees the stream.
+        unsafe {
+            let stream = RawStream { context, handle: backend.create_stream(context, 0, false)? };
+            let recorded = backend.record_event(self.raw, stream);
+            log_failure(backend.destroy_stream(stream));
+            recorded
+        }
     }
 
     #[inline(never)]

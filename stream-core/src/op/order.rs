@@ -59,7 +59,8 @@ impl EventState {
         let is_stale =
             !self.is_recorded() && !self.is_exposed() && self.handle.may_have_been_captured();
         if !is_stale
-            || self.runtime.driver.is_callable() && log_failure(self.handle.record_now()).is_some()
+            || self.runtime.driver.is_callable()
+                && log_failure(self.handle.forget_last_record()).is_some()
         {
             self.exposed.store(true, Ordering::Relaxed);
         }

@@ -143,9 +143,10 @@ impl Member {
         match op.kind {
             Kind::Closure { .. } => return self.plan_child(entry, op),
             Kind::Kernel(_) if entry.context().is_partition() => return self.plan_child(entry, op),
-            _ => self.retain(entry, op)?,
+            _ => {}
         }
         self.recording.edit(call.op, |log| {
+            self.retain_in(log, entry, op)?;
             let (planner, retained) = log.planning();
             planner.check_not_nested(call.op, false)?;
             op.commands(

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Entry, Kind, Op, Planner, Retained, Target, Temporaries};
+use super::{Entry, Op, Planner, Retained, Target, Temporaries};
 use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Confined, Ordering, Ref, thread};
 use crate::driver::Context;
 use crate::memory::{Backing, Use};
@@ -173,6 +173,7 @@ impl Recording {
     }
 
     /// Runs `edit` under the log's lock, so it must drop nothing that reaches user code.
+    #[inline(always)]
     pub(super) fn edit<R>(&self, op: &'static str, edit: impl FnOnce(&mut Log) -> R) -> Result<R> {
         self.log.with(|log| log.as_mut().map(edit)).flatten().ok_or_else(|| ended(op))
     }
@@ -275,22 +276,7 @@ impl Member {
     #[inline]
     pub(super) fn retain(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
         let (recording, call) = (&*self.recording, entry.call.op);
-        let is_kept = |by: &AtomicU64| by.load(Ordering::Relaxed) == recording.id.0;
-        let has_memory = |used: &Use<'_>| matches!(&used.region.backing, Backing::Device(allocation) if is_kept(&allocation.kept_by));
-        let has_rest = match &op.kind {
-            Kind::Kernel(launch) => is_kept(&launch.code().kept_by),
-            kind => !matches!(kind, Kind::Host(_)),
-        };
-        if !(has_rest && op.kept.is_none() && op.uses.iter().all(has_memory)) {
-            recording.edit(call, |log| {
-                for used in op.uses {
-                    self.retain_memory(entry, log, used)
-                        .map_err(|error| used.region.blame(error))?;
-                }
-                log.retained.add_code_and_values(op);
-                Ok(())
-            })??;
-        }
+        recording.edit(call, |log| self.retain_in(log, entry, op))??;
         // Another library's launches are not seen, so they cannot be made to wait for memory.
         for used in op.uses.iter().filter(|_| recording.is_foreign()) {
             if let Backing::Device(allocation) = &used.region.backing {
@@ -300,6 +286,29 @@ impl Member {
         Ok(())
     }
 
+    /// [`retain`](Self::retain), for one of this library's captures, whose log the caller has.
+    #[inline(always)]
+    pub(super) fn retain_in(
+        &self,
+        log: &mut Log,
+        entry: &Entry<'_>,
+        op: &mut Op<'_>,
+    ) -> Result<()> {
+        for used in op.uses {
+            match &used.region.backing {
+                Backing::Device(allocation) if allocation.origin.is_none() => {
+                    log.retained.add_allocation(allocation)
+                }
+                _ => self
+                    .retain_memory(entry, log, used)
+                    .map_err(|error| used.region.blame(error))?,
+            }
+        }
+        log.retained.add_code_and_values(op);
+        Ok(())
+    }
+
+    #[inline(never)]
     fn retain_memory(&self, entry: &Entry<'_>, log: &mut Log, used: &Use<'_>) -> Result<()> {
         let (recording, op) = (&*self.recording, entry.call.op);
         match &used.region.backing {
@@ -309,10 +318,7 @@ impl Member {
                 }
                 _ => {
                     allocation.check_usable_outside_its_capture(op)?;
-                    if allocation.kept_by.swap(recording.id.0, Ordering::Relaxed) != recording.id.0
-                    {
-                        log.retained.allocations.push(allocation.clone());
-                    }
+                    log.retained.add_allocation(allocation);
                 }
             },
             Backing::Pinned(pinned) => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::topology::Topology;
 use super::{Callback, Code, Kind, Op};
 use crate::Result;
-use crate::base::{Arc, Mutex, Ordering, Ref};
+use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
 use crate::driver::Context;
 use crate::memory::{Allocation, Block, Lasting, Pinned};
 use crate::observe::{Action, GraphId, MemoryId};
@@ -72,12 +72,30 @@ impl Retained {
         })
     }
 
+    /// Marks something as kept by this graph, and tells whether it is new to it. If another capture
+    /// marks it meanwhile, it is only kept twice.
+    #[inline]
+    pub(super) fn claim(&self, kept_by: &AtomicU64) -> bool {
+        let is_new = kept_by.load(Ordering::Relaxed) != self.id.0;
+        if is_new {
+            kept_by.store(self.id.0, Ordering::Relaxed);
+        }
+        is_new
+    }
+
+    /// Keeps a buffer from outside the capture.
+    #[inline]
+    pub(super) fn add_allocation(&mut self, allocation: &Arc<Allocation>) {
+        if self.claim(&allocation.kept_by) {
+            self.allocations.push(allocation.clone());
+        }
+    }
+
     /// Keeps what `op` needs besides its memory.
+    #[inline]
     pub(super) fn add_code_and_values(&mut self, op: &mut Op<'_>) {
         match &op.kind {
-            Kind::Kernel(launch)
-                if launch.code().kept_by.swap(self.id.0, Ordering::Relaxed) != self.id.0 =>
-            {
+            Kind::Kernel(launch) if self.claim(&launch.code().kept_by) => {
                 self.code.push(launch.code().clone());
             }
             Kind::Host(callback) => {

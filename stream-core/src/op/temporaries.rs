@@ -215,7 +215,6 @@ impl Member {
             entry.handle.record(op, &event)?;
             earlier = Some((used, event));
         }
-        let needs_no_wait = earlier.is_none();
         let origin = recording.edit(op, |Log { temporaries, .. }| {
             let (allocation, is_set_up) = (Weak::new(), temporaries.setting_up > 0);
             temporaries.placed.push(Placed { allocation, slot, bytes, is_set_up, earlier });
@@ -231,9 +230,6 @@ impl Member {
         })?;
         let index = origin.index;
         let allocation = Allocation::new(block, bytes, Some(origin), entry.call.location);
-        if needs_no_wait {
-            allocation.kept_by.store(recording.id.0, Ordering::Relaxed);
-        }
         recording.edit(op, |log| {
             log.temporaries.placed[index].allocation = Arc::downgrade(&allocation)
         })?;

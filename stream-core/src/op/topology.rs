@@ -1,6 +1,7 @@
 //! A graph's work and its order as the library saw them captured, and their export to DOT.
 
 use std::fmt::Write as _;
+use std::sync::Arc;
 
 use crate::StreamId;
 use crate::base::edges::Edges;
@@ -14,15 +15,19 @@ pub(crate) struct Topology {
     events: Vec<(u32, Event)>,
     /// The clocks that were waited for.
     waits: Vec<Clock>,
-    /// The labels of all work, end to end.
-    labels: String,
+    /// The names of all work, end to end.
+    names: String,
+    /// The first `buffer_count` are the named buffers of all work, each with whether it is written.
+    /// The rest are an earlier step's, kept because the next step mostly has the same names.
+    buffers: Vec<(Arc<str>, bool)>,
+    buffer_count: usize,
     /// How many pieces of work there are.
     pub(super) work: usize,
 }
 
 enum Event {
-    /// With where its label ends in `labels`.
-    Work(u32),
+    /// With where its name ends in `names`, and its buffers in `buffers`.
+    Work(u32, u32),
     /// With its place in `waits`.
     Wait(u32),
 }
@@ -34,7 +39,9 @@ impl Topology {
             streams: Vec::with_capacity(8),
             events: Vec::with_capacity(40),
             waits: Vec::with_capacity(8),
-            labels: String::with_capacity(512),
+            names: String::with_capacity(512),
+            buffers: Vec::new(),
+            buffer_count: 0,
             work: 0,
         }
     }
@@ -43,22 +50,41 @@ impl Topology {
         self.streams.clear();
         self.events.clear();
         self.waits.clear();
-        self.labels.clear();
-        self.work = 0;
+        self.names.clear();
+        (self.buffer_count, self.work) = (0, 0);
     }
 
-    /// Its label is its name, and a line for each buffer that has a name.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
         self.work += 1;
-        self.labels.push_str(name);
+        self.names.push_str(name);
         for used in uses {
-            if let Some(buffer) = &used.region.name {
-                self.labels.push_str(if used.write { "\nwrites " } else { "\nreads " });
-                self.labels.push_str(buffer);
+            let Some(name) = &used.region.name else { continue };
+            match self.buffers.get_mut(self.buffer_count) {
+                Some((known, write)) if Arc::ptr_eq(known, name) || known == name => {
+                    *write = used.write
+                }
+                Some(other) => *other = (name.clone(), used.write),
+                None => self.buffers.push((name.clone(), used.write)),
             }
+            self.buffer_count += 1;
         }
-        self.events.push((stream as u32, Event::Work(self.labels.len() as u32)));
+        self.events
+            .push((stream as u32, Event::Work(self.names.len() as u32, self.buffer_count as u32)));
+    }
+
+    /// For each piece of work, escaped: its name, and a line for each buffer that has a name.
+    fn labels(&self) -> impl Iterator<Item = String> {
+        let (mut name, mut buffers) = (0..0, 0..0);
+        self.events.iter().filter_map(move |(_, event)| {
+            let &Event::Work(name_end, buffers_end) = event else { return None };
+            (name, buffers) = (name.end..name_end as usize, buffers.end..buffers_end as usize);
+            let mut label = self.names[name.clone()].to_owned();
+            for (buffer, write) in &self.buffers[buffers.clone()] {
+                _ = write!(label, "\n{} {buffer}", if *write { "writes" } else { "reads" });
+            }
+            Some(escape(&label))
+        })
     }
 
     pub(super) fn add_wait(&mut self, stream: usize, clock: &Clock) {
@@ -68,11 +94,9 @@ impl Topology {
 
     /// A planned step, whose order is `edges` and has nothing to do with its streams.
     pub(crate) fn plan_to_dot(&self, edges: &Edges) -> String {
-        let (mut dot, mut label) = (String::from("digraph {\n  node [shape=box];\n"), 0..0);
-        for (node, (_, event)) in self.events.iter().enumerate() {
-            let &Event::Work(end) = event else { continue };
-            label = label.end..end as usize;
-            _ = writeln!(dot, "  n{node} [label=\"{}\"];", escape(&self.labels[label.clone()]));
+        let mut dot = String::from("digraph {\n  node [shape=box];\n");
+        for (node, label) in self.labels().enumerate() {
+            _ = writeln!(dot, "  n{node} [label=\"{label}\"];");
             edges.before(node).iter().for_each(|from| _ = writeln!(dot, "  n{from} -> n{node};"));
         }
         dot + "}\n"
@@ -81,13 +105,13 @@ impl Topology {
     pub(crate) fn to_dot(&self) -> String {
         let mut now = vec![Clock::default(); self.streams.len()];
         // For each stream, the label of each piece of work and the clock just after it.
-        let mut steps: Vec<Vec<(&str, Clock)>> = vec![Vec::new(); self.streams.len()];
-        let (mut edges, mut label) = (String::new(), 0..0);
+        let mut steps: Vec<Vec<(String, Clock)>> = vec![Vec::new(); self.streams.len()];
+        let (mut edges, mut labels) = (String::new(), self.labels());
         for &(stream, ref event) in &self.events {
             let (stream, clock) = (stream as usize, &mut now[stream as usize]);
             match *event {
                 Event::Wait(index) => clock.join(self.waits[index as usize].epochs()),
-                Event::Work(end) => {
+                Event::Work(..) => {
                     // An edge is drawn only where no other predecessor implies it.
                     for &Epoch { chain, tick } in clock.epochs() {
                         let implies = |other: &Epoch| {
@@ -103,16 +127,15 @@ impl Topology {
                         }
                     }
                     clock.tick(stream);
-                    label = label.end..end as usize;
-                    steps[stream].push((&self.labels[label.clone()], clock.clone()));
+                    steps[stream].extend(labels.next().map(|label| (label, clock.clone())));
                 }
             }
         }
         let mut dot = String::from("digraph {\n  node [shape=box];\n");
         for (member, (stream, steps)) in self.streams.iter().zip(&steps).enumerate() {
             _ = writeln!(dot, "  subgraph cluster_{member} {{\n    label=\"{stream}\";");
-            for (n, (name, _)) in (1..).zip(steps) {
-                _ = writeln!(dot, "    n{member}_{n} [label=\"{}\"];", escape(name));
+            for (n, (label, _)) in (1..).zip(steps) {
+                _ = writeln!(dot, "    n{member}_{n} [label=\"{label}\"];");
             }
             dot.push_str("  }\n");
         }
