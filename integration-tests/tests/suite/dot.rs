@@ -11,7 +11,8 @@ on_both!(
     a_planned_step_exports_the_edges_that_were_inferred,
     forks_and_waits_add_no_edge_to_a_planned_step,
     callbacks_and_work_that_declares_nothing_are_barriers,
-    using_a_local_value_counts_as_writing_it
+    using_a_local_value_counts_as_writing_it,
+    the_set_up_of_a_local_value_is_a_barrier
 );
 
 /// The label of each node, as written, and the edges by their labels.
@@ -138,5 +139,20 @@ fn using_a_local_value_counts_as_writing_it(runtime: &Runtime) -> Result<()> {
         s.work("b").writes(&x.slice(2..3)).submit()
     })?;
     assert_eq!(parse(&dot).1, [("a", "b")].into());
+    Ok(())
+}
+
+fn the_set_up_of_a_local_value_is_a_barrier(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let x = stream.alloc::<u32>(1)?;
+    let dot = plan(&stream, |s| {
+        s.local(|| {
+            let workspace = s.alloc::<u32>(1)?;
+            s.fill(&workspace, 0)?;
+            Ok(workspace)
+        })?;
+        s.work("user").writes(&x).submit()
+    })?;
+    assert_eq!(parse(&dot).1, [("fill", "user")].into());
     Ok(())
 }

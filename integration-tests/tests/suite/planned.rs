@@ -12,6 +12,7 @@ on_both!(
     only_the_nodes_that_changed_are_patched,
     a_pointer_that_moves_into_a_conflict_gets_its_edge,
     a_patch_that_the_driver_refuses_builds_the_graph_anew,
+    a_graph_is_patched_after_its_first_module_and_buffers_are_gone,
     keys_are_replayed_and_evicted,
     a_prepared_step_runs_only_when_it_is_launched,
     nothing_is_prepared_where_no_graph_is_used,
@@ -110,6 +111,27 @@ fn a_patch_that_the_driver_refuses_builds_the_graph_anew(runtime: &Runtime) -> R
     }
     assert_eq!((stream.download(&x)?, stream.download(&y)?), (vec![7; 4], vec![4]));
     assert_eq!(counts(&cache), [2, 0, 0]);
+    Ok(())
+}
+
+fn a_graph_is_patched_after_its_first_module_and_buffers_are_gone(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    for mut cache in [planned(), GraphCache::new()] {
+        // Rising sizes make the cache give back its temporaries' blocks too.
+        for (value, len) in (0..6).map(|value| (value, 1 << (17 + value))) {
+            let (kernels, x) = (Kernels::load(&device)?, stream.alloc::<u32>(len)?);
+            cache.run(&stream, |s| {
+                let temporary = s.alloc::<u32>(len)?;
+                s.fill(&temporary, value)?;
+                s.copy(&temporary, &x)?;
+                kernels.mix(s, &x.slice(..1), &x.slice(..1), 1, us(1))
+            })?;
+            assert_eq!(stream.download(&x.slice(..2))?, [mixed(value, 1), value]);
+            drop((kernels, x));
+            device.synchronize()?;
+            device.trim()?;
+        }
+    }
     Ok(())
 }
 

@@ -12,6 +12,7 @@ on_both!(
     a_closure_with_no_key_is_captured_at_every_step,
     a_keyed_closure_is_captured_when_its_key_or_memory_changes,
     a_kept_value_lives_as_long_as_its_child_graph,
+    a_keyed_closure_is_not_reused_with_a_local_value_that_was_replaced,
     a_stray_launch_fails_the_step,
     a_stray_launch_through_an_earlier_steps_handle_fails_the_step,
 );
@@ -20,7 +21,11 @@ on_both!(
 mod device_closures {
     use super::*;
 
-    on_gpu!(one_that_panics_leaves_the_cache_usable, one_cannot_queue_more_work);
+    on_gpu!(
+        one_that_panics_leaves_the_cache_usable,
+        one_cannot_queue_more_work_or_allocate,
+        a_keyed_one_sets_its_local_value_up_once
+    );
 
     fn one_that_panics_leaves_the_cache_usable(runtime: &Runtime, other: &Other) -> Result<()> {
         let (_, stream) = open(runtime)?;
@@ -33,12 +38,33 @@ mod device_closures {
         Ok(())
     }
 
-    fn one_cannot_queue_more_work(runtime: &Runtime) -> Result<()> {
+    fn one_cannot_queue_more_work_or_allocate(runtime: &Runtime) -> Result<()> {
         let (_, stream) = open(runtime)?;
         let x = stream.alloc::<u32>(1)?;
-        let nested =
-            planned().run(&stream, |s| s.work("w").device(|_| Ok(s.fill(&x, 1)?)).submit());
-        assert!(nested.unwrap_err().to_string().contains("from inside a device closure"));
+        planned().run(&stream, |s| {
+            let work = s.work("w").device(|_| {
+                refused(s.fill(&x, 1), ErrorKind::Capture, "inside a device closure");
+                refused(s.alloc::<u32>(1), ErrorKind::Capture, "inside a device closure");
+                Ok(())
+            });
+            work.submit()
+        })?;
+        Ok(())
+    }
+
+    fn a_keyed_one_sets_its_local_value_up_once(runtime: &Runtime, other: &Other) -> Result<()> {
+        let (_, stream) = open(runtime)?;
+        let (x, mut cache) = (stream.alloc::<u32>(1)?, planned());
+        for expected in [7, 0, 0] {
+            stream.fill(&x, 0)?;
+            cache.run(&stream, |s| {
+                let work = s.work("w").writes(&x).key(()).device(|gpu| {
+                    Ok(gpu.local(|| Ok(other.fill(gpu.raw_stream(), &x, 7)?)).map(drop)?)
+                });
+                work.submit()
+            })?;
+            assert_eq!(stream.download(&x)?, [expected]);
+        }
         Ok(())
     }
 }
@@ -98,6 +124,23 @@ fn a_kept_value_lives_as_long_as_its_child_graph(runtime: &Runtime) -> Result<()
         device.synchronize()?;
         assert_eq!(watch.is_alive(), is_alive);
     }
+    Ok(())
+}
+
+fn a_keyed_closure_is_not_reused_with_a_local_value_that_was_replaced(
+    runtime: &Runtime,
+) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, mut cache) = (stream.alloc::<u32>(1)?, planned());
+    let step = |s: &Stream| {
+        let state = s.local(|| Ok(s.upload(&[7u32])?))?;
+        s.work("w").writes(&x).key(()).submit().map(|()| Arc::downgrade(&state))
+    };
+    // The prepared step is never launched, so its value is never set up.
+    let first = cache.prepare(&stream, step)?.unwrap();
+    cache.run(&stream, step)?;
+    stream.device().synchronize()?;
+    assert!(first.upgrade().is_none(), "the closure's graph still has the first value");
     Ok(())
 }
 

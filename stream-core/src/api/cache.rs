@@ -166,7 +166,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// - A callback, and work that declares nothing, run after all earlier work and before all later.
     /// - A [`Work`](crate::Work)'s device closure is captured into a child graph at every step, unless
     ///   it has a [key](crate::Work::key). Using a stream's [`local`](Stream::local) value counts as
-    ///   writing it. The closure may not call this library to queue more, except to build that value.
+    ///   writing it. The closure may not call this library to queue or allocate, except to build that value.
     /// - Work that is queued through [`Stream::raw`], outside a device closure, fails the step.
     /// - Kernels loaded with [`Source::overlap`](crate::Source::overlap) start before their
     ///   predecessors have ended.

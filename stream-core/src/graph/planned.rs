@@ -4,15 +4,17 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::backend::{NodeEdge, RawNode};
-use crate::base::Ref;
 use crate::base::edges::Edges;
+use crate::base::{Arc, Ref};
 use crate::driver::{Context, ExecHandle, GraphHandle};
-use crate::op::Plan;
+use crate::op::{Code, Plan, Retained};
 
 /// A graph that was built from a plan.
 pub(super) struct PlannedGraph {
     /// The driver finds an executable graph's nodes by those of the graph that it was made from.
     pub(super) graph: GraphHandle,
+    /// The driver compares a patch with the kernel that `graph` has, so that stays loaded.
+    _code: Vec<Arc<Code>>,
     nodes: Vec<RawNode>,
     pub(super) edges: Edges,
     /// What the executable graph was last built from or patched into.
@@ -31,11 +33,11 @@ impl PlannedGraph {
     /// `edges` are those of `plan`.
     pub(super) fn build(
         context: &Ref<Context>,
-        partitions: &[Ref<Context>],
+        retained: &Retained,
         plan: Plan,
         edges: Edges,
     ) -> Result<Self> {
-        let mut graph = GraphHandle::new(context)?.spanning(partitions);
+        let mut graph = GraphHandle::new(context)?.spanning(&retained.partitions);
         let mut nodes = Vec::with_capacity(plan.nodes.len());
         // SAFETY: the edges are from distinct earlier nodes, no kernel is a partition's, and the
         // step's `Retained` keeps what the nodes name.
@@ -53,7 +55,7 @@ impl PlannedGraph {
                 Ok(())
             })
         }?;
-        Ok(Self { graph, nodes, edges, plan })
+        Ok(Self { graph, _code: retained.code.clone(), nodes, edges, plan })
     }
 
     /// Makes `exec` do what `plan` says, if that needs the same edges. Then `plan` and this graph's

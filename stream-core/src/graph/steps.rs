@@ -90,7 +90,7 @@ impl StepGraph {
         }
         let plan = std::mem::take(&mut planner.plan);
         let edges = edges.unwrap_or_else(|| Edges::infer(&plan.accesses));
-        let mut planned = PlannedGraph::build(outer.context(), &retained.partitions, plan, edges)?;
+        let mut planned = PlannedGraph::build(outer.context(), &retained, plan, edges)?;
         let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
         let graph = Self { exec, retained, lasting, planned: Some(planned) };
         Ok(Built {

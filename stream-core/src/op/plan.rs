@@ -74,6 +74,8 @@ pub(super) struct Child {
     pub(super) graph: GraphHandle,
     /// A later operation with the same fingerprint can use the graph again.
     pub(super) fingerprint: Option<Fingerprint>,
+    /// The serial of the stream that it was captured on.
+    pub(super) stream: u64,
     /// The streams' values that it uses.
     pub(super) locals: Vec<Arc<Local>>,
     /// The mutex only makes it `Sync`.
@@ -143,6 +145,7 @@ impl Plan {
         op: &Op<'_>,
         command: NodeWork<'_>,
         priority: i32,
+        barrier: bool,
         location: &'static Location<'static>,
     ) {
         let start = self.words.len();
@@ -170,7 +173,11 @@ impl Plan {
             _ => unreachable!("an operation has no other commands"),
         };
         let overlaps = matches!(&op.kind, Kind::Kernel(launch) if launch.code().module.overlaps);
-        self.add(Node { work, arguments: start..self.words.len(), priority, overlaps }, op, false);
+        self.add(
+            Node { work, arguments: start..self.words.len(), priority, overlaps },
+            op,
+            barrier,
+        );
     }
 
     /// Adds the graph that `op` was captured into. Using one of `locals` counts as writing it.

@@ -26,8 +26,6 @@ pub(crate) struct Planner {
     locals: Vec<Arc<Local>>,
     /// The child graph that is being captured.
     child: Option<OpenChild>,
-    /// How many streams' values are being built.
-    pub(super) setting_up: usize,
     watched: Vec<Arc<StreamState>>,
     /// The first thing that went wrong and that no call could return.
     failure: Option<Error>,
@@ -40,8 +38,8 @@ struct OpenChild {
     /// The serial of its stream.
     stream: u64,
     locals: Vec<Arc<Local>>,
-    /// Building one of `locals` queued work, which the child must follow.
-    follows_set_up: bool,
+    /// One of `locals` was built in it, which a later step must not repeat.
+    has_set_up: bool,
 }
 
 impl Planner {
@@ -106,24 +104,8 @@ impl Planner {
         self.failure.get_or_insert(error);
     }
 
-    /// Refuses an operation inside a closure, where its place among the closure's own work would be
-    /// lost. Setting up a stream's value is allowed, and goes before the closure.
-    #[inline]
-    fn check_not_nested(&mut self, op: &'static str, is_child: bool) -> Result<()> {
-        match &mut self.child {
-            None => return Ok(()),
-            Some(child) if self.setting_up > 0 && !is_child => {
-                child.follows_set_up = true;
-                return Ok(());
-            }
-            Some(_) => {}
-        }
-        Err(Error::new(
-            ErrorKind::Capture,
-            op,
-            "a planned step cannot queue work from inside a device closure",
-        )
-        .with_help("queue it before or after that `Work`"))
+    pub(super) fn note_set_up(&mut self) {
+        self.child.iter_mut().for_each(|child| child.has_set_up = true);
     }
 }
 
@@ -131,6 +113,26 @@ impl Log {
     #[inline]
     fn planning(&mut self) -> (&mut Planner, &mut Retained) {
         (self.planner.as_mut().expect("the recording is of a planned step"), &mut self.retained)
+    }
+
+    /// Whether a stream's value is being built. Closures use such a value without declaring its
+    /// memory, so the work that sets it up is a barrier.
+    fn is_setting_up(&self) -> bool {
+        self.temporaries.setting_up > 0
+    }
+
+    /// Refuses a call inside a planned step's closure: an operation's place among the closure's own
+    /// work would be lost, and a buffer's uses would be unknown. Only the set-up of a stream's value
+    /// is allowed, and goes before the closure, unless it is a closure itself.
+    #[inline]
+    pub(super) fn check_not_nested(&self, op: &'static str, is_child: bool) -> Result<()> {
+        let is_nested = self.planner.as_ref().is_some_and(|planner| planner.child.is_some());
+        if !is_nested || self.is_setting_up() && !is_child {
+            return Ok(());
+        }
+        let message = "a planned step cannot queue work or allocate from inside a device closure";
+        Err(Error::new(ErrorKind::Capture, op, message)
+            .with_help("do it before or after that `Work`"))
     }
 }
 
@@ -146,15 +148,15 @@ impl Member {
             _ => {}
         }
         self.recording.edit(call.op, |log| {
+            log.check_not_nested(call.op, false)?;
             self.retain_in(log, entry, op)?;
-            let (planner, retained) = log.planning();
-            planner.check_not_nested(call.op, false)?;
+            let (barrier, (planner, retained)) = (log.is_setting_up(), log.planning());
             op.commands(
                 twins,
                 true,
                 #[inline(always)]
                 |command| {
-                    planner.plan.add_command(op, command, priority, call.location);
+                    planner.plan.add_command(op, command, priority, barrier, call.location);
                     retained.topology.add_work(0, op.name, op.uses);
                     Ok(())
                 },
@@ -168,34 +170,38 @@ impl Member {
         let (call, priority) = (entry.call, entry.handle.priority);
         let fingerprint = Fingerprint::of(op, call.location, (entry.context().serial, priority));
         let unchanged = self.recording.edit(call.op, |log| {
+            log.check_not_nested(call.op, true)?;
             let (planner, _) = log.planning();
-            planner.check_not_nested(call.op, true)?;
+            let is_current = |local: &Arc<Local>, child: &Child| {
+                child.stream == entry.serial && local.is_ready_for(Some(self.recording.id))
+            };
             let earlier = planner.earlier_children.get(planner.plan.children.len());
             Ok(earlier
                 .filter(|child| fingerprint.is_some() && child.fingerprint == fingerprint)
+                .filter(|child| child.locals.iter().all(|local| is_current(local, child)))
                 .cloned())
         })??;
         // A new child keeps its values itself, as later steps may use it again.
         let kept = op.kept.take_if(|_| unchanged.is_none());
         self.retain(entry, op)?;
-        let (child, issued, barrier) = match unchanged {
-            Some(child) => (child, Ok(()), false),
+        let (child, issued) = match unchanged {
+            Some(child) => (child, Ok(())),
             None => {
                 let capture = ChildCapture::begin(self, entry)?;
                 // SAFETY: the step keeps the operation's memory and code, and the child its values.
                 let issued = unsafe { entry.issue(op) };
-                let (graph, OpenChild { locals, follows_set_up, .. }) = match capture.end() {
+                let (graph, OpenChild { stream, locals, has_set_up }) = match capture.end() {
                     Ok(ended) => ended,
                     Err(error) => return issued.and(Err(error)),
                 };
-                let fingerprint = fingerprint.filter(|_| issued.is_ok() && !follows_set_up);
+                let fingerprint = fingerprint.filter(|_| issued.is_ok() && !has_set_up);
                 let _kept = Mutex::new(kept.map(std::mem::take::<Kept>).unwrap_or_default());
-                (Arc::new(Child { graph, fingerprint, locals, _kept }), issued, follows_set_up)
+                (Arc::new(Child { graph, fingerprint, stream, locals, _kept }), issued)
             }
         };
         // What a closure queued before it failed stays in the step, as it would stay on a stream.
         self.recording.edit(call.op, |log| {
-            let (planner, retained) = log.planning();
+            let (barrier, (planner, retained)) = (log.is_setting_up(), log.planning());
             retained.uses_locals |= !child.locals.is_empty();
             retained.kept.get_mut().push(Box::new(child.clone()));
             retained.topology.add_work(0, op.name, op.uses);
@@ -226,21 +232,21 @@ impl<'a> ChildCapture<'a> {
                 .begin_capture(CaptureMode::ThreadLocal)
                 .inspect_err(|_| planner.watch(entry))?;
             let locals = planner.locals.clone();
-            planner.child = Some(OpenChild { stream: entry.serial, locals, follows_set_up: false });
+            planner.child = Some(OpenChild { stream: entry.serial, locals, has_set_up: false });
             Ok(Self { member, entry })
         })?
     }
 
     fn end(self) -> Result<(GraphHandle, OpenChild)> {
-        std::mem::ManuallyDrop::new(self).close()
+        std::mem::ManuallyDrop::new(self).close(false)
     }
 
-    fn close(&self) -> Result<(GraphHandle, OpenChild)> {
+    fn close(&self, has_panicked: bool) -> Result<(GraphHandle, OpenChild)> {
         let (entry, graph) = (self.entry, self.entry.handle.end_capture());
         let child = self.member.recording.edit(entry.call.op, |log| {
             let (planner, _) = log.planning();
             let child = planner.child.take().expect("`begin` opened it");
-            if graph.is_err() || std::thread::panicking() {
+            if graph.is_err() || has_panicked {
                 let message = "a device closure's work was lost, so the step is incomplete";
                 planner.fail(Error::new(ErrorKind::CaptureFailed, "GraphCache::run", message));
             }
@@ -259,6 +265,6 @@ impl<'a> ChildCapture<'a> {
 
 impl Drop for ChildCapture<'_> {
     fn drop(&mut self) {
-        _ = self.close();
+        _ = self.close(true);
     }
 }

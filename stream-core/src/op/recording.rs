@@ -243,19 +243,20 @@ impl Member {
 
     /// Runs `build`, which makes one of a stream's values, and tells whether it queued any work.
     pub(crate) fn set_up<T>(&self, build: impl FnOnce() -> T) -> (T, bool) {
-        let count_work = |depth: isize| {
-            self.recording.note(|log| {
-                if let Some(planner) = &mut log.planner {
-                    planner.setting_up = planner.setting_up.saturating_add_signed(depth);
-                }
-                let setting_up = &mut log.temporaries.setting_up;
-                *setting_up = setting_up.saturating_add_signed(depth);
-                log.retained.topology.work
-            })
-        };
-        let before = count_work(1);
-        let value = build();
-        (value, count_work(-1) != before)
+        /// Ends the set-up, on panic too.
+        struct SetUp<'a>(&'a Recording);
+        impl Drop for SetUp<'_> {
+            fn drop(&mut self) {
+                self.0.note(|log| log.temporaries.setting_up -= 1);
+            }
+        }
+        let before = self.recording.note(|log| {
+            log.temporaries.setting_up += 1;
+            log.planner.iter_mut().for_each(|planner| planner.note_set_up());
+            log.retained.topology.work
+        });
+        let _set_up = SetUp(&self.recording);
+        (build(), self.recording.note(|log| log.retained.topology.work) != before)
     }
 
     /// Makes the graph keep a stream's value. With `sets_up`, its work is what builds that value.

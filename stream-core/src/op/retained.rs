@@ -31,7 +31,7 @@ pub(crate) struct Retained {
     pinned_places: HashMap<MemoryId, usize>,
     /// How many of `pinned` are barred to the host for as long as this lives.
     pinned_on_loan: usize,
-    pub(super) code: Vec<Arc<Code>>,
+    pub(crate) code: Vec<Arc<Code>>,
     pub(super) callbacks: Vec<Arc<Callback>>,
     /// The mutex only makes it `Sync`.
     pub(super) kept: Mutex<Kept>,

@@ -18,7 +18,7 @@ use super::{Entry, Log, Member};
 use crate::base::{Arc, AtomicBool, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
 use crate::memory::{Allocation, Arena, Block, CaptureOrigin, Lasting, Spares, StepBlocks};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// For each allocation of a capture in turn, whether it outlived the capture. Those of a local
 /// value's set-up are left out, as the next step will not make them. It is `None` if there are none.
@@ -87,7 +87,7 @@ impl Temporaries {
         }
         let is_expected =
             self.expected.as_ref().is_some_and(|all| all.get(self.next) == Some(&true));
-        if (is_expected || self.setting_up > 0) && !self.short_of_memory {
+        if self.setting_up > 0 || is_expected && !self.short_of_memory {
             let snug = (bytes, 0)..=(snug_size(bytes), u64::MAX);
             let rank = self.spare.range(snug).next().map(|(rank, _)| *rank);
             return rank
@@ -239,8 +239,10 @@ impl Member {
     /// A slot for the next allocation, whose block the graph keeps.
     fn take_slot(&self, entry: &Entry<'_>, bytes: usize) -> Result<usize> {
         let (recording, op) = (&self.recording, entry.call.op);
-        let source =
-            recording.edit(op, |log| log.temporaries.find(bytes, log.clocks.get(self.index)))?;
+        let source = recording.edit(op, |log| {
+            log.check_not_nested(op, false)?;
+            Ok::<_, Error>(log.temporaries.find(bytes, log.clocks.get(self.index)))
+        })??;
         let (block, room, is_new) = match source {
             Source::Slot(slot) => return Ok(slot),
             Source::Arena(block, room) => (block, room, false),
