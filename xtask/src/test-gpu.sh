@@ -43,6 +43,10 @@ run_one() {
     sanitizer) command=(compute-sanitizer --error-exitcode 1 "$STREAM_CORE_BUNDLE/examples/$item" cuda) ;;
     *) command=("$STREAM_CORE_BUNDLE/tests/$group" --ignored --exact --nocapture "$item") ;;
   esac
+  if [ "$name" = sanitizer::decoder ]; then
+    command=(compute-sanitizer --error-exitcode 1 "$STREAM_CORE_BUNDLE/tests/decoder" --ignored
+      --exact cuda::a_planned_step_equals_an_eager_one_and_patches_only_the_position)
+  fi
   timeout --kill-after 5 "$TIMEOUT" "${command[@]}" >"$logs/$name.log" 2>&1 </dev/null
   status=$?
   if [ $status = 0 ]; then
@@ -65,6 +69,7 @@ names() {
     echo "example::${file##*/}"
     echo "sanitizer::${file##*/}"
   done
+  echo sanitizer::decoder
 }
 
 together=() alone=() skipped=0
