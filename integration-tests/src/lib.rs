@@ -15,6 +15,8 @@ pub mod threads;
 mod manual {
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/planned-steps.md")]
+    mod planned_steps {}
     #[doc = include_str!("../../docs/decoder.md")]
     mod decoder {}
     #[doc = include_str!("../../docs/interop.md")]
