@@ -5,7 +5,7 @@
 //!
 //! In a captured step a slot is reused only by a stream that is already ordered after its uses. In
 //! a planned step any reuse is correct, but makes an edge. So such a step takes new slots until it
-//! has twice the bytes that were live at once, and after that the slot that was freed longest ago.
+//! has nearly twice the bytes that were live at once, and then the slot that was freed longest ago.
 
 use std::collections::BTreeMap;
 
@@ -47,9 +47,11 @@ struct Slot {
 }
 
 impl Placer {
-    /// Whether a new slot for `bytes` would leave it with at most twice the bytes live at once.
+    /// Whether a new slot for `bytes` would leave it with at most 1.75 times the bytes live at once.
+    /// The rest, up to twice, is room for rounding the blocks up.
     pub(super) fn can_afford(&self, bytes: usize) -> bool {
-        self.held + bytes <= 2 * self.peak.max(self.live + bytes)
+        let peak = self.peak.max(self.live + bytes);
+        self.held + bytes <= 2 * peak - peak / 4
     }
 
     /// The bytes that the step cannot do without.
