@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::prelude::*;
 
 on_both!(
-    a_planned_step_has_two_blocks_for_each_live_temporary,
+    a_planned_step_has_two_blocks_for_a_lone_temporary,
     a_repeated_step_is_placed_as_before,
     many_temporaries_take_only_the_blocks_that_they_need,
 );
@@ -181,7 +181,7 @@ fn pass(stream: &Stream, out: &Buffer<u32>, i: usize) -> stream_core::Result<u64
     stream.copy(&temporary, &out.slice(i..=i)).map(|()| temporary.addresses().start)
 }
 
-fn a_planned_step_has_two_blocks_for_each_live_temporary(runtime: &Runtime) -> Result<()> {
+fn a_planned_step_has_two_blocks_for_a_lone_temporary(runtime: &Runtime) -> Result<()> {
     let (_, stream) = open(runtime)?;
     let out = stream.alloc(6)?;
     let addresses: Vec<u64> = GraphCache::new()
@@ -236,7 +236,7 @@ fn many_temporaries_take_only_the_blocks_that_they_need(runtime: &Runtime) -> Re
                 busy(s, 1)
             })?;
         }
-        assert_eq!(addresses.len(), if planned { 2 * COUNT } else { COUNT });
+        assert_eq!(addresses.len(), if planned { COUNT * 7 / 4 } else { COUNT });
     }
     Ok(())
 }

@@ -48,10 +48,10 @@ struct Slot {
 
 impl Placer {
     /// Whether a new slot for `bytes` would leave it with at most 1.75 times the bytes live at once.
-    /// The rest, up to twice, is room for rounding the blocks up.
+    /// The rest, up to twice, is room for rounding the blocks up. A lone temporary gets two slots.
     pub(super) fn can_afford(&self, bytes: usize) -> bool {
         let peak = self.peak.max(self.live + bytes);
-        self.held + bytes <= 2 * peak - peak / 4
+        self.slots.len() < 2 || self.held + bytes <= 2 * peak - peak / 4
     }
 
     /// The bytes that the step cannot do without.
