@@ -43,8 +43,8 @@ pub fn command(role: &str) -> Command {
     let test = thread.name().expect("a test's thread has its name");
     let mut command = Command::new(std::env::current_exe().expect("the test has a path"));
     command.args([test, "--exact", "--include-ignored", "--nocapture"]).env(ROLE, role);
-    for variable in ["STREAM_CORE_CHECK", "STREAM_CORE_NO_GRAPHS", "STREAM_CORE_SEED"] {
-        command.env_remove(variable);
+    for setting in ["AUDIT", "CHECK", "NO_GRAPHS", "SEED"] {
+        command.env_remove(format!("STREAM_CORE_{setting}"));
     }
     command
 }

@@ -23,7 +23,7 @@ pub use backend_mock::{Call, Calls, Config, Injection, Live, Mock, POISON};
 
 use crate::backend::Dispatch;
 use crate::backend::mock::MockBackend;
-use crate::base::thread;
+use crate::base::{env, thread};
 use crate::{Result, Runtime};
 
 const SEED: &str = "STREAM_CORE_SEED";
@@ -86,11 +86,11 @@ pub fn explore_with<E: Debug>(
     mut test: impl FnMut(&Runtime) -> Result<(), E>,
 ) {
     assert!(schedules > 0, "exploring no schedules would test nothing");
-    let seeds = match std::env::var_os(SEED).filter(|text| !text.is_empty()) {
+    let seeds = match env::setting(SEED) {
         None => 0..=schedules - 1,
-        Some(text) => match text.to_str().and_then(|text| text.trim().parse().ok()) {
-            Some(seed) => seed..=seed,
-            None => panic!("{SEED} must be a whole number, not {text:?}"),
+        Some(text) => match text.parse() {
+            Ok(seed) => seed..=seed,
+            Err(_) => panic!("{SEED} must be a whole number, not {text:?}"),
         },
     };
     for seed in seeds {

@@ -1,8 +1,14 @@
 # Runs the GPU tests and the examples. Usage: run.sh [FILTER], an extended regular expression.
 # Each runs in a process of its own, so a fault or a hang fails one test and not the rest.
-# JOBS (4) is how many run at once, and TIMEOUT (180) how many seconds each may take.
+# JOBS (4) is how many run at once, and TIMEOUT (180, or off) how many seconds each may take.
 set -uo pipefail
-export STREAM_CORE_BUNDLE=$here TIMEOUT=${TIMEOUT:-180}
+JOBS=$(tr -d '[:space:]' <<<"${JOBS:-}") TIMEOUT=$(tr -d '[:space:]' <<<"${TIMEOUT:-}")
+case ${TIMEOUT,,} in false | off | no) TIMEOUT=0 ;; esac
+if ! [[ ${JOBS:=4} =~ ^[0-9]+$ && ${TIMEOUT:=180} =~ ^[0-9.]+[smhd]?$ ]]; then
+  echo "JOBS must be a whole number, and TIMEOUT seconds or off; they are $JOBS and $TIMEOUT" >&2
+  exit 2
+fi
+export STREAM_CORE_BUNDLE=$here TIMEOUT
 filter=${1:-.}
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
@@ -84,7 +90,7 @@ while read -r name; do
   if [[ $name =~ (^|[:_])alone($|[:_])|^example:: ]]; then alone+=("$name"); else together+=("$name"); fi
 done < <(names | grep -E -- "$filter")
 
-printf '%s\n' "${together[@]}" | xargs -r -P "${JOBS:-4}" -n 1 bash -c 'run_one "$1"' _
+printf '%s\n' "${together[@]}" | xargs -r -P "$JOBS" -n 1 bash -c 'run_one "$1"' _
 for name in "${alone[@]}"; do run_one "$name"; done
 
 shopt -s nullglob

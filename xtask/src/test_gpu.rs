@@ -46,3 +46,40 @@ fn build(dir: &Path) -> Result<PathBuf> {
     }
     bundle.write(&files, include_str!("test-gpu.sh"))
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt as _;
+
+    use super::*;
+
+    #[test]
+    fn the_script_takes_its_settings_as_people_type_them() -> Result<()> {
+        let temp = tempfile::tempdir()?;
+        let program = temp.path().join("program");
+        // The script stops at its first program, and prints what that said.
+        std::fs::write(&program, "#!/bin/sh\necho \"limit $TIMEOUT.\"; exit 1\n")?;
+        std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755))?;
+        let files = [(program, "examples/first-program".into())];
+        let script =
+            Bundle::open(&temp.path().join("out"))?.write(&files, include_str!("test-gpu.sh"))?;
+        for (jobs, timeout, expected) in [
+            ("", " ", "limit 180."),
+            (" 2\r", " 60 ", "limit 60."),
+            ("2", " Off ", "limit 0."),
+            ("2", "FALSE", "limit 0."),
+            ("2", "no", "limit 0."),
+            ("2", "soon", "TIMEOUT seconds or off"),
+            ("many", "60", "JOBS must be a whole number"),
+        ] {
+            let output = Command::new("bash")
+                .arg(&script)
+                .env("JOBS", jobs)
+                .env("TIMEOUT", timeout)
+                .output()?;
+            let said = String::from_utf8(output.stderr)?;
+            assert!(said.contains(expected), "with {jobs:?} and {timeout:?}: {said}");
+        }
+        Ok(())
+    }
+}

@@ -8,6 +8,7 @@ mod current;
 mod devices;
 mod dot;
 mod double_failures;
+mod environment;
 mod events;
 mod foreign;
 mod foreign_capture;

@@ -3,6 +3,7 @@
 pub(crate) mod clock;
 mod confined;
 pub(crate) mod edges;
+pub(crate) mod env;
 pub(crate) mod error;
 pub(crate) mod grid;
 pub(crate) mod id;
@@ -21,6 +22,7 @@ use std::panic::Location;
 
 pub(crate) use clock::{Clock, Epoch};
 pub(crate) use confined::Confined;
+pub(crate) use env::switch_is_on;
 pub(crate) use error::log_failure;
 pub(crate) use lease::{Lease, Leased};
 pub(crate) use ranges::Ranges;
@@ -40,9 +42,4 @@ impl Call {
     pub(crate) fn new(op: &'static str) -> Self {
         Self { op, location: Location::caller() }
     }
-}
-
-/// Whether an environment variable is set to anything but nothing or `0`.
-pub(crate) fn switch_is_on(name: &str) -> bool {
-    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
 }
