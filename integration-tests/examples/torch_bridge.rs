@@ -79,7 +79,7 @@ pub unsafe extern "C" fn bridge_step(stream: usize, address: u64, len: usize, ad
         let part = table.len();
         ensure!(len == LANES * part, "the tensor has {len} values, not {}", LANES * part);
         // SAFETY: the caller vouches for the stream.
-        let stream = unsafe { runtime.borrow_stream(stream, ()) }?;
+        let stream = unsafe { runtime.device(0)?.borrow_stream(stream, ()) }?;
         // SAFETY: the caller vouches for the memory, and every lane follows its stream.
         let tensor = unsafe { stream.device().adopt_buffer::<u32>(address, len, ()) }?;
         stream.fork(LANES, |lanes| {

@@ -133,6 +133,8 @@ fn reserved_handles_round_trip(runtime: &Runtime, _: &Other) -> Result<()> {
         for (raw, expected) in [(0, &legacy), (1, &legacy), (2, &per_thread)] {
             let stream = borrow(runtime, raw)?;
             assert_eq!((&stream, stream.raw(), stream.clone().raw()), (expected, raw, raw));
+            // SAFETY: default streams are always live.
+            assert_eq!(&unsafe { device.borrow_stream(raw, ()) }?, expected);
             assert_usable(&stream)?;
         }
         Ok(())
@@ -383,4 +385,23 @@ fn a_borrowed_streams_owner_outlives_its_kept_and_local_values() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_borrow_that_names_its_device_ignores_the_threads_context() {
+    with_mock(&Config::new().devices(2), |runtime, mock| {
+        let (other, second) = (Other::on_mock(mock, 0)?, runtime.device(1)?);
+        // SAFETY: each stream outlives its borrow.
+        let borrow_on = |device: &Device, raw| unsafe { device.borrow_stream(raw, ()) };
+        for raw in 0..=2 {
+            assert_eq!(borrow(runtime, raw)?.device().ordinal(), 0);
+            let stream = borrow_on(&second, raw)?;
+            assert_eq!((stream.device(), stream.raw()), (second.clone(), raw));
+            assert_usable(&stream)?;
+        }
+        let theirs = other.stream()?;
+        refused(borrow_on(&second, theirs.raw), ErrorKind::Mismatch, "on device 0, not 1");
+        assert_eq!(borrow_on(&runtime.device(0)?, theirs.raw)?, borrow(runtime, theirs.raw)?);
+        Ok(())
+    });
 }

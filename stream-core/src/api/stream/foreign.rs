@@ -6,7 +6,7 @@ use crate::backend::{RawStream, StreamInfo};
 use crate::base::{Arc, Call, Lease, Ordering};
 use crate::driver::{Origin, StreamHandle};
 use crate::queue::{Flags, Loan};
-use crate::{Device, Error, Result, Runtime, Stream, StreamId, StreamKind};
+use crate::{Device, Error, ErrorKind, Result, Runtime, Stream, StreamId, StreamKind};
 
 /// How many streams keep their id and lanes after their last borrow is dropped.
 const REMEMBERED: usize = 64;
@@ -63,6 +63,27 @@ impl RuntimeInner {
 }
 
 impl Device {
+    /// [`Runtime::borrow_stream`] for a stream that is known to be on this device. Handles 0, 1 and
+    /// 2 are this device's default streams, whatever the thread's context is. PyTorch's usual stream
+    /// is handle 0 on every device, so borrow its streams with this.
+    ///
+    /// # Errors
+    ///
+    /// If the stream is on another device.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Runtime::borrow_stream`].
+    #[track_caller]
+    pub unsafe fn borrow_stream(
+        &self,
+        raw: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Stream> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.runtime().borrow_on(Some(self), raw, Arc::new(owner)) }
+    }
+
     /// A further handle of one of its streams, if that is still held and, if borrowed, on loan.
     fn rejoin(&self, stream: &Arc<StreamInner>) -> Option<Stream> {
         let loan = stream.state.loans().pop();
@@ -121,8 +142,9 @@ impl Runtime {
     /// and the owner's graph keeps what it uses alive.
     ///
     /// Handles 0 and 1 are the legacy default stream and 2 is the per-thread one, in the thread's
-    /// CUDA context or, if it has none, on the [current device](Self::current_device). The handle
-    /// of one of this runtime's own streams gives that stream.
+    /// CUDA context or, if it has none, on the [current device](Self::current_device). To name
+    /// their device, use [`Device::borrow_stream`]. The handle of one of this runtime's own streams
+    /// gives that stream.
     ///
     /// # Safety
     ///
@@ -136,20 +158,41 @@ impl Runtime {
         raw: usize,
         owner: impl Send + Sync + 'static,
     ) -> Result<Stream> {
-        let (call, loan) =
-            (Call::new("borrow_stream"), Arc::new(Loan { handle: raw, owner: Arc::new(owner) }));
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.borrow_on(None, raw, Arc::new(owner)) }
+    }
+
+    /// Borrows a stream of the `named` device, or else of the one that the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// As for [`borrow_stream`](Self::borrow_stream).
+    #[track_caller]
+    unsafe fn borrow_on(
+        &self,
+        named: Option<&Device>,
+        raw: usize,
+        owner: Arc<dyn Send + Sync>,
+    ) -> Result<Stream> {
+        let (call, loan) = (Call::new("borrow_stream"), Arc::new(Loan { handle: raw, owner }));
         let driver = &self.shared().driver;
         driver.check_callable(call.op)?;
-        // SAFETY: the caller vouches for the handle and its context.
-        let (info, device) = unsafe {
-            let info = driver.describe_stream(raw)?;
-            (
-                info,
-                info.map_or_else(
-                    || self.current_device(),
-                    |info| self.device_of(&info, &loan.owner),
-                )?,
-            )
+        let info = match named {
+            Some(_) if raw <= RawStream::PER_THREAD => None,
+            // SAFETY: the caller vouches for the handle.
+            _ => unsafe { driver.describe_stream(raw) }?,
+        };
+        let device = match (info, named) {
+            (Some(info), Some(named)) if info.device != named.ordinal => {
+                let message =
+                    format!("the stream is on device {}, not {}", info.device, named.ordinal);
+                return Err(Error::new(ErrorKind::Mismatch, call.op, message)
+                    .with_help("borrow it from its own device"));
+            }
+            // SAFETY: the caller vouches for the stream's context.
+            (Some(info), _) => unsafe { self.device_of(&info, &loan.owner) }?,
+            (None, Some(named)) => named.clone(),
+            (None, None) => self.current_device()?,
         };
         let stream = match (raw, info) {
             (RawStream::NULL | RawStream::LEGACY, _) => device.default_stream()?,
