@@ -7,6 +7,8 @@
 //!
 //! Device `d` has the primary context `0x100 + d`. Any other `0x?00 + d` is some other context on
 //! it. A stream's handle is its context's, shifted left by 16 bits, plus a serial number.
+//! A green context `g`, a multiple of 8, is the context `g << 8`. As in CUDA 12, calls on one are
+//! not synchronised, and those that overlap fail.
 
 #![allow(non_snake_case, unused)]
 
@@ -59,6 +61,21 @@ fn multiprocessors(count: u32) -> Resource {
     let mut resource = [0; 36];
     (resource[0], resource[24]) = (u32::from(count > 0), count);
     resource
+}
+
+/// A stream's green context, or 0.
+fn green_of(stream: usize) -> usize {
+    Some(stream >> 24).filter(|green| green % 8 == 0).unwrap_or(0)
+}
+
+/// Spends a moment in a green context, if there is one, and fails if another thread is in it.
+fn use_green(green: usize) -> i32 {
+    static IN_USE: [Mutex<()>; 8] = [const { Mutex::new(()) }; 8];
+    if green != 0 {
+        let Ok(_alone) = IN_USE[green / 8].try_lock() else { return 216 };
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+    0
 }
 
 /// Logs a call, and returns its code.
@@ -176,10 +193,15 @@ functions! {
     cuStreamCreateWithPriority(stream: &mut usize, flags: u32, _: i32) [flags] {
         *stream = CURRENT.get() << 16 | serial()
     }
-    cuStreamDestroy_v2(_: usize) [] {}
+    cuStreamDestroy_v2(stream: usize) [] { return use_green(green_of(stream)) }
     cuStreamQuery(_: usize) [] {}
     cuStreamSynchronize(_: usize) [] {}
-    cuStreamGetCtx(stream: usize, context: &mut usize) [] { *context = stream >> 16 }
+    cuStreamGetCtx(stream: usize, context: &mut usize) [] {
+        if green_of(stream) != 0 {
+            return 801;
+        }
+        *context = stream >> 16
+    }
     cuStreamGetPriority(_: usize, priority: &mut i32) [] { *priority = -2 }
     cuStreamGetFlags(stream: usize, flags: &mut u32) [] { *flags = u32::from(stream > 2) }
     #[cfg(not(any(no_required, old)))]
@@ -200,6 +222,8 @@ functions! {
     }
     cuMemFreeHost(memory: usize) [memory] {}
     cuMemcpyAsync(to: u64, from: u64, bytes: usize, _: usize) [to, from, bytes] {}
+    cuMemcpyPeerAsync(to: u64, target: usize, from: u64, source: usize, bytes: usize, _: usize)
+        [to, target, from, source, bytes] {}
     cuMemsetD8Async(_: u64, value: u8, count: usize, _: usize) [value, count] {}
     cuMemsetD16Async(_: u64, value: u16, count: usize, _: usize) [value, count] {}
     cuMemsetD32Async(_: u64, value: u32, count: usize, _: usize) [value, count] {}
@@ -236,7 +260,7 @@ functions! {
     cuMemPoolSetAttribute(_: usize, attribute: u32, value: &u32) [attribute, *value] {}
     cuMemPoolTrimTo(_: usize, keep: usize) [keep] {}
     cuMemAllocFromPoolAsync(out: &mut u64, bytes: usize, _: usize, _: usize) [bytes] {
-        *out = 0x2000
+        *out = 0x2000 + ((CURRENT.get() as u64 & 0xff) << 32)
     }
     cuMemFreeAsync(address: u64, _: usize) [address] {}
 
@@ -272,7 +296,8 @@ functions! {
     // A descriptor, and the green context made of it, is its multiprocessor count.
     cuDeviceGetDevResource(_: i32, out: &mut Resource, _: u32) [] { *out = multiprocessors(32) }
     cuGreenCtxGetDevResource(green: usize, out: &mut Resource, _: u32) [] {
-        *out = multiprocessors(green as u32)
+        *out = multiprocessors(green as u32);
+        return use_green(green)
     }
     cuDevSmResourceSplitByCount(
         group: &mut Resource, _: &mut u32, whole: &Resource, rest: &mut Resource, _: u32, least: u32
@@ -286,9 +311,14 @@ functions! {
     }
     cuGreenCtxDestroy(green: usize) [green] {}
     cuCtxFromGreenCtx(context: &mut usize, green: usize) [] { *context = green << 8 }
-    cuGreenCtxRecordEvent(green: usize, _: usize) [green] {}
+    cuStreamGetCtx_v2(stream: usize, context: &mut usize, green: &mut usize) [] {
+        *green = green_of(stream);
+        *context = if *green == 0 { stream >> 16 } else { 0x100 }
+    }
+    cuGreenCtxRecordEvent(green: usize, _: usize) [green] { return use_green(green) }
     cuGreenCtxStreamCreate(stream: &mut usize, green: usize, _: u32, _: i32) [] {
-        *stream = green << 24 | serial()
+        *stream = green << 24 | serial();
+        return use_green(green)
     }
 }
 

@@ -182,7 +182,7 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
             Kind::DeviceFault,
             "restart the process, and shorten the kernel or use a GPU that drives no display",
         ),
-        ECC_UNCORRECTABLE | CONTAINED | MPS_CLIENT_TERMINATED | EXTERNAL_DEVICE => {
+        ECC_UNCORRECTABLE | NVLINK_UNCORRECTABLE | CONTAINED | MPS_CLIENT_TERMINATED => {
             (Kind::DeviceFault, "restart the process, and check the GPU with `nvidia-smi -q`")
         }
 
@@ -240,6 +240,11 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
             "end the capture on the thread that began it, or capture in relaxed mode",
         ),
 
+        // It may have ended the context, or only have failed this call.
+        EXTERNAL_DEVICE => (
+            Kind::Driver,
+            "a device outside the GPU failed; if every later call fails too, restart the process",
+        ),
         NOT_INITIALIZED => {
             (Kind::Driver, "if this process was forked from one that used CUDA, spawn it instead")
         }

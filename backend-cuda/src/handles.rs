@@ -48,6 +48,8 @@ struct Record {
     /// The `CUcontext` to make current for calls in this context. It differs from `handle` only
     /// for a partition.
     bound: Handle,
+    /// See [`Context::lock_partition`].
+    calls: Mutex<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +61,7 @@ pub(crate) enum Kind {
 
 impl Context {
     pub(crate) fn new(device: &'static Device, handle: Handle, kind: Kind, bound: Handle) -> Self {
-        Self(Box::leak(Box::new(Record { device, handle, kind, bound })))
+        Self(Box::leak(Box::new(Record { device, handle, kind, bound, calls: Mutex::new(()) })))
     }
 
     /// The context as a number, which is not a `CUcontext`.
@@ -105,6 +107,13 @@ impl Context {
     pub(crate) fn kind(self) -> Kind {
         self.0.kind
     }
+
+    /// For a partition, keeps other threads from calls that name its green context or that create
+    /// or destroy its streams. CUDA 12 does not synchronise those itself.
+    pub(crate) fn lock_partition(self) -> Option<MutexGuard<'static, ()>> {
+        let is_partition = matches!(self.kind(), Kind::Partition { .. });
+        is_partition.then(|| self.0.calls.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 impl PartialEq for Context {
@@ -136,6 +145,10 @@ impl Registry {
 
     pub(crate) fn partition(&self, handle: Handle) -> Option<Context> {
         self.lock().iter().copied().find(|c| c.0.handle == handle && c.kind() != Kind::Foreign)
+    }
+
+    pub(crate) fn partition_of_green(&self, green: Handle) -> Option<Context> {
+        self.lock().iter().copied().find(|c| c.kind() == Kind::Partition { green })
     }
 
     /// The context that another library made with this handle. The device is compared too, as the

@@ -127,7 +127,7 @@ impl Driver {
         })
     }
 
-    /// Queues a copy. Each side is device or pinned memory.
+    /// Queues a copy. Each side is pinned memory, or memory of the stream's device.
     ///
     /// # Safety
     ///
@@ -139,6 +139,27 @@ impl Driver {
         self.check(unsafe {
             let _bound = self.enter(stream.context)?;
             self.api.cuMemcpyAsync(to, from, bytes, stream.handle)
+        })
+    }
+
+    /// Queues a copy between the memory of two contexts, on a stream of any device. A pool's memory
+    /// can be reached from another device only in this way.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy). The contexts are live, and the stream is in no capture.
+    pub unsafe fn copy_peer(
+        &self,
+        stream: Stream,
+        from: (Context, u64),
+        to: (Context, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        let (source, target) = (from.0.driver_handle(), to.0.driver_handle());
+        // SAFETY: the caller vouches for the stream, the contexts and the ranges.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            self.api.cuMemcpyPeerAsync(to.1, target, from.1, source, bytes, stream.handle)
         })
     }
 

@@ -61,9 +61,10 @@ impl Driver {
         // SAFETY: the partition is live, and the event, made on its device, is used only here.
         unsafe {
             let event = self.create_event(context, false, false)?;
-            let waited = self
-                .check(api.cuGreenCtxRecordEvent(green, event.0))
-                .and_then(|()| self.synchronize_event(context, event));
+            let alone = context.lock_partition();
+            let recorded = self.check(api.cuGreenCtxRecordEvent(green, event.0));
+            drop(alone);
+            let waited = recorded.and_then(|()| self.synchronize_event(context, event));
             waited.and(self.destroy_event(context, event))
         }
     }
@@ -79,6 +80,7 @@ impl Driver {
                     self.output(|out| api.cuDeviceGetDevResource(context.device().handle, out, SM))
                 }
                 Kind::Partition { green } => {
+                    let _alone = context.lock_partition();
                     self.output(|out| api.cuGreenCtxGetDevResource(green, out, SM))
                 }
                 Kind::Foreign => {

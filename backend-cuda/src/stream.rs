@@ -44,7 +44,7 @@ impl Driver {
             match context.kind() {
                 Kind::Partition { .. } if blocking => Err(no_default_stream("create a stream")),
                 Kind::Partition { green } => {
-                    let api = need(&self.green_contexts)?;
+                    let (api, _alone) = (need(&self.green_contexts)?, context.lock_partition());
                     self.output(|out| api.cuGreenCtxStreamCreate(out, green, flags, priority))
                 }
                 Kind::Primary | Kind::Foreign => {
@@ -61,6 +61,7 @@ impl Driver {
     ///
     /// The stream is live, and is not used again.
     pub unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
+        let _alone = stream.context.lock_partition();
         // SAFETY: the stream is live, and is not used again.
         self.check(unsafe { self.on_stream(stream, || self.api.cuStreamDestroy(stream.handle)) }?)
     }
@@ -154,6 +155,20 @@ impl Driver {
         let mut context = 0;
         if is_default(handle) {
             context = self.current()?;
+        } else if let Ok(api) = &self.green_contexts {
+            // From CUDA 12.5 to 12.9 the older function refuses a green context's stream.
+            let mut green = 0;
+            // SAFETY: the stream is live, and the call only writes its outputs.
+            let ask = || unsafe { api.cuStreamGetCtx(handle, &mut context, &mut green) };
+            self.check(self.on_thread(ask))?;
+            if green != 0 {
+                if let Some(ours) = self.contexts.partition_of_green(green) {
+                    return Ok(Some(ours));
+                }
+                // SAFETY: a live stream's green context is live, and the call only writes its output.
+                let convert = || unsafe { api.cuCtxFromGreenCtx(&mut context, green) };
+                self.check(self.on_thread(convert))?;
+            }
         } else {
             // SAFETY: the stream is live, and the call only writes its output.
             let ask = || unsafe { self.api.cuStreamGetCtx(handle, &mut context) };

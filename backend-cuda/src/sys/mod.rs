@@ -34,6 +34,7 @@ pub(crate) mod code {
     pub(crate) const NO_BINARY_FOR_GPU: i32 = 209;
     pub(crate) const ECC_UNCORRECTABLE: i32 = 214;
     pub(crate) const INVALID_PTX: i32 = 218;
+    pub(crate) const NVLINK_UNCORRECTABLE: i32 = 220;
     pub(crate) const UNSUPPORTED_PTX_VERSION: i32 = 222;
     pub(crate) const CONTAINED: i32 = 226;
     pub(crate) const INVALID_SOURCE: i32 = 300;

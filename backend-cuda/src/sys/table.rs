@@ -1,8 +1,8 @@
 //! The driver's functions, in one table for each ability.
 //!
 //! A symbol's ABI never changes; a new one gets a new suffix. The suffixes here are those of CUDA
-//! 12.0, which later drivers still export. No symbol is a `_ptsz` one, so the null stream is the
-//! legacy default stream.
+//! 12.0, or of the version that a table names, which later drivers still export. No symbol is a
+//! `_ptsz` one, so the null stream is the legacy default stream.
 
 #![allow(non_snake_case)]
 
@@ -112,6 +112,10 @@ tables! {
         fn cuMemHostAlloc(memory: &mut *mut u8, bytes: usize, flags: u32);
         fn cuMemFreeHost(memory: *mut u8);
         fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
+        fn cuMemcpyPeerAsync(
+            to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: usize,
+            stream: Handle
+        );
         fn cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Handle);
         fn cuMemsetD16Async(to: u64, value: u16, count: usize, stream: Handle);
         fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle);
@@ -289,6 +293,7 @@ tables! {
         fn cuGreenCtxCreate(green: &mut Handle, descriptor: Handle, device: i32, flags: u32);
         fn cuGreenCtxDestroy(green: Handle);
         fn cuCtxFromGreenCtx(context: &mut Handle, green: Handle);
+        fn cuStreamGetCtx "_v2" (stream: Handle, context: &mut Handle, green: &mut Handle);
         fn cuGreenCtxRecordEvent(green: Handle, event: Handle);
         fn cuGreenCtxStreamCreate(stream: &mut Handle, green: Handle, flags: u32, priority: i32);
     }

@@ -30,7 +30,7 @@ fn an_error_carries_the_function_the_code_and_the_drivers_words() {
     let is_fault = |&code: &i32| query(code).is_err_and(|e| e.kind() == ErrorKind::DeviceFault);
     assert_eq!(
         (1..1000).filter(is_fault).collect::<Vec<_>>(),
-        [214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911]
+        [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810]
     );
 }
 

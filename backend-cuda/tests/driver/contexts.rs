@@ -164,3 +164,45 @@ fn a_split_that_leaves_a_part_empty_is_refused() {
         assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{count}");
     }
 }
+
+#[test]
+fn a_green_contexts_stream_is_described_though_the_older_query_refuses_it() {
+    let fake = Fake::new();
+    // SAFETY: the fake takes any handle.
+    let describe =
+        |fake: &Fake, handle| unsafe { fake.driver.describe_stream(handle) }.unwrap().unwrap();
+    let theirs = describe(&fake, 16 << 24).context;
+    assert_eq!((theirs.ordinal(), theirs.driver_handle()), (0, 16 << 8));
+
+    let old = Fake::load("no_optional").unwrap();
+    let stream = old.stream(1);
+    assert_eq!(describe(&old, stream.handle).context, stream.context);
+}
+
+#[test]
+fn threads_take_turns_in_a_partitions_green_context() {
+    let fake = Fake::new();
+    let driver = fake.driver;
+    // SAFETY: the context is live.
+    let partition = unsafe { driver.split(fake.context(0), 8) }.unwrap()[1].context;
+    // SAFETY: the partition stays live, and each stream is destroyed once.
+    let work = || unsafe {
+        for _ in 0..10 {
+            let stream = driver.create_stream(partition, 0, false).unwrap();
+            driver.synchronize_context(partition).unwrap();
+            driver.split(partition, 8).unwrap();
+            driver.destroy_stream(stream).unwrap();
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+}
+
+#[test]
+fn a_peer_copy_names_each_sides_context() {
+    let fake = Fake::new();
+    let (stream, from, to) = (fake.stream(1), (fake.context(0), 1), (fake.context(1), 2));
+    // SAFETY: the fake touches no memory.
+    let copy = || unsafe { fake.driver.copy_peer(stream, from, to, 3) }.unwrap();
+    assert_eq!(fake.calls("cuMem", copy), ["cuMemcpyPeerAsync(2, 101, 1, 100, 3) in 101"]);
+    assert_eq!(fake.current(), 0);
+}
