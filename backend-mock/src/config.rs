@@ -7,7 +7,8 @@ use crate::{Error, Result};
 
 const MAX_DEVICES: usize = 256;
 const MAX_MEMORY: u64 = 1 << 48;
-const MAX_PRIORITY: i32 = 100;
+/// The levels that a stream's id in `stream-core` has room for.
+const PRIORITIES: RangeInclusive<i32> = -32..=31;
 
 /// The machine that a mock simulates. Its values are checked when the mock is built.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,14 +63,14 @@ impl Config {
         Self { devices, ..self }
     }
 
-    /// The priority levels, which include 0 and lie within `-100..=100`. Greater is more urgent.
+    /// The priority levels, which include 0 and lie within `-32..=31`. Greater is more urgent.
     /// Default: `0..=5`.
     pub fn priorities(self, priorities: RangeInclusive<i32>) -> Self {
         Self { priorities, ..self }
     }
 
     /// Each device's memory, up to 256 TiB. An allocation counts as a multiple of 256 bytes, and
-    /// costs the host only the parts that are written. Default: 4 GiB.
+    /// costs the host only what kernels and uploads write. Default: 4 GiB.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: bytes, ..self }
     }
@@ -104,8 +105,8 @@ impl Config {
         Self { launch_cost, ..self }
     }
 
-    /// How long, in real time and with nothing happening, a wait expects another thread to open a
-    /// gate before it reports a deadlock. Default: 10 s.
+    /// How long, in real time and with nothing happening, a wait or a future expects a gate to be
+    /// opened before it reports a deadlock. Default: 10 s.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -128,8 +129,9 @@ impl Config {
             format!("`devices` must be from 1 to {MAX_DEVICES}, not {devices}")
         } else if !priorities.contains(&0) {
             format!("`priorities` must include 0, the normal level, but is {priorities:?}")
-        } else if *priorities.start() < -MAX_PRIORITY || *priorities.end() > MAX_PRIORITY {
-            format!("`priorities` must lie within ±{MAX_PRIORITY}, but is {priorities:?}")
+        } else if !PRIORITIES.contains(priorities.start()) || !PRIORITIES.contains(priorities.end())
+        {
+            format!("`priorities` must lie within {PRIORITIES:?}, but is {priorities:?}")
         } else if !(1..=MAX_MEMORY).contains(memory) {
             format!("`memory` must be from 1 byte to 256 TiB, not {memory} bytes")
         } else if self.multiprocessors == 0 {

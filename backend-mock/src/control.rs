@@ -62,7 +62,7 @@ impl Mock {
     /// Runs work until all that is left is held by a gate or by another thread. It orders nothing,
     /// as far as a program can tell, and disturbs no capture.
     pub fn run_until_idle(&self) {
-        self.world.lock().run_while(|_| true);
+        self.world.lock().run_all();
     }
 
     /// Whether no stream has work left. It runs nothing.

@@ -1,7 +1,7 @@
 //! A simulated GPU that answers as the CUDA driver does: the mock backend of `stream-core`.
 //!
 //! A [`Config`] describes the machine, a [`Driver`] is its driver, and a [`Mock`] is a test's
-//! control over it. Each mock is a world of its own, with no global state and no thread.
+//! control over it. Each mock is a world of its own, with no global state and no lasting thread.
 //!
 //! - **Work runs late.** Nothing runs until the host waits or polls, or a stream holds more than
 //!   1,024 operations, or the machine 65,536. The calling thread then runs ready work, from any

@@ -8,11 +8,15 @@ use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::sim::{Action, State, Step, Target, TaskId, ThreadKey};
 use crate::{Code, Config, Error, Result};
+
+/// A host function that the caller does not need, and that takes longer than this, is left running.
+const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct World {
     state: Mutex<State>,
@@ -24,14 +28,24 @@ impl World {
         Self { state: Mutex::new(State::new(config)), changed: Condvar::new() }
     }
 
-    pub(crate) fn lock(&self) -> Guard<'_> {
+    pub(crate) fn lock(self: &Arc<Self>) -> Guard<'_> {
         let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         Guard { world: self, changes: state.scheduler.changes(), state: Some(state) }
+    }
+
+    /// Runs user code that was entered for this thread, and then takes the lock.
+    fn run_user_code(self: &Arc<Self>, task: TaskId, device: usize, action: Action) -> Guard<'_> {
+        // The action moves in, so that a panic in dropping it is caught too.
+        let outcome = catch_unwind(AssertUnwindSafe(move || call(self, device, action)));
+        let outcome = outcome.unwrap_or_else(|panic| Err(panic_error(&*panic)));
+        let mut state = self.lock();
+        state.leave_user_code();
+        state.finish(task, device, outcome)
     }
 }
 
 pub(crate) struct Guard<'a> {
-    world: &'a World,
+    world: &'a Arc<World>,
     /// `None` only while the guard is being given up.
     state: Option<MutexGuard<'a, State>>,
     /// The scheduler's count of changes when the lock was taken.
@@ -39,14 +53,33 @@ pub(crate) struct Guard<'a> {
 }
 
 impl Guard<'_> {
+    /// Runs work, all of it on this thread, until none is left that can run.
+    pub(crate) fn run_all(self) {
+        self.run_steps(|_| true, |_, _| true);
+    }
+
     /// Runs work for as long as there is some and `wanted` says so.
-    pub(crate) fn run_while(mut self, mut wanted: impl FnMut(&State) -> bool) -> Self {
+    pub(crate) fn run_while(self, wanted: impl FnMut(&State) -> bool) -> Self {
+        self.run_steps(wanted, |_, _| false)
+    }
+
+    /// `awaited` tells whether the caller cannot return before a host function's task is done.
+    fn run_steps(
+        mut self,
+        mut wanted: impl FnMut(&State) -> bool,
+        mut awaited: impl FnMut(&State, TaskId) -> bool,
+    ) -> Self {
         while wanted(&self) {
-            match self.scheduler.step() {
-                Step::Run { task, device, action } => self = self.run(task, device, action),
-                Step::Moved => {}
+            self = match self.scheduler.step() {
+                Step::Run { task, device, action }
+                    if action.is_host_function() && !awaited(&self, task) =>
+                {
+                    self.run_aside(task, device, action)
+                }
+                Step::Run { task, device, action } => self.run(task, device, action),
+                Step::Moved => self,
                 Step::Idle => break,
-            }
+            };
         }
         self
     }
@@ -63,45 +96,52 @@ impl Guard<'_> {
 
     /// Runs work, or sleeps while other threads do, until the target is reached.
     pub(crate) fn wait(mut self, mut target: Target) -> Result<()> {
-        let mut quiet: Option<(u64, Instant)> = None;
+        let (whole, mut needs, began) = (target.clone(), None, Instant::now());
         loop {
-            self = self.run_while(|state| state.is_pending(&mut target));
+            self = self.run_steps(
+                |state| state.is_pending(&mut target),
+                |state, task| needs.get_or_insert_with(|| state.needs(&whole)).contains(&task),
+            );
             if self.reached(&mut target)? {
                 return Ok(());
             }
-            if !self.running.is_empty() {
-                self = self.sleep(&target, Duration::MAX);
-                continue;
-            }
             self.check_deadlock(&target)?;
-            let changes = self.scheduler.changes();
-            quiet.take_if(|(seen, _)| *seen != changes);
-            let (_, since) = quiet.get_or_insert_with(|| (changes, Instant::now()));
-            let patience = self.config.patience;
-            let left = patience.saturating_sub(since.elapsed());
-            if left.is_zero() {
-                let message =
-                    format!("the work is behind a gate that stayed shut for {patience:?}");
-                return Err(Error::new(Code::Deadlock, message));
-            }
+            let left = self.patience_left(began.elapsed())?;
             self = self.sleep(&target, left);
         }
     }
 
     fn run(mut self, task: TaskId, device: usize, action: Action) -> Self {
-        let outcome = if action.is_user_code() {
+        if action.is_user_code() {
             let world = self.world;
-            self.enter_user_code(device, &action);
+            self.enter_user_code(ThreadKey::current(), device, &action);
             drop(self);
-            // The action moves in, so that a panic in dropping it is caught too.
-            let outcome = catch_unwind(AssertUnwindSafe(move || call(world, device, action)));
-            let outcome = outcome.unwrap_or_else(|panic| Err(panic_error(&*panic)));
-            self = world.lock();
-            self.leave_user_code();
-            outcome
-        } else {
-            self.memory.apply(&action)
-        };
+            return world.run_user_code(task, device, action);
+        }
+        let outcome = self.memory.apply(device, &action);
+        self.finish(task, device, outcome)
+    }
+
+    /// Runs a host function on a thread of its own, as it may wait for something that the caller
+    /// holds. The caller gives it time to end, so that the schedule follows from the seed alone.
+    fn run_aside(mut self, task: TaskId, device: usize, action: Action) -> Self {
+        let (world, key) = (self.world, ThreadKey::reserve());
+        self.enter_user_code(key, device, &action);
+        drop(self);
+        let (shared, (done, ended)) = (Arc::clone(world), mpsc::channel());
+        let thread = thread::spawn(move || {
+            key.assume();
+            drop(shared.run_user_code(task, device, action));
+            _ = done.send(());
+        });
+        if ended.recv_timeout(BLOCKED_AFTER).is_ok() {
+            // So that the thread's hold on the machine is gone.
+            _ = thread.join();
+        }
+        world.lock()
+    }
+
+    fn finish(mut self, task: TaskId, device: usize, outcome: Result<()>) -> Self {
         if let Err(fault) = outcome {
             self.raise_fault(device, fault);
         }
@@ -158,7 +198,7 @@ impl DerefMut for Guard<'_> {
     }
 }
 
-fn call(world: &World, device: usize, action: Action) -> Result<()> {
+fn call(world: &Arc<World>, device: usize, action: Action) -> Result<()> {
     match action {
         Action::Kernel { body: Some(body), .. } => {
             let mut memory = DeviceMemory { world, device, kernel: &body.name };
@@ -183,10 +223,10 @@ fn panic_error(panic: &(dyn Any + Send)) -> Error {
 
 /// Device and pinned memory, as a kernel's body sees it.
 ///
-/// An access that is not wholly inside one live allocation fails, and faults the device whatever
-/// the body then returns.
+/// An access that is not wholly inside one live allocation that the device can reach fails, and
+/// faults the device whatever the body then returns.
 pub struct DeviceMemory<'a> {
-    world: &'a World,
+    world: &'a Arc<World>,
     device: usize,
     kernel: &'a str,
 }
@@ -194,12 +234,12 @@ pub struct DeviceMemory<'a> {
 impl DeviceMemory<'_> {
     /// Copies the bytes at `address` into `bytes`.
     pub fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        self.access(|state| state.memory.space.read(address, bytes))
+        self.access(|state| state.memory.space.read(self.device, address, bytes))
     }
 
     /// Copies `bytes` to `address`.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.access(|state| state.memory.space.write(address, bytes))
+        self.access(|state| state.memory.space.write(self.device, address, bytes))
     }
 
     fn access(&self, access: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The mock's own use of the heap. It needs an allocator, and so a binary, of its own.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backend_mock::{CaptureMode, Config, Context, Driver, GraphPriority, Result, Stream};
@@ -61,7 +62,7 @@ fn so_does_one_that_updates_and_launches_a_graph() -> Result<()> {
     let (driver, context, [a, b]) = machine()?;
     let capture = || {
         driver.begin_capture(a, CaptureMode::Global)?;
-        driver.launch_host(a, || ())?;
+        driver.delay(a, TICK)?;
         driver.retain_in_capture(a, Box::new([0u8; 100]))?;
         driver.end_capture(a)
     };
@@ -73,6 +74,29 @@ fn so_does_one_that_updates_and_launches_a_graph() -> Result<()> {
         // SAFETY: the graph touches no memory.
         unsafe { driver.launch_graph(exec, b) }
     })
+}
+
+/// They may be dropped on other threads, so they are counted rather than the heap.
+#[test]
+fn the_host_functions_of_replaced_graphs_do_not_pile_up() -> Result<()> {
+    let ((driver, context, [a, b]), live) = (machine()?, Arc::new(()));
+    let capture = || {
+        let live = Arc::clone(&live);
+        driver.begin_capture(a, CaptureMode::Global)?;
+        driver.launch_host(a, move || _ = Arc::strong_count(&live))?;
+        driver.end_capture(a)
+    };
+    let exec = driver.instantiate(context, capture()?, GraphPriority::OfLaunch)?;
+    for _ in 0..3000 {
+        let graph = capture()?;
+        assert!(driver.update(exec, graph)?);
+        driver.destroy_graph(graph)?;
+        // SAFETY: the graph touches no memory.
+        unsafe { driver.launch_graph(exec, b) }?;
+        // A stream holds at most 1,024 operations.
+        assert!(Arc::strong_count(&live) < 1100);
+    }
+    Ok(())
 }
 
 #[test]
@@ -93,5 +117,28 @@ fn a_warm_fork_and_join_allocates_nothing() -> Result<()> {
     let before = Heap::now().allocations;
     (0..1000).try_for_each(step)?;
     assert_eq!(Heap::now().allocations, before);
+    Ok(())
+}
+
+#[test]
+fn filling_and_copying_20_gib_takes_a_few_pages() -> Result<()> {
+    const LEN: usize = 20 << 30;
+    let driver = Driver::new(&Config::new().memory(64 << 30))?;
+    let context = driver.open_device(0)?.context;
+    let (stream, host) =
+        (driver.create_stream(context, 0, false)?, driver.alloc_pinned(context, 8)?);
+    let (x, y, before) =
+        (driver.alloc(stream, LEN)?, driver.alloc(stream, LEN)?, Heap::now().bytes);
+    driver.fill(stream, x, &[0], 1, LEN)?;
+    driver.fill(stream, x + 4, &[1, 2, 3, 4], 8, LEN / 8)?;
+    // SAFETY: the host reads its memory only once the copies are done.
+    let last = unsafe {
+        driver.copy(stream, x, y, LEN)?;
+        driver.copy(stream, y + LEN as u64 - 8, host.addr() as u64, 8)?;
+        driver.synchronize_stream(stream)?;
+        host.cast::<[u8; 8]>().read()
+    };
+    assert_eq!(last, [0, 0, 0, 0, 1, 2, 3, 4]);
+    assert!(Heap::now().bytes - before < 1 << 20);
     Ok(())
 }

@@ -5,7 +5,8 @@ use crate::{Call, Context, Driver, Result, Stream};
 
 impl Driver {
     /// Allocates poisoned device memory, aligned to 256 bytes, for use after this point in the
-    /// stream. The address is no host address.
+    /// stream. The address is no host address. As with a driver's pool, no other device can reach it,
+    /// except by [`copy_peer`](Self::copy_peer).
     ///
     /// Memory whose free is pending is reused only by the stream that freed it. In a capture this
     /// adds an allocation node, and the graph cannot be launched again until the memory is freed.
@@ -69,7 +70,7 @@ impl Driver {
         })
     }
 
-    /// Queues a copy. A side that is not device or pinned memory when it runs faults the device.
+    /// Queues a copy. A side that the stream's device cannot reach when it runs faults that device.
     ///
     /// # Safety
     ///
@@ -77,7 +78,27 @@ impl Driver {
     /// and holds no reference that would.
     pub unsafe fn copy(&self, stream: Stream, from: u64, to: u64, bytes: usize) -> Result<()> {
         self.queue(Call::Copy, stream, |state, key| {
-            state.submit(key, &Action::copy(from, to, bytes)?)
+            state.submit(key, &Action::copy(from, to, bytes, None)?)
+        })
+    }
+
+    /// Queues a copy between the memory of two contexts, on a stream of any device. It cannot be
+    /// captured. A side that its context cannot reach when it runs faults the stream's device.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy).
+    pub unsafe fn copy_peer(
+        &self,
+        stream: Stream,
+        from: (Context, u64),
+        to: (Context, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        self.queue(Call::Copy, stream, |state, key| {
+            let peers = [state.device_of(from.0)?, state.device_of(to.0)?];
+            state.refuse_if_capturing(key, "given a copy between devices")?;
+            state.submit(key, &Action::copy(from.1, to.1, bytes, Some(peers))?)
         })
     }
 

@@ -130,7 +130,7 @@ impl Driver {
                 let body = Some(Arc::new(Body { name: name.to_owned(), function }));
                 Action::Kernel { duration, body }
             }
-            NodeWork::Copy { from, to, bytes } => Action::copy(from, to, bytes)?,
+            NodeWork::Copy { from, to, bytes } => Action::copy(from, to, bytes, None)?,
             NodeWork::Fill { address, pattern, stride, count } => {
                 Action::Fill(Fill::new(address, pattern, stride, count)?)
             }

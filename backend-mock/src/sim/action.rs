@@ -32,6 +32,8 @@ pub(crate) enum Action {
         from: u64,
         to: u64,
         bytes: usize,
+        /// The devices that read and write, unless the one that runs the copy does both.
+        peers: Option<[usize; 2]>,
     },
     Fill(Fill),
     /// Makes an allocation's addresses usable, when its stream reaches it.
@@ -44,11 +46,16 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    pub(crate) fn copy(from: u64, to: u64, bytes: usize) -> Result<Self> {
+    pub(crate) fn copy(
+        from: u64,
+        to: u64,
+        bytes: usize,
+        peers: Option<[usize; 2]>,
+    ) -> Result<Self> {
         if bytes == 0 || from.abs_diff(to) < bytes as u64 {
             return Err(Error::invalid("a copy's ranges may be neither empty nor overlapping"));
         }
-        Ok(Self::Copy { from, to, bytes })
+        Ok(Self::Copy { from, to, bytes, peers })
     }
 
     pub(super) fn is_kernel(&self) -> bool {
@@ -58,6 +65,10 @@ impl Action {
     /// Whether it has no work of its own, and so finishes as soon as its dependencies do.
     pub(super) fn is_marker(&self) -> bool {
         matches!(self, Self::Marker | Self::Stamp(_) | Self::Graph(_))
+    }
+
+    pub(crate) fn is_host_function(&self) -> bool {
+        matches!(self, Self::Host(_))
     }
 
     pub(crate) fn is_user_code(&self) -> bool {

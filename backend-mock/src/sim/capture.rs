@@ -3,6 +3,7 @@
 //! Where a call breaks several rules, the order of the checks decides which error it gets and
 //! which captures it breaks. That order follows the recordings in `traces/`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -21,7 +22,9 @@ pub(super) struct Capture {
     is_broken: bool,
     /// The origin, and every stream that has waited for an event of this capture.
     members: Vec<StreamKey>,
-    pub(super) graph: GraphData,
+    /// The addresses that it has allocated and not freed.
+    unfreed: BTreeSet<u64>,
+    graph: GraphData,
 }
 
 fn broken() -> Error {
@@ -40,6 +43,10 @@ impl State {
 
     fn is_active(&self, capture: u64) -> bool {
         self.captures.get(&capture).is_some_and(|capture| !capture.is_broken)
+    }
+
+    pub(super) fn unfreed(&mut self, capture: u64) -> &mut BTreeSet<u64> {
+        &mut self.captures.get_mut(&capture).expect("a member's capture is open").unfreed
     }
 
     pub(super) fn invalidate(&mut self, capture: u64) {
@@ -62,14 +69,14 @@ impl State {
 
     /// Refuses a call that a graph would not repeat, if a capture forbids it to this thread.
     pub(crate) fn check_thread_mode(&mut self) -> Result<()> {
-        if self.captures.is_empty() {
+        let (thread, mode) = (ThreadKey::current(), self.threads.current().mode);
+        if mode == CaptureMode::Relaxed {
             return Ok(());
         }
-        let (thread, mode) = (ThreadKey::current(), self.threads.current().mode);
         let mut result = Ok(());
         for capture in self.captures.values_mut() {
             let forbids = match (mode, capture.mode) {
-                (CaptureMode::Relaxed, _) | (_, CaptureMode::Relaxed) => false,
+                (_, CaptureMode::Relaxed) => false,
                 (CaptureMode::Global, CaptureMode::Global) => true,
                 _ => capture.thread == thread,
             };
@@ -93,7 +100,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn refuse_if_capturing(&mut self, key: StreamKey, what: &str) -> Result<()> {
+    pub(crate) fn refuse_if_capturing(&mut self, key: StreamKey, what: &str) -> Result<()> {
         let Some(capture) = self.capture_of(key) else { return Ok(()) };
         self.invalidate(capture);
         Err(Error::new(Code::CaptureUnsupported, format!("a capturing stream cannot be {what}")))
@@ -158,9 +165,11 @@ impl State {
             self.captures.entry(capture).and_modify(|capture| capture.members.push(key));
             Membership { capture, frontier: Frontier::new() }
         });
-        member.frontier.extend_from_slice(frontier);
-        member.frontier.sort_unstable();
-        member.frontier.dedup();
+        for &node in frontier {
+            if let Err(at) = member.frontier.binary_search(&node) {
+                member.frontier.insert(at, node);
+            }
+        }
         Ok(true)
     }
 
@@ -198,6 +207,7 @@ impl State {
             mode,
             is_broken: false,
             members: vec![key],
+            unfreed: BTreeSet::new(),
             graph: GraphData::new(id, stream.place.device),
         };
         self.captures.insert(id, capture);

@@ -33,11 +33,22 @@ impl Fill {
         };
         let mut value = [0; 4];
         value[..width].copy_from_slice(pattern);
+        let stride = if count == 1 { width } else { stride };
         Ok(Self { address, value, width, stride, count, span })
+    }
+
+    /// Writes its values all over `bytes`, which begin where one of them does.
+    pub(super) fn write(&self, bytes: &mut [u8]) {
+        let pattern = &self.value[..self.width];
+        if self.is_dense() {
+            bytes.copy_from_slice(&pattern.repeat(bytes.len() / self.width));
+        } else {
+            bytes.chunks_mut(self.stride).for_each(|at| at[..self.width].copy_from_slice(pattern));
+        }
     }
 
     /// Whether it leaves no gaps. To the CUDA driver, any other fill has two dimensions.
     pub(super) fn is_dense(&self) -> bool {
-        self.stride == self.width || self.count == 1
+        self.stride == self.width
     }
 }

@@ -140,12 +140,6 @@ impl GraphData {
             _ => None,
         })
     }
-
-    /// Whether it allocates `address`, and does not yet free it.
-    pub(super) fn holds(&self, address: u64) -> bool {
-        let frees = |node: &Node| matches!(&node.action, Action::Unmap(f) if f.address == address);
-        self.allocations().any(|(_, at, _)| at == address) && !self.nodes.iter().any(frees)
-    }
 }
 
 impl State {

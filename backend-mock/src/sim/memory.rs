@@ -62,6 +62,8 @@ pub(crate) struct Memory {
     capacity: u64,
     heaps: Vec<Heap>,
     allocations: BTreeMap<u64, Allocation>,
+    /// The sum of their sizes.
+    allocated_bytes: u64,
     freeing: BTreeMap<(usize, StreamKey), Freeing>,
     next_address: u64,
     next_ticket: u64,
@@ -74,6 +76,7 @@ impl Memory {
             capacity: config.memory,
             heaps: vec![Heap::default(); config.devices],
             allocations: BTreeMap::new(),
+            allocated_bytes: 0,
             freeing: BTreeMap::new(),
             next_address: DEVICE_BASE,
             next_ticket: 0,
@@ -82,7 +85,7 @@ impl Memory {
 
     /// How many allocations there are, and their bytes.
     pub(super) fn allocated(&self) -> (usize, u64) {
-        (self.allocations.len(), self.allocations.values().map(|block| block.bytes as u64).sum())
+        (self.allocations.len(), self.allocated_bytes)
     }
 
     pub(crate) fn trim(&mut self, device: usize) {
@@ -90,11 +93,14 @@ impl Memory {
     }
 
     /// Does an action that is not user code.
-    pub(crate) fn apply(&mut self, action: &Action) -> Result<()> {
+    pub(crate) fn apply(&mut self, device: usize, action: &Action) -> Result<()> {
         match action {
-            &Action::Copy { from, to, bytes } => return self.space.copy(from, to, bytes),
-            Action::Fill(fill) => return self.space.fill(fill),
-            &Action::Map { address, bytes } => self.space.map(address, bytes),
+            &Action::Copy { from, to, bytes, peers } => {
+                let [reader, writer] = peers.unwrap_or([device; 2]);
+                return self.space.copy((reader, from), (writer, to), bytes);
+            }
+            Action::Fill(fill) => return self.space.fill(device, fill),
+            &Action::Map { address, bytes } => self.space.map(address, bytes, Some(device)),
             Action::Unmap(free) => self.complete_free(free),
             _ => {}
         }
@@ -117,7 +123,7 @@ impl Memory {
         } else {
             let spare = self.heaps[device].spare.get_mut(&class(bytes)).and_then(Vec::pop);
             let address = spare.map_or_else(|| self.fresh_address(bytes), Ok)?;
-            self.space.map(address, bytes);
+            self.space.map(address, bytes, stream.map(|_| device));
             address
         };
         self.enter(address, stream, Allocation { device, bytes, of_graph: false });
@@ -155,6 +161,7 @@ impl Memory {
             due -= credit;
         }
         self.heaps[block.device].used += due;
+        self.allocated_bytes += block.bytes as u64;
         self.allocations.insert(address, block);
     }
 
@@ -165,6 +172,7 @@ impl Memory {
 
     fn begin_free(&mut self, stream: StreamKey, address: u64) -> PendingFree {
         let entry = self.allocations.remove(&address).map(|block| {
+            self.allocated_bytes -= block.bytes as u64;
             self.next_ticket += 1;
             let freeing = self.freeing.entry((block.device, stream)).or_default();
             freeing.charged += charge(block.bytes);
@@ -244,9 +252,10 @@ impl Memory {
 impl State {
     pub(crate) fn alloc_async(&mut self, key: StreamKey, bytes: usize) -> Result<u64> {
         let device = self.streams[key].place.device;
-        if self.accept_work(key)?.is_some() {
+        if let Some(capture) = self.accept_work(key)? {
             self.memory.check_room(device, Some(key), bytes)?;
             let address = self.memory.fresh_address(bytes)?;
+            self.unfreed(capture).insert(address);
             self.capture_node(key, Action::Map { address, bytes });
             return Ok(address);
         }
@@ -260,7 +269,7 @@ impl State {
 
     pub(crate) fn free_async(&mut self, key: StreamKey, address: u64) -> Result<()> {
         if let Some(capture) = self.accept_work(key)? {
-            if !self.captures[&capture].graph.holds(address) {
+            if !self.unfreed(capture).remove(&address) {
                 return Err(Error::invalid("a capture can free only memory that it allocated"));
             }
             self.capture_node(key, Action::Unmap(PendingFree { address, entry: None }));
@@ -285,6 +294,7 @@ impl State {
         self.check_thread_mode()?;
         let block = self.memory.allocation(address)?;
         self.memory.allocations.remove(&address);
+        self.memory.allocated_bytes -= block.bytes as u64;
         self.memory.heaps[block.device].used -= charge(block.bytes);
         self.memory.retire(address, block);
         self.check_device(block.device)

@@ -14,6 +14,7 @@ mod handles;
 mod keys;
 mod memory;
 mod node;
+mod pages;
 mod scheduler;
 mod space;
 mod stream;
@@ -21,6 +22,7 @@ mod thread;
 mod wait;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 pub(crate) use action::{Action, Body};
 pub(crate) use fill::Fill;
@@ -56,6 +58,9 @@ pub(crate) struct State {
     pub(crate) running: Vec<Running>,
     /// The threads that sleep in a wait, and what for.
     pub(crate) sleepers: BTreeMap<ThreadKey, Target>,
+    /// The scheduler's count of changes when a wait last found nothing to run, and since when it
+    /// has had that value.
+    quiet: Option<(u64, Instant)>,
 
     pub(crate) injector: Injector,
     pub(crate) calls: Calls,
@@ -87,6 +92,7 @@ impl State {
             faults: vec![None; config.devices],
             running: Vec::new(),
             sleepers: BTreeMap::new(),
+            quiet: None,
             injector: Injector::default(),
             calls: Calls::new(),
             dead_handle_uses: 0,
@@ -114,9 +120,8 @@ impl State {
         result.inspect_err(|error| self.dead_handle_uses += u64::from(error.is_dead_handle()))
     }
 
-    pub(crate) fn enter_user_code(&mut self, device: usize, action: &Action) {
-        let is_host_function = matches!(action, Action::Host(_));
-        self.running.push(Running { thread: ThreadKey::current(), device, is_host_function });
+    pub(crate) fn enter_user_code(&mut self, thread: ThreadKey, device: usize, action: &Action) {
+        self.running.push(Running { thread, device, is_host_function: action.is_host_function() });
     }
 
     pub(crate) fn leave_user_code(&mut self) {

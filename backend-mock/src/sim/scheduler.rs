@@ -207,6 +207,13 @@ impl Scheduler {
         if self.rng.u32(..16) == 0 { u32::MAX } else { self.rng.u32(..4) }
     }
 
+    /// Whether a [`step`](Self::step) would find nothing to do, as long as no action is running.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.ready.is_empty()
+            && self.agenda.is_empty()
+            && self.turns.values().all(|turns| turns.waiting.is_empty())
+    }
+
     pub(crate) fn step(&mut self) -> Step {
         if !self.ready.is_empty() {
             // Drawn as a `u64`, so that a seed means the same on every platform.

@@ -10,46 +10,12 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::fill::Fill;
+use super::pages::{PAGE, Pages};
 use crate::{Code, Error, POISON, Result};
 
 /// Device addresses start here, above any that a 64-bit host gives to a process.
 pub(super) const DEVICE_BASE: u64 = 1 << 62;
-const PAGE: usize = 1 << 14;
 const PINNED_ALIGNMENT: usize = 4096;
-
-/// Device memory. A page that was never written is absent.
-struct Pages {
-    len: usize,
-    pages: BTreeMap<usize, Box<[u8]>>,
-}
-
-impl Pages {
-    /// Cuts a range at the pages' borders: each page, the part of it, and the part of the range.
-    fn cut(offset: usize, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
-        (offset / PAGE..(offset + len).div_ceil(PAGE)).map(move |page| {
-            let base = page * PAGE;
-            let (start, end) = (offset.max(base), (offset + len).min(base.saturating_add(PAGE)));
-            (page, start - base..end - base, start - offset..end - offset)
-        })
-    }
-
-    fn read(&self, offset: usize, bytes: &mut [u8]) {
-        for (page, inside, part) in Self::cut(offset, bytes.len()) {
-            match self.pages.get(&page) {
-                Some(page) => bytes[part].copy_from_slice(&page[inside]),
-                None => bytes[part].fill(POISON),
-            }
-        }
-    }
-
-    fn write(&mut self, offset: usize, bytes: &[u8]) {
-        for (page, inside, part) in Self::cut(offset, bytes.len()) {
-            let size = PAGE.min(self.len - page * PAGE);
-            let page = self.pages.entry(page).or_insert_with(|| vec![POISON; size].into());
-            page[inside].copy_from_slice(&bytes[part]);
-        }
-    }
-}
 
 struct Pinned {
     memory: NonNull<u8>,
@@ -67,14 +33,18 @@ impl Drop for Pinned {
 }
 
 enum Block {
-    Device(Pages),
+    /// Memory from a pool has a `home`, the only device that can reach it.
+    Device {
+        pages: Pages,
+        home: Option<usize>,
+    },
     Pinned(Pinned),
 }
 
 impl Block {
     fn len(&self) -> usize {
         match self {
-            Self::Device(pages) => pages.len,
+            Self::Device { pages, .. } => pages.len,
             Self::Pinned(pinned) => pinned.layout.size(),
         }
     }
@@ -97,8 +67,8 @@ impl Space {
         (self.pinned_blocks, self.pinned_bytes)
     }
 
-    pub(super) fn map(&mut self, address: u64, len: usize) {
-        self.blocks.insert(address, Block::Device(Pages { len, pages: BTreeMap::new() }));
+    pub(super) fn map(&mut self, address: u64, len: usize, home: Option<usize>) {
+        self.blocks.insert(address, Block::Device { pages: Pages::new(len), home });
     }
 
     pub(super) fn unmap(&mut self, address: u64) {
@@ -136,12 +106,12 @@ impl Space {
         Ok(())
     }
 
-    pub(crate) fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn read(&mut self, device: usize, address: u64, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        match self.find("read", address, bytes.len())? {
-            (Block::Device(pages), offset) => pages.read(offset, bytes),
+        match self.find(device, "read", address, bytes.len())? {
+            (Block::Device { pages, .. }, offset) => pages.read(offset, bytes),
             // SAFETY: `find` has checked the bounds; the module's docs cover aliasing.
             (Block::Pinned(pinned), offset) => unsafe {
                 pinned.memory.as_ptr().add(offset).copy_to(bytes.as_mut_ptr(), bytes.len());
@@ -150,12 +120,12 @@ impl Space {
         Ok(())
     }
 
-    pub(crate) fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&mut self, device: usize, address: u64, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        match self.find("write", address, bytes.len())? {
-            (Block::Device(pages), offset) => pages.write(offset, bytes),
+        match self.find(device, "write", address, bytes.len())? {
+            (Block::Device { pages, .. }, offset) => pages.write(offset, bytes),
             // SAFETY: `find` has checked the bounds; the module's docs cover aliasing.
             (Block::Pinned(pinned), offset) => unsafe {
                 pinned.memory.as_ptr().add(offset).copy_from(bytes.as_ptr(), bytes.len());
@@ -164,43 +134,85 @@ impl Space {
         Ok(())
     }
 
-    pub(super) fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
-        self.find("read", from, bytes)?;
-        self.find("write", to, bytes)?;
+    /// Each side is an address, and the device that accesses it.
+    pub(super) fn copy(
+        &mut self,
+        from: (usize, u64),
+        to: (usize, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        self.find(from.0, "read", from.1, bytes)?;
+        self.find(to.0, "write", to.1, bytes)?;
+        let shared = self.share_pages(from, to, bytes).unwrap_or(0..0);
         let mut buffer = [0; PAGE];
-        for offset in (0..bytes).step_by(PAGE) {
-            let part = &mut buffer[..PAGE.min(bytes - offset)];
-            self.read(from + offset as u64, part)?;
-            self.write(to + offset as u64, part)?;
+        for rest in [0..shared.start, shared.end..bytes] {
+            for offset in rest.clone().step_by(PAGE) {
+                let part = &mut buffer[..PAGE.min(rest.end - offset)];
+                self.read(from.0, from.1 + offset as u64, part)?;
+                self.write(to.0, to.1 + offset as u64, part)?;
+            }
         }
         Ok(())
     }
 
-    pub(super) fn fill(&mut self, fill: &Fill) -> Result<()> {
-        let &Fill { address, value, width, stride, span, .. } = fill;
-        let (Block::Device(pages), start) = self.find("fill", address, span)? else {
+    /// Copies whole pages of device memory by sharing them, if the two sides' pages line up.
+    /// Returns the part of the copy that this did.
+    fn share_pages(
+        &mut self,
+        from: (usize, u64),
+        to: (usize, u64),
+        bytes: usize,
+    ) -> Option<Range<usize>> {
+        let whole = |offset: usize| offset.div_ceil(PAGE)..(offset + bytes) / PAGE;
+        let (Block::Device { .. }, target) = self.find(to.0, "write", to.1, bytes).ok()? else {
+            return None;
+        };
+        let (Block::Device { pages, .. }, source) =
+            self.find(from.0, "read", from.1, bytes).ok()?
+        else {
+            return None;
+        };
+        if source % PAGE != target % PAGE || whole(source).is_empty() {
+            return None;
+        }
+        let runs = pages.share(whole(source));
+        let (Block::Device { pages, .. }, _) = self.find(to.0, "write", to.1, bytes).ok()? else {
+            return None;
+        };
+        pages.replace(whole(target), runs);
+        Some(whole(target).start * PAGE - target..whole(target).end * PAGE - target)
+    }
+
+    pub(super) fn fill(&mut self, device: usize, fill: &Fill) -> Result<()> {
+        let &Fill { address, span, .. } = fill;
+        let (Block::Device { pages, .. }, start) = self.find(device, "fill", address, span)? else {
             let message = format!("fill at {address:#x}, which is not device memory");
             return Err(Error::new(Code::IllegalAddress, message));
         };
-        let pattern = &value[..width];
-        let run = if stride == width { span.min(PAGE) } else { width };
-        let bytes = pattern.repeat(run / width);
-        for offset in (0..span).step_by(run.max(stride)) {
-            pages.write(start + offset, &bytes[..run.min(span - offset)]);
-        }
+        pages.fill(start, fill);
         Ok(())
     }
 
-    /// The block that holds the whole range, and the range's offset in it.
-    fn find(&mut self, access: &str, address: u64, len: usize) -> Result<(&mut Block, usize)> {
+    /// The block that holds the whole range, if `device` can reach it, and the range's offset in it.
+    fn find(
+        &mut self,
+        device: usize,
+        access: &str,
+        address: u64,
+        len: usize,
+    ) -> Result<(&mut Block, usize)> {
         let found = self.blocks.range_mut(..=address).next_back().and_then(|(base, block)| {
             let offset = usize::try_from(address - base).ok()?;
             (offset.checked_add(len)? <= block.len()).then_some((block, offset))
         });
-        found.ok_or_else(|| {
-            let message =
-                format!("{access} of {len} bytes at {address:#x}, outside any live allocation");
-            Error::new(Code::IllegalAddress, message)
-        })
+        let problem = match found {
+            Some((&mut Block::Device { home: Some(home), .. }, _)) if home != device => {
+                format!("in the pool of device {home}, which device {device} cannot reach")
+            }
+            Some(found) => return Ok(found),
+            None => "outside any live allocation".to_owned(),
+        };
+        let message = format!("{access} of {len} bytes at {address:#x}, {problem}");
+        Err(Error::new(Code::IllegalAddress, message))
     }
 }

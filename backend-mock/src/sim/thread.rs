@@ -10,14 +10,25 @@ use crate::{CaptureMode, Context};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ThreadKey(pub(super) u64);
 
+thread_local!(static KEY: Cell<u64> = const { Cell::new(0) });
+
 impl ThreadKey {
     pub(crate) fn current() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        thread_local!(static KEY: Cell<u64> = const { Cell::new(0) });
         if KEY.get() == 0 {
-            KEY.set(NEXT.fetch_add(1, Ordering::Relaxed));
+            Self::reserve().assume();
         }
         Self(KEY.get())
+    }
+
+    /// A number for a thread that has yet to start.
+    pub(crate) fn reserve() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Makes a reserved number this thread's.
+    pub(crate) fn assume(self) {
+        KEY.set(self.0);
     }
 }
 

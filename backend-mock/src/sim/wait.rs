@@ -1,6 +1,7 @@
 //! What the host waits for, the gates that may be in its way, and deadlocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
 use super::{Action, State, StreamKey, Target, TaskId, ThreadKey};
 use crate::{Code, Error, Gate, Result};
@@ -23,6 +24,28 @@ impl State {
 
     pub(crate) fn is_pending(&self, target: &mut Target) -> bool {
         matches!(self.reached(target), Ok(false))
+    }
+
+    /// The unfinished tasks that must run before the target is reached.
+    pub(crate) fn needs(&self, target: &Target) -> HashSet<TaskId> {
+        self.scheduler.ancestors(&target.tasks)
+    }
+
+    /// How much longer a wait that has lasted for `waited` may go on if nothing happens. It fails
+    /// once that wait has seen nothing happen, with nothing to run, for the whole of the patience.
+    pub(crate) fn patience_left(&mut self, waited: Duration) -> Result<Duration> {
+        if !self.running.is_empty() || !self.scheduler.is_stalled() {
+            return Ok(Duration::MAX);
+        }
+        let (changes, patience) = (self.scheduler.changes(), self.config.patience);
+        self.quiet.take_if(|(seen, _)| *seen != changes);
+        let (_, since) = self.quiet.get_or_insert_with(|| (changes, Instant::now()));
+        let left = patience.saturating_sub(since.elapsed().min(waited));
+        if left.is_zero() {
+            let message = format!("the work is behind a gate that stayed shut for {patience:?}");
+            return Err(Error::new(Code::Deadlock, message));
+        }
+        Ok(left)
     }
 
     pub(crate) fn close_gate(&mut self, key: StreamKey, this_thread: bool) -> Result<Gate> {
@@ -50,7 +73,7 @@ impl State {
         }
         let (mut waits, mut seen) = (vec![target], BTreeSet::new());
         while let Some(wait) = waits.pop() {
-            let ahead = self.scheduler.ancestors(&wait.tasks);
+            let ahead = self.needs(wait);
             let in_the_way = self.gates.values().filter(|gate| ahead.contains(&gate.task));
             for keeper in in_the_way.filter_map(|gate| gate.keeper) {
                 if keeper == me {

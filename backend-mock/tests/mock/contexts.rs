@@ -23,6 +23,8 @@ fn a_bad_configuration_names_its_field() {
         (Config::new().devices(usize::MAX), "devices"),
         (Config::new().priorities(1..=3), "priorities"),
         (Config::new().priorities(0..=i32::MAX), "priorities"),
+        (Config::new().priorities(0..=32), "priorities"),
+        (Config::new().priorities(-33..=0), "priorities"),
         (Config::new().memory(0), "memory"),
         (Config::new().multiprocessors(0), "multiprocessors"),
         (Config::new().concurrency(0), "concurrency"),

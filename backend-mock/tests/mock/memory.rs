@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stream_core_backend_mock::{Code, Config, POISON};
+use stream_core_backend_mock::{CaptureMode, Code, Config, POISON};
 
 use crate::rig::{Rig, code, us};
 
@@ -77,21 +77,24 @@ fn an_access_outside_a_live_allocation_faults_the_device() {
 
 #[test]
 fn fills_and_copies_match_a_plain_array() {
-    const LEN: usize = 50_000;
+    const LEN: usize = 250_000;
     let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
     let stream = rig.stream();
     let base = rig.alloc(stream, LEN).unwrap();
     let mut model = vec![POISON; LEN];
-    for _ in 0..60 {
+    for _ in 0..200 {
         let pattern = &rng.u32(..).to_le_bytes()[..1 << rng.u32(..3)];
-        let stride = pattern.len() * [1, 1, 3, 5000][rng.usize(..4)];
+        let stride = pattern.len() * [1, 1, 2, 3, 4096, 5000][rng.usize(..6)];
         let start = rng.usize(..LEN / 4) * 4;
         let count = rng.usize(1..=(LEN - start - pattern.len()) / stride + 1);
         rig.fill(stream, base + start as u64, pattern, stride, count).unwrap();
         (0..count)
             .for_each(|i| model[start + i * stride..][..pattern.len()].copy_from_slice(pattern));
 
-        let (from, to, len) = (rng.usize(..5000), rng.usize(25_000..30_000), rng.usize(1..20_000));
+        // Half of the copies move by a whole number of the mock's pages.
+        let (low, len) = (rng.usize(..20_000), rng.usize(1..90_000));
+        let high = low + (6 << 14) + rng.usize(..2) * rng.usize(..20_000);
+        let (from, to) = if rng.bool() { (low, high) } else { (high, low) };
         // SAFETY: both sides are device memory.
         unsafe { rig.copy(stream, base + from as u64, base + to as u64, len) }.unwrap();
         model.copy_within(from..from + len, to);
@@ -164,4 +167,37 @@ fn pinned_memory_is_poisoned_limited_and_read_when_the_copy_runs() {
     // SAFETY: the block is not used again.
     unsafe { rig.free_pinned(rig.context, pinned) }.unwrap();
     rig.alloc_pinned(rig.context, 100).unwrap();
+}
+
+#[test]
+fn only_a_peer_copy_reaches_another_devices_pool() {
+    let machine = || {
+        let rig = Rig::with(Config::new().devices(2));
+        let [a, b] = [0, 1].map(|device| rig.stream_on(device));
+        let [x, y] = [a, b].map(|stream| rig.alloc(stream, 4).unwrap());
+        rig.set(a, x, 7, 4);
+        rig.order(a, b);
+        (rig, (a.context, x), (b.context, y), b)
+    };
+    // SAFETY: every side is device memory.
+    unsafe {
+        let (rig, x, y, b) = machine();
+        rig.copy_peer(b, x, y, 4).unwrap();
+        assert_eq!(rig.download(b, y.1, 4).unwrap(), [7; 4]);
+        rig.begin_capture(b, CaptureMode::ThreadLocal).unwrap();
+        assert_eq!(code(rig.copy_peer(b, x, y, 4)), Code::CaptureUnsupported);
+
+        for case in 0..5 {
+            let (rig, x, y, b) = machine();
+            match case {
+                0 => rig.copy(b, x.1, y.1, 4).unwrap(),
+                1 => rig.copy(b, y.1, x.1, 4).unwrap(),
+                2 => rig.copy_peer(b, (y.0, x.1), y, 4).unwrap(),
+                3 => rig.set(b, x.1, 0, 4),
+                _ => rig.kernel(b, us(0), move |memory| memory.read(x.1, &mut [0]).or(Ok(()))),
+            }
+            let error = rig.synchronize_stream(b).unwrap_err();
+            assert!(error.message().contains("device 1 cannot reach"), "{case}: {error}");
+        }
+    }
 }

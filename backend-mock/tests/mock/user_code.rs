@@ -1,7 +1,7 @@
 //! Host functions and bodies, which run and are dropped outside the mock's lock.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Barrier, mpsc};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread;
 
 use stream_core_backend_mock::{CaptureMode, Code, Mock, Stream};
@@ -71,6 +71,32 @@ fn a_fault_is_not_reported_while_a_host_function_still_runs() {
     });
     assert_eq!(code(rig.query_stream(b)), Code::LaunchFailed);
     assert_eq!(rig.log(), "");
+}
+
+#[test]
+fn a_blocked_host_function_holds_up_only_a_wait_that_needs_it() {
+    let calls: [fn(&Rig, [Stream; 2]); 4] = [
+        |rig, [_, other]| {
+            rig.slow_work(other, 'o', us(1));
+            rig.synchronize_stream(other).unwrap();
+        },
+        |rig, [blocked, _]| (0..50).for_each(|_| assert!(!rig.query_stream(blocked).unwrap())),
+        |rig, [blocked, _]| (0..2000).for_each(|_| rig.delay(blocked, us(1)).unwrap()),
+        |rig, [_, other]| {
+            let gate = rig.close_gate(other, true).unwrap();
+            assert_eq!(code(rig.synchronize_stream(other)), Code::Deadlock);
+            rig.open_gate(gate);
+        },
+    ];
+    for call in calls {
+        let (rig, runs) = (Rig::new(), Arc::new(Mutex::new(0)));
+        let (streams, theirs, held) = (rig.streams(), Arc::clone(&runs), runs.lock().unwrap());
+        rig.launch_host(streams[0], move || *theirs.lock().unwrap() += 1).unwrap();
+        call(&rig, streams);
+        drop(held);
+        rig.finish();
+        assert_eq!(*runs.lock().unwrap(), 1);
+    }
 }
 
 /// Takes the mock's lock when it is dropped.

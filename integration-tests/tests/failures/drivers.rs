@@ -1,11 +1,11 @@
-//! What `Runtime::cuda` says of a driver that it cannot use. A process loads only one driver, so
-//! each test has a child, which finds a fake as `libcuda.so.1`.
+//! `Runtime::cuda` on a driver that it cannot use, or that has two devices. A process loads only one
+//! driver, so each test has a child, which finds a fake as `libcuda.so.1`.
 #![cfg(target_os = "linux")]
 
 use anyhow::Result;
 use integration_tests::checks::fails;
 use integration_tests::child;
-use stream_core::{ErrorKind, Runtime};
+use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
 
 fn with_driver(variants: &[&str], test: impl FnOnce() -> Result<()>) -> Result<()> {
     child::serve(|_| test());
@@ -35,6 +35,61 @@ fn a_complete_driver_gives_one_runtime() -> Result<()> {
         let runtime = Runtime::cuda()?;
         assert_eq!((runtime.device_count(), runtime.device(1)?.name()), (2, "Fake"));
         assert_eq!(Runtime::cuda()?, runtime);
+        Ok(())
+    })
+}
+
+/// The fake's calls since the last look whose names start with `prefix`.
+fn take_calls(prefix: &str) -> Result<Vec<String>> {
+    type Take = unsafe extern "C" fn(*mut u8, usize) -> usize;
+    let mut log = vec![0; 1 << 20];
+    // SAFETY: the fake is already loaded, that is the signature, and the buffer is as long as told.
+    let length = unsafe {
+        let fake = libloading::Library::new("libcuda.so.1")?;
+        fake.get::<Take>("fake_take_log")?(log.as_mut_ptr(), log.len())
+    };
+    let calls = str::from_utf8(&log[..length])?.lines();
+    Ok(calls.filter(|call| call.starts_with(prefix)).map(Into::into).collect())
+}
+
+#[test]
+fn a_copy_between_devices_is_a_peer_copy_and_never_part_of_a_graph() -> Result<()> {
+    with_driver(&["complete"], || {
+        let runtime = Runtime::cuda()?;
+        let (a, b) = (runtime.device(0)?.stream()?, runtime.device(1)?.stream()?);
+        let (x, y) = (a.alloc::<u8>(8)?, b.alloc::<u8>(8)?);
+        a.copy(&x, &y)?;
+        b.copy(&x, &y)?;
+        b.copy(&y.slice(..4), &y.slice(4..))?;
+        let expected = [
+            "cuMemcpyPeerAsync(100002000, 101, 2000, 100, 8) in 100",
+            "cuMemcpyPeerAsync(100002000, 101, 2000, 100, 8) in 101",
+            "cuMemcpyAsync(100002004, 100002000, 4) in 101",
+        ];
+        assert_eq!(take_calls("cuMemcpy")?, expected);
+
+        let step = |stream: &Stream| stream.copy(&x, &y);
+        fails(b.capture(step), ErrorKind::Capture);
+        for planned in [false, true] {
+            fails(GraphCache::new().planned(planned).run(&b, step), ErrorKind::Capture);
+        }
+        let is_work = |call: &&String| call.contains("Memcpy") || call.contains("Launch");
+        assert_eq!(take_calls("cu")?.iter().find(is_work), None);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_borrow_that_names_its_device_queues_work_there() -> Result<()> {
+    with_driver(&["complete"], || {
+        let runtime = Runtime::cuda()?;
+        for ordinal in [0, 1] {
+            // SAFETY: a default stream is always live.
+            let stream = unsafe { runtime.device(ordinal)?.borrow_stream(0, ()) }?;
+            stream.fill(&stream.alloc::<u8>(1)?, 7)?;
+        }
+        let expected = ["cuMemsetD8Async(7, 1) in 100", "cuMemsetD8Async(7, 1) in 101"];
+        assert_eq!(take_calls("cuMemset")?, expected);
         Ok(())
     })
 }

@@ -118,6 +118,47 @@ fn only_a_copy_reaches_another_devices_memory() {
 }
 
 #[test]
+fn a_stream_of_any_device_can_copy_between_any_two() {
+    with_mock(&Config::new().devices(3), |runtime, _| {
+        let on = |ordinal| runtime.device(ordinal)?.stream();
+        for case in 0..27 {
+            let (source, copier, target) = (on(case / 9)?, on(case / 3 % 3)?, on(case % 3)?);
+            let (x, y) = (source.upload(&[1u32, 2, 3])?, target.alloc_zeroed::<u32>(3)?);
+            copier.wait_stream(&source)?;
+            copier.wait_stream(&target)?;
+            copier.copy(&x.slice(1..), &y.slice(..2))?;
+            copier.copy(&x.slice(..0), &y.slice(..0))?;
+            drop(x);
+            target.wait_stream(&copier)?;
+            assert_eq!(target.download(&y)?, [2, 3, 0], "case {case}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_captured_or_planned_step_refuses_a_copy_between_devices_and_goes_on() {
+    two_devices(|_, _, [a, b]| {
+        let (x, y) = (a.upload(&[4u32])?, b.alloc::<u32>(1)?);
+        b.wait_stream(&a)?;
+        let step = |stream: &Stream, value| {
+            for (from, to) in [(&x, &y), (&y, &x)] {
+                refused(stream.copy(from, to), ErrorKind::Capture, "another device's memory");
+            }
+            stream.fill(&y, value)
+        };
+        b.launch(&b.capture(|stream| step(stream, 1))?)?;
+        assert_eq!(b.download(&y)?, [1]);
+        for (planned, value) in [(false, 2), (true, 3)] {
+            GraphCache::new().planned(planned).run(&b, |stream| step(stream, value))?;
+            assert_eq!(b.download(&y)?, [value]);
+        }
+        assert_eq!(a.download(&x)?, [4]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_graph_stays_on_its_device() {
     two_devices(|_, _, [a, b]| {
         let capture = a.begin_capture()?;

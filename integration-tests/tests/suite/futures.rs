@@ -331,3 +331,44 @@ fn the_polling_thread_keeps_neither_a_dropped_futures_event_nor_its_owner() {
         Ok(())
     });
 }
+
+#[test]
+fn a_future_behind_a_gate_that_stays_shut_is_a_deadlock_unless_it_has_a_timeout() {
+    with_mock(&Config::new().patience(Duration::from_millis(20)), |runtime, _| {
+        let (_, stream) = open(runtime)?;
+        let (x, gate) = (stream.upload(&[3u8])?, Gate::close(&stream)?);
+        let mut patient = stream.completion().timeout(Duration::from_secs(3600));
+        Arc::new(Wakes::default()).watch(&mut patient);
+        refused(block_on(stream.completion()), ErrorKind::Deadlock, "gate");
+        fails(block_on(stream.download_async(&x)), ErrorKind::Deadlock);
+        fails(block_on(stream.record()?.into_future()), ErrorKind::Deadlock);
+        fails(stream.record()?.synchronize_timeout(Duration::MAX), ErrorKind::Deadlock);
+        fails(
+            block_on(stream.completion().timeout(Duration::from_millis(100))),
+            ErrorKind::Timeout,
+        );
+        assert!(!stream.query()?);
+        gate.open();
+        block_on(patient)?;
+        assert_eq!(block_on(stream.download_async(&x))?, [3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_callback_that_blocks_holds_up_neither_other_streams_nor_a_future() {
+    with_mock(&Config::new().patience(Duration::from_millis(20)), |runtime, _| {
+        let ((device, a), count) = (open(runtime)?, Arc::new(Mutex::new(0)));
+        let (b, theirs, held) = (device.stream()?, count.clone(), count.lock().unwrap());
+        a.callback(move || *theirs.lock().unwrap() += 1)?;
+        let mut later = a.completion();
+        Arc::new(Wakes::default()).watch(&mut later);
+        for value in 0..50u8 {
+            assert_eq!(b.download(&b.upload(&[value])?)?, [value]);
+        }
+        drop(held);
+        block_on(later)?;
+        assert_eq!(*count.lock().unwrap(), 1);
+        Ok(())
+    });
+}

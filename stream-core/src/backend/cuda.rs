@@ -155,6 +155,8 @@ impl Memory for CudaBackend {
         #[inline]
         fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
             = copy(to_stream(stream), from, to, bytes);
+        fn copy_peer(stream: RawStream, from: (RawContext, u64), to: (RawContext, u64), bytes: usize)
+            = copy_peer(to_stream(stream), (to_context(from.0), from.1), (to_context(to.0), to.1), bytes);
         #[inline]
         fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
             = fill(to_stream(stream), address, pattern, stride, count);

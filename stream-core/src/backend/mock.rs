@@ -86,6 +86,10 @@ impl Devices for MockBackend {
         Some(self.0.mock().now())
     }
 
+    fn has_stalled(&self, waited: Duration) -> bool {
+        self.0.has_stalled(waited)
+    }
+
     fn is_simulated(&self) -> bool {
         true
     }
@@ -180,6 +184,8 @@ impl Memory for MockBackend {
             = free_pinned(Context(context.0), memory);
         fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
             = copy(to_stream(stream), from, to, bytes);
+        fn copy_peer(stream: RawStream, from: (RawContext, u64), to: (RawContext, u64), bytes: usize)
+            = copy_peer(to_stream(stream), (Context(from.0.0), from.1), (Context(to.0.0), to.1), bytes);
         fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
             = fill(to_stream(stream), address, pattern, stride, count);
     }

@@ -183,6 +183,12 @@ pub trait Devices {
     fn virtual_time(&self) -> Option<Duration> {
         None
     }
+
+    /// Whether a simulation can run nothing more, so that polls which have been in vain for `waited`
+    /// should give up. Pending futures with no timeout then resolve as a deadlock.
+    fn has_stalled(&self, _waited: Duration) -> bool {
+        false
+    }
 }
 
 /// Streams and their priorities.
@@ -408,13 +414,30 @@ pub trait Memory {
     /// nothing uses it any more.
     unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8, bytes: usize) -> Result<()>;
 
-    /// Queues a copy. Each side is device or pinned memory.
+    /// Queues a copy. Each side is pinned memory, or memory of the stream's device.
     ///
     /// # Safety
     ///
     /// The stream is live. The ranges do not overlap, and until the copy is done they stay
     /// allocated and the host makes no access that conflicts with it.
     unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()>;
+
+    /// Queues a copy of device memory of which a side, or both, is on another device than the
+    /// stream. Each address comes with its device's context. By default it is a plain copy.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy). The contexts are live, and the stream is in no capture.
+    unsafe fn copy_peer(
+        &self,
+        stream: RawStream,
+        from: (RawContext, u64),
+        to: (RawContext, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller meets the conditions of `copy`.
+        unsafe { self.copy(stream, from.1, to.1, bytes) }
+    }
 
     /// Queues `count` writes of `pattern`, which is 1, 2 or 4 bytes long, `stride` bytes apart.
     ///

@@ -67,6 +67,7 @@ pub struct DeviceInfo {
     /// The product's name.
     pub name: String,
     /// Its priority levels. Greater is more urgent, and the range holds 0, the normal level.
+    /// Levels outside `-32..=31` are not offered to users.
     pub priorities: RangeInclusive<i32>,
     /// Its memory, in bytes.
     pub memory: u64,

@@ -4,7 +4,8 @@
 //!
 //! - No call is made from a host callback, or in the child of a `fork()`.
 //! - Calls that a capture would forbid, such as waits, polls and allocations, are made with the
-//!   thread in relaxed capture mode, so that they break no capture.
+//!   thread in relaxed capture mode, so that they break no capture. No mode protects a capture from
+//!   a wait for the whole device.
 //! - The thread's context is left as it was found.
 //! - Dropping a wrapper destroys its object as soon as those rules allow; see [`cleanup`].
 //!
@@ -69,6 +70,11 @@ impl Driver {
     /// The time on a simulated device, whose work advances only when it is waited for or polled.
     pub(crate) fn virtual_time(&self) -> Option<Duration> {
         self.backend.virtual_time()
+    }
+
+    /// Whether a simulation can run nothing more, and has been polled in vain for long enough.
+    pub(crate) fn has_stalled(&self, waited: Duration) -> bool {
+        self.backend.has_stalled(waited)
     }
 
     /// Whether this process is a child of the one that opened the driver. Locks that another thread

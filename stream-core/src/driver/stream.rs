@@ -233,6 +233,25 @@ impl StreamHandle {
         }
     }
 
+    /// Queues a copy between the memory of two contexts, unless it is empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Memory::copy_peer`](crate::backend::Memory::copy_peer).
+    pub(crate) unsafe fn copy_peer(
+        &self,
+        from: (&Context, u64),
+        to: (&Context, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (from, to) = ((from.0.raw(), from.1), (to.0.raw(), to.1));
+        // SAFETY: the stream and the contexts are live, and the rest is the caller's duty.
+        unsafe { self.backend().copy_peer(self.raw, from, to, bytes) }
+    }
+
     /// # Safety
     ///
     /// As for [`Captures::launch`](crate::backend::Captures::launch), and `exec` is dropped only

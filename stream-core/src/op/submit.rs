@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::{Entry, GraphLaunch, Kind, Op, Retained};
 use crate::backend::{NodeWork, RawModule, SimulatedWork};
 use crate::base::{Arc, log_failure};
+use crate::driver::Context;
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
 use crate::observe::{Access, Action};
 use crate::queue::Kept;
@@ -53,10 +54,9 @@ impl Entry<'_> {
     #[inline(always)]
     fn validate(&self, op: &Op<'_>) -> Result<()> {
         let (call, context) = (self.call.op, self.context());
-        let is_staged = |used: &Use<'_>| matches!(used.region.backing, Backing::Staging(_));
-        let any_device = matches!(op.kind, Kind::Copy) && !op.uses.iter().any(is_staged);
+        let is_peer_copy = matches!(op.kind, Kind::Copy) && self.peers(op.uses).is_some();
         for used in op.uses {
-            used.region.check_reachable(call, context, any_device)?;
+            used.region.check_reachable(call, context, is_peer_copy)?;
         }
         match (&op.kind, op.uses) {
             (Kind::Kernel(launch), uses) => {
@@ -72,6 +72,9 @@ impl Entry<'_> {
                 launch.validate(context)
             }
             (Kind::Copy, [from, to]) => {
+                if is_peer_copy {
+                    self.check_uncaptured("a copy of another device's memory")?;
+                }
                 let (from, to) = (&from.region, &to.region);
                 if from.addresses.start.abs_diff(to.addresses.start) >= to.bytes() as u64 {
                     return Ok(());
@@ -83,6 +86,17 @@ impl Entry<'_> {
             (Kind::GraphLaunch(_), _) => self.check_uncaptured("a launch"),
             _ => Ok(()),
         }
+    }
+
+    /// Each side's context and address, for a copy between device buffers that are not both on the
+    /// stream's device. A plain copy could not reach those.
+    fn peers<'a>(&self, uses: &'a [Use<'_>]) -> Option<[(&'a Context, u64); 2]> {
+        let side = |used: &'a Use<'_>| match &used.region.backing {
+            Backing::Device(memory) => Some((&*memory.block.context, used.region.addresses.start)),
+            _ => None,
+        };
+        let sides = [side(&uses[0])?, side(&uses[1])?];
+        sides.iter().any(|(home, _)| home.ordinal != self.context().ordinal).then_some(sides)
     }
 
     #[cold]
@@ -106,6 +120,12 @@ impl Entry<'_> {
     #[inline(always)]
     pub(super) unsafe fn issue(&self, op: &mut Op<'_>) -> Result<()> {
         let (stream, twins) = (&self.handle, self.context().driver.runs_twins);
+        if let Kind::Copy = op.kind
+            && let Some([from, to]) = self.peers(op.uses)
+        {
+            // SAFETY: the caller keeps both sides alive, and in a capture the copy is not valid.
+            return unsafe { stream.copy_peer(from, to, op.uses[1].region.bytes()) };
+        }
         match &mut op.kind {
             Kind::Closure { run, .. } if !twins => run.as_mut().map_or(Ok(()), |run| run(self)),
             Kind::GraphLaunch(launch) => {

@@ -60,6 +60,12 @@ fn timed_out(op: &'static str) -> Error {
         .with_help("it is still queued")
 }
 
+#[cold]
+fn deadlocked(op: &'static str) -> Error {
+    Error::new(ErrorKind::Deadlock, op, "the work is behind a gate that stayed shut")
+        .with_help("open the gate before waiting, or raise the mock's `Config::patience`")
+}
+
 /// Polls on this thread until `done`, or until the deadline.
 pub(crate) fn poll_until(
     op: &'static str,
@@ -68,7 +74,13 @@ pub(crate) fn poll_until(
     mut done: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
     let mut pace = Pace::new(runtime);
-    while !done()? {
+    loop {
+        let stalled = deadline.is_none() && runtime.driver.has_stalled(pace.since.elapsed());
+        if done()? {
+            return Ok(());
+        } else if stalled {
+            return Err(deadlocked(op));
+        }
         let left = deadline.map_or(Duration::MAX, |d| d.saturating_duration_since(Instant::now()));
         match pace.pause() {
             _ if left.is_zero() => return Err(timed_out(op)),
@@ -76,7 +88,6 @@ pub(crate) fn poll_until(
             None => std::thread::yield_now(),
         }
     }
-    Ok(())
 }
 
 /// Paces a loop that polls.
@@ -309,8 +320,15 @@ fn run(runtime: &RuntimeShared) {
             pace.since = Instant::now();
         }
         let began = Instant::now();
+        // Asked before the sweep, so that work which ends meanwhile is not taken for stalled.
+        let stalled = runtime.driver.has_stalled(began.duration_since(pace.since));
         if lines.sweep(began) {
             pace.since = Instant::now();
+        } else if stalled {
+            let waiters = lines.lines.values().flat_map(BTreeMap::values);
+            for waiter in waiters.filter(|waiter| waiter.deadline.is_none()) {
+                waiter.answer(Err(deadlocked("await")));
+            }
         }
         let limit = match pace.pause() {
             None => {
