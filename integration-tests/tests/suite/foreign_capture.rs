@@ -303,3 +303,20 @@ fn what_a_raw_graph_writes_counts_as_written() {
         Ok(())
     });
 }
+
+#[test]
+fn only_a_wait_for_the_whole_device_breaks_a_capture_on_an_unknown_stream() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (other, (device, ours)) = (Other::on_mock(mock, 0)?, open(runtime)?);
+        let theirs = other.stream()?;
+        other.capture(theirs.raw, || assert_usable(&ours))?;
+        let mut waited = None;
+        let captured = other.capture(theirs.raw, || {
+            waited = Some(device.synchronize());
+            Ok(())
+        });
+        fails(waited.unwrap(), ErrorKind::Capture);
+        assert!(captured.is_err());
+        Ok(())
+    });
+}

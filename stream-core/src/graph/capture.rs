@@ -26,8 +26,9 @@ impl CaptureOptions {
 
     /// Which calls the driver forbids meanwhile.
     ///
-    /// This library's own calls break no capture in any mode. Unless the mode is relaxed, it
-    /// refuses waits and downloads on the capturing thread; other threads' go ahead.
+    /// In no mode do this runtime's own calls break the capture; but see
+    /// [`Device::synchronize`](crate::Device::synchronize) for other libraries' captures. Unless the
+    /// mode is relaxed, waits and downloads are refused on the capturing thread; others' go ahead.
     pub fn mode(mut self, mode: CaptureMode) -> Self {
         self.mode = mode;
         self
