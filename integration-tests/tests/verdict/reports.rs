@@ -81,7 +81,9 @@ fn a_runtime_dropped_with_unread_findings_says_so() {
 
 fn the_variable_turns_the_checker_on(open: fn() -> Result<Runtime>) {
     child::serve(|_| race(&open()?));
-    for (value, is_on) in [(Some("1"), true), (Some("0"), false), (None, false)] {
+    for (value, is_on) in
+        [(Some("1"), true), (Some("0"), false), (Some(" Off "), false), (None, false)]
+    {
         let variable = value.map(|value| ("STREAM_CORE_CHECK", value));
         let child = child::run(child::command("racer").envs(variable));
         assert!(child.succeeded(), "{child:#?}");
