@@ -61,7 +61,7 @@ fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
             new.synchronize()?;
             reused |= new.raw() == raw;
             drop(taken);
-            rig.device.synchronize()?;
+            refused(rig.device.synchronize(), ErrorKind::Callback, "the old stream's");
         }
         assert!(reused, "no {kind:?} stream got its predecessor's handle");
     }

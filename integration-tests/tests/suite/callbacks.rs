@@ -2,6 +2,8 @@
 
 use std::sync::mpsc;
 
+use integration_tests::other_library::Other;
+
 use crate::prelude::*;
 
 on_both!(
@@ -10,6 +12,9 @@ on_both!(
     a_callback_cannot_call_the_library_but_may_drop_its_objects,
     a_panic_is_reported_once_by_its_stream,
     a_panic_is_not_passed_to_the_streams_next_holder,
+    the_device_reports_the_panics_that_no_stream_will,
+    a_repeating_callbacks_values_are_dropped_outside_it,
+    the_owners_of_borrowed_objects_are_dropped_outside_a_callback,
     only_a_repeating_callback_can_be_captured,
     a_cached_step_runs_each_steps_own_callback,
 );
@@ -81,7 +86,73 @@ fn a_panic_is_not_passed_to_the_streams_next_holder(runtime: &Runtime) -> Result
     drop(stream);
     let next = device.stream()?;
     assert_eq!(next.raw(), raw);
-    assert_usable(&next)
+    assert_usable(&next)?;
+    refused(device.synchronize(), ErrorKind::Callback, "the last holder's");
+    Ok(())
+}
+
+fn the_device_reports_the_panics_that_no_stream_will(runtime: &Runtime) -> Result<()> {
+    let (device, held) = open(runtime)?;
+    held.callback(|| panic!("held"))?;
+    let streams = [
+        device.stream()?,
+        device.stream_with(StreamOptions::new().destroy_on_drop(true))?,
+        device.shared_stream(Priority::NORMAL)?,
+        device.default_stream()?,
+        device.per_thread_stream()?,
+        held.side(1)?,
+    ];
+    let count = streams.len() + 1;
+    streams.into_iter().try_for_each(|stream| stream.callback(|| panic!("unawaited")))?;
+    device.stream()?.fork(2, |lanes| lanes.get(1)?.callback(|| panic!("unawaited")))?;
+    for _ in 0..count {
+        refused(device.synchronize(), ErrorKind::Callback, "unawaited");
+    }
+    device.synchronize()?;
+    refused(held.synchronize(), ErrorKind::Callback, "held");
+    Ok(())
+}
+
+/// Tells, when it is dropped, whether the driver could be called there.
+struct Probe(Stream, mpsc::Sender<bool>);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        _ = self.1.send(self.0.capture_status().is_ok());
+    }
+}
+
+fn a_repeating_callbacks_values_are_dropped_outside_it(runtime: &Runtime) -> Result<()> {
+    let ((_, stream), (sender, callable)) = (open(runtime)?, mpsc::channel());
+    let queue = |stream: &Stream| {
+        let probe = Probe(stream.clone(), sender.clone());
+        stream.repeating_callback(move || _ = &probe)
+    };
+    queue(&stream)?;
+    stream.launch(&stream.capture(queue)?)?;
+    stream.synchronize()?;
+    assert_eq!(Vec::from_iter(callable.try_iter()), [true; 2]);
+    Ok(())
+}
+
+fn the_owners_of_borrowed_objects_are_dropped_outside_a_callback(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    let ((device, stream), (sender, callable)) = (open(runtime)?, mpsc::channel());
+    let (event, theirs) = (device.event()?, other.stream()?);
+    let probe = || Probe(stream.clone(), sender.clone());
+    // SAFETY: each owner holds what is borrowed.
+    let borrowed = unsafe {
+        (
+            device.borrow_event(event.raw(), (probe(), event))?,
+            runtime.borrow_stream(theirs.raw, (probe(), theirs))?,
+        )
+    };
+    stream.callback(move || drop(borrowed))?;
+    stream.synchronize()?;
+    assert_eq!(Vec::from_iter(callable.try_iter()), [true; 2]);
+    Ok(())
 }
 
 fn only_a_repeating_callback_can_be_captured(runtime: &Runtime) -> Result<()> {

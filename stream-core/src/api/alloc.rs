@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::base::{Arc, Call};
 use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_device_room};
-use crate::queue::Deferred;
+use crate::queue::{Deferred, Flags};
 use crate::{Buffer, Device, Error, ErrorKind, PinnedBuffer, Result, Stream};
 
 impl Stream {
@@ -17,13 +17,19 @@ impl Stream {
     /// dropped there by the capturing thread is reused, and one that outlives the capture stays
     /// valid. Either holds nothing in particular when a launch begins.
     ///
+    /// It drops [kept](crate::Work::keep) values only when memory has run out.
+    ///
     /// # Errors
     ///
     /// If the size overflows, or there is no room even after waiting for dropped buffers.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let allocation = self.allocate(Call::new("alloc"), bytes_of::<T>("alloc", len)?)?;
-        Ok(whole(allocation, len))
+        self.alloc_for(Call::new("alloc"), len)
+    }
+
+    #[inline]
+    pub(super) fn alloc_for<T: Pod>(&self, call: Call, len: usize) -> Result<Buffer<T>> {
+        Ok(whole(self.allocate(call, bytes_of::<T>(call.op, len)?)?, len))
     }
 
     /// Allocates `len` values, and sets them to zero.
@@ -52,8 +58,9 @@ impl Stream {
         }
         let allocation =
             with_device_room(runtime, device, || self.target().enter(call)?.allocate(bytes));
-        if Block::should_release(runtime, bytes) {
-            runtime.release_finished();
+        if Block::should_release(runtime, bytes) && !self.state().flags().contains(Flags::CAPTURED)
+        {
+            runtime.release_memory(Some(self.state()));
         }
         allocation
     }
@@ -100,6 +107,8 @@ impl Device {
     ///
     /// Pinning is slow, so dropped buffers are kept for reuse. When over 256 MiB of them are idle
     /// and none fits, they are freed here, for which the driver waits for the whole device.
+    /// Nothing is freed while any stream captures, so new buffers then take up to twice their size,
+    /// and serve more requests later.
     ///
     /// # Errors
     ///

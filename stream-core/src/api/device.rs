@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
+use super::fork::release_idle_lanes;
 use super::pools::{Pools, StreamInner};
 use super::runtime::Owner;
 use super::stream::SharedStreams;
@@ -51,7 +52,9 @@ impl Drop for DeviceInner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStats {
-    /// Streams made by the pool or adopted, and not yet destroyed.
+    /// Streams made by the pool or adopted, and not yet destroyed: those that
+    /// [`Limits::streams_per_device`](crate::Limits) counts. The library has up to one more on each
+    /// device, outside the pool, on which it allocates and frees memory.
     pub live_streams: usize,
     /// Those of them that nobody holds.
     pub idle_streams: usize,
@@ -174,6 +177,8 @@ impl Device {
     /// # Errors
     ///
     /// While any stream of the device is capturing, because the driver would break that capture.
+    /// Also, once for each stream, if a callback panicked on one that was dropped, or on a shared,
+    /// side, borrowed or default one.
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         let (call, runtime, context) =
@@ -206,7 +211,7 @@ impl Device {
         })?;
         drop((pause, others));
         runtime.release_finished_disruptively();
-        Ok(())
+        runtime.panics.take(call.op, self.ordinal)
     }
 
     /// What the pools hold.
@@ -222,19 +227,23 @@ impl Device {
         }
     }
 
-    /// Destroys idle streams and events, and gives idle memory back to the system. Whatever is
-    /// held stays: shared streams, lanes, and threads' cached streams and events.
+    /// Destroys idle streams and events, and gives idle memory back to the system. The lanes of
+    /// forks that are not open count as idle, unless they have [`local`](crate::Stream::local)
+    /// values. Whatever is held stays: shared streams, and threads' cached streams and events.
     ///
     /// It waits for the work of partitions that were dropped, and freeing pinned memory makes the
-    /// driver wait for the whole device.
+    /// driver wait for the whole device. So that memory stays while any stream captures.
     pub fn trim(&self) -> Result<()> {
         let Pools { runtime, context, pinned, .. } = &**self.pools();
         context.driver.check_callable("trim")?;
         self.owner.runtime().forget_returned_streams();
         thread_cache::forget_closed();
         runtime.release_finished_disruptively();
+        release_idle_lanes(&self.pools().streams.alive());
         self.pools().destroy_idle();
         runtime.streams.alive().iter().for_each(|stream| stream.forget_finished_fence());
+        // Destroying streams and dropping fences can retire more.
+        runtime.release_finished_disruptively();
         pinned.unpin_idle();
         context.destroy_idle_events();
         context.primary().trim_memory()

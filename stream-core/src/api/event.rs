@@ -74,7 +74,8 @@ impl Device {
         Event { state: EventState::new(self.shared(), handle, Location::caller()), owner: None }
     }
 
-    /// Uses another library's event, and keeps `owner` (or `()`) until the result is dropped.
+    /// Uses another library's event, and keeps `owner` (or `()`) until the result is dropped,
+    /// or until a later call if that happens in a host callback.
     ///
     /// Whether it was recorded is unknown, so waiting for it is never refused. The checker sees
     /// only the records made through this library.
@@ -90,7 +91,7 @@ impl Device {
     ) -> Result<Event> {
         // SAFETY: the caller's duty is the same.
         let mut event = unsafe { self.foreign_event("borrow_event", raw, false) }?;
-        event.owner = Some(Box::new(Box::new(owner)));
+        event.owner = Some(Box::new(Box::new(self.shared().driver.owner(owner))));
         Ok(event)
     }
 

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use smallvec::{SmallVec, smallvec};
 
-use super::transfer::zeroed_vec;
+use super::transfer::{StagedDownload, zeroed_vec};
 use crate::base::{Arc, Call, Ref};
-use crate::memory::HostBlock;
 use crate::queue::poller::{Awaitable, Poller, Waiter, poll_until};
 use crate::queue::{PanicReport, RuntimeShared};
 use crate::{AsRegion, Buffer, Error, Event, PinnedBuffer, Result, Stream};
@@ -205,7 +204,7 @@ impl Stream {
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Download<T> {
     completion: Completion,
-    staging: Option<Arc<HostBlock>>,
+    staging: Option<StagedDownload>,
     len: usize,
     _values: PhantomData<fn() -> T>,
 }

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::panic::Location;
 use std::sync::OnceLock;
 
-use super::fork::IdleLanes;
+use super::fork::{IdleLanes, release_idle_lanes};
 use crate::base::pool::{Fit, Pool, SHARDS};
 use crate::base::{
     Arc, AtomicBool, AtomicUsize, Lease, Leased, Ordering, Ref, WeakList, fence, thread,
@@ -36,6 +36,8 @@ pub(crate) struct Pools {
     pub(super) live: AtomicUsize,
     /// One pool for each priority level, non-blocking and blocking.
     idle: Box<[OnceLock<Pool<Arc<StreamInner>>>]>,
+    /// A stream with local values was dropped since a user last took a stream.
+    has_dropped_locals: AtomicBool,
     closed: AtomicBool,
 }
 
@@ -75,7 +77,7 @@ impl Pools {
         let immortal = context.is_immortal();
         let idle =
             (0..2 * context.info.priorities.clone().count()).map(|_| OnceLock::new()).collect();
-        let (streams, live, closed) = Default::default();
+        let (streams, live, has_dropped_locals, closed) = Default::default();
         Ref::new(
             Self {
                 runtime: runtime.clone(),
@@ -85,6 +87,7 @@ impl Pools {
                 streams,
                 live,
                 idle,
+                has_dropped_locals,
                 closed,
             },
             immortal,
@@ -109,6 +112,18 @@ impl Pools {
         fence(Ordering::SeqCst);
         if self.is_closed() {
             self.destroy_idle();
+        }
+    }
+
+    /// Brings back the streams whose return was put off. Users' values are dropped only where a loop
+    /// that takes streams would otherwise pile up their local values.
+    #[inline]
+    pub(super) fn release_for_new_stream(&self) {
+        if self.has_dropped_locals.load(Ordering::Relaxed) {
+            self.has_dropped_locals.store(false, Ordering::Relaxed);
+            self.runtime.release_finished();
+        } else {
+            self.runtime.release_memory(None);
         }
     }
 
@@ -172,6 +187,10 @@ impl Ref<Pools> {
         let limit = &self.runtime.limits.streams_per_device;
         if self.live.load(Ordering::Relaxed) >= limit.get() {
             // Idle streams of other priorities or flags are in the way.
+            self.destroy_idle();
+        }
+        if self.live.load(Ordering::Relaxed) >= limit.get() {
+            release_idle_lanes(&self.streams.alive());
             self.destroy_idle();
         }
         let live = self.live.fetch_add(1, Ordering::Relaxed) + 1;
@@ -245,15 +264,20 @@ impl Leased for StreamInner {
         if pools.context.driver.has_forked() {
             return std::mem::forget(this);
         }
-        let Holder { destroy_on_drop, locals, .. } = std::mem::take(&mut *state.holder.lock());
+        let Holder { destroy_on_drop, locals, panics, .. } =
+            std::mem::take(&mut *state.holder.lock());
         pools.runtime.emit_drop(|| Action::StreamDropped { stream: state.id() });
         this.lanes.clear();
+        if let Some(report) = panics {
+            pools.runtime.panics.add(pools.context.ordinal, report);
+        }
         if !locals.is_empty() {
             if state.is_exposed() {
                 // Launches through the raw handle may be using them.
                 state.note_work();
             }
             pools.runtime.retire([state.clone()], Deferred::values(locals));
+            pools.has_dropped_locals.store(true, Ordering::Relaxed);
         }
         if !state.handle.is_owned() {
             state.note_returned();

@@ -2,19 +2,47 @@
 //!
 //! Ordinary host memory never reaches the driver, which may or may not be done with it when a call
 //! returns. It goes through pinned staging blocks, which the retire queue or a graph keeps.
+//! A large transfer goes in pieces, so that the host copies one while the device copies another.
+
+use std::ops::Range;
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use crate::base::{Arc, Call};
-use crate::memory::{HostBlock, Use};
+use crate::memory::{Backing, HostBlock, SMALL_BLOCK, Use};
 use crate::op::{Entry, Kind, Op};
+use crate::queue::Fence;
 use crate::{AsRegion, Buffer, Elements, Error, ErrorKind, Region, Result, Stream};
 
 /// A value that would take more strided fills than this is quicker to copy.
 const MAX_FILLS: usize = 8;
 
-/// Large transfers are staged in pieces of this size, so that they pin little memory.
-const CHUNK: usize = 4 << 20;
+/// The size of a large transfer's pieces.
+const PIECE: usize = 4 << 20;
+
+/// How much staging memory a stream's pending uploads may hold before another waits for them.
+const UPLOAD_WINDOW: usize = 32 << 20;
+
+/// The offsets of each piece of a transfer. An empty transfer has one, which is empty.
+fn pieces(bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..bytes.max(1)).step_by(PIECE).map(move |start| start..bytes.min(start + PIECE))
+}
+
+/// The blocks into which all pieces of a download are being copied.
+pub(super) struct StagedDownload(SmallVec<[Arc<HostBlock>; 1]>);
+
+impl StagedDownload {
+    /// # Safety
+    ///
+    /// The device has finished the copies.
+    pub(super) unsafe fn read_into(self, bytes: &mut [u8]) {
+        for (block, piece) in self.0.iter().zip(bytes.chunks_mut(PIECE)) {
+            // SAFETY: those copies were the block's only uses.
+            unsafe { block.read_into(piece) };
+        }
+    }
+}
 
 /// Each side is its length, and its region unless it is a slice on the host.
 fn check_lengths(
@@ -42,6 +70,9 @@ pub(super) fn zeroed_vec<T: Pod>(op: &'static str, len: usize) -> Result<Vec<T>>
 impl Stream {
     /// Copies between device buffers, pinned buffers, or one of each. The host does not wait.
     ///
+    /// Between two pinned buffers the driver would make it wait, so those values pass through a
+    /// temporary device buffer of up to 4 MiB.
+    ///
     /// # Errors
     ///
     /// If the lengths differ, the two overlap, or the host is using a pinned buffer.
@@ -53,7 +84,30 @@ impl Stream {
             (from.len(), Some(&uses[0].region)),
             (to.len(), Some(&uses[1].region)),
         )?;
-        self.target().enter(Call::new("copy"))?.submit(&mut Op::new("copy", &uses, Kind::Copy))
+        let call = Call::new("copy");
+        let [from, to] = [&*uses[0].region, &*uses[1].region];
+        // Empty and overlapping copies take the usual way, which skips or refuses them.
+        let distance = from.addresses.start.abs_diff(to.addresses.start);
+        if let (Backing::Pinned(_), Backing::Pinned(_)) = (&from.backing, &to.backing)
+            && (1..=distance).contains(&(to.bytes() as u64))
+        {
+            return self.copy_through_device(call, from, to);
+        }
+        self.target().enter(call)?.submit(&mut Op::new("copy", &uses, Kind::Copy))
+    }
+
+    fn copy_through_device(&self, call: Call, from: &Region, to: &Region) -> Result<()> {
+        let between = self.alloc_for::<u8>(call, to.bytes().min(PIECE))?;
+        pieces(to.bytes()).try_for_each(|piece| {
+            let between = between.borrow_region().part(0..piece.len());
+            self.queue_copy(call, "copy", &from.part(piece.clone()), &between)?;
+            self.queue_copy(call, "copy", &between, &to.part(piece))
+        })
+    }
+
+    fn queue_copy(&self, call: Call, name: &str, from: &Region, to: &Region) -> Result<()> {
+        let uses = [Use::read(from), Use::write(to)];
+        self.target().enter(call)?.submit(&mut Op::new(name, &uses, Kind::Copy))
     }
 
     /// Sets every value of `buffer` to `value`.
@@ -83,8 +137,12 @@ impl Stream {
         ))
     }
 
-    /// A new buffer with a copy of `values`. The host does not wait for the device, and may change
-    /// `values` at once; a graph keeps the values that it captured.
+    /// A new buffer with a copy of `values`, which the host may change at once. A graph keeps the
+    /// values that it captured, in pinned memory.
+    ///
+    /// The host does not wait for the device, unless 32 MiB of the stream's uploads are pending. It
+    /// then keeps pace with them, so that no more is pinned. If the stream does not move for about
+    /// a tenth of a second, the rest is pinned and queued without waiting.
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         let buffer = self.alloc(values.len())?;
@@ -102,11 +160,12 @@ impl Stream {
     fn upload_bytes(&self, call: Call, bytes: &[u8], to: &Region) -> Result<()> {
         self.state().check_usable(call.op)?;
         to.check_reachable(call.op, self.context(), false)?;
-        for (start, chunk) in (0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
-            let (from, to) =
-                (self.inner.pools.pinned.stage(chunk)?, to.part(start..start + chunk.len()));
-            let uses = [Use::read(&from), Use::write(&to)];
-            self.target().enter(call)?.submit(&mut Op::new("upload", &uses, Kind::Copy))?;
+        for piece in pieces(bytes.len()).filter(|piece| !piece.is_empty()) {
+            if piece.len() > SMALL_BLOCK && !self.state().is_capturing() {
+                self.runtime().wait_for_staging(self.state(), UPLOAD_WINDOW);
+            }
+            let from = self.inner.pools.pinned.stage(&bytes[piece.clone()])?;
+            self.queue_copy(call, "upload", &from, &to.part(piece))?;
         }
         Ok(())
     }
@@ -146,11 +205,25 @@ impl Stream {
         if bytes.is_empty() {
             return self.synchronize_for(call);
         }
-        for (start, chunk) in (0..).step_by(CHUNK).zip(bytes.chunks_mut(CHUNK)) {
-            let staging = self.stage_download(call, &from.part(start..start + chunk.len()))?;
-            self.synchronize_for(call)?;
-            // SAFETY: the stream has finished the copy.
-            unsafe { staging.read_into(chunk) };
+        let mut earlier: Option<(Arc<HostBlock>, Range<usize>, Arc<Fence>)> = None;
+        for piece in pieces(bytes.len()) {
+            let block = self.stage_piece(call, &from.part(piece.clone()))?;
+            let is_last = piece.end == bytes.len();
+            let end = (!is_last).then(|| self.enter_download(call)?.record_fence()).transpose()?;
+            if let Some((block, piece, end)) = earlier.take() {
+                end.wait()?;
+                // SAFETY: the fence follows the copy into the block.
+                unsafe { block.read_into(&mut bytes[piece]) };
+            }
+            // The stream's earlier work is waited for in the way that observers see.
+            if is_last || piece.start == 0 {
+                self.synchronize_for(call)?;
+            }
+            match end {
+                Some(end) => earlier = Some((block, piece, end)),
+                // SAFETY: the stream has finished the copy.
+                None => unsafe { block.read_into(&mut bytes[piece]) },
+            }
         }
         Ok(())
     }
@@ -161,13 +234,19 @@ impl Stream {
         entry.check_uncaptured("a download").map(|()| entry).map_err(|error| error.with_help(help))
     }
 
-    /// Queues a copy of `from` into a new staging block.
-    pub(super) fn stage_download(&self, call: Call, from: &Region) -> Result<Arc<HostBlock>> {
-        self.state().check_usable(call.op)?;
-        let staging = Arc::new(self.inner.pools.pinned.take(from.bytes().max(1))?);
-        let to = staging.region(from.bytes());
+    /// Queues a copy of `from`, which is at most a piece, into a new staging block.
+    fn stage_piece(&self, call: Call, from: &Region) -> Result<Arc<HostBlock>> {
+        let block = Arc::new(self.inner.pools.pinned.take_for_staging(from.bytes().max(1))?);
+        let to = block.region(from.bytes());
         let uses = [Use::read(from), Use::write(&to)];
         self.enter_download(call)?.submit(&mut Op::new("download", &uses, Kind::Copy))?;
-        Ok(staging)
+        Ok(block)
+    }
+
+    /// Queues a copy of all of `from` into staging blocks.
+    pub(super) fn stage_download(&self, call: Call, from: &Region) -> Result<StagedDownload> {
+        self.state().check_usable(call.op)?;
+        let blocks = pieces(from.bytes()).map(|piece| self.stage_piece(call, &from.part(piece)));
+        blocks.collect::<Result<_>>().map(StagedDownload)
     }
 }

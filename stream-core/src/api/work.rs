@@ -133,9 +133,18 @@ impl<'a, F> Work<'a, F> {
 
     /// Keeps `value` until the work is done, or for as long as a graph holds the work.
     ///
-    /// A later call drops it: a wait, a graph's launch, or, once about 32 values have built up, other
-    /// work that keeps one. If it holds a stream or a device of a mock, wait for the work before
-    /// the test ends, or that mock is never dropped.
+    /// A later call drops it, on whichever thread makes that call, so hold no lock that its
+    /// destructor needs across these:
+    ///
+    /// - a `synchronize` or a download, [`Stream::completion`] and [`Device::trim`](crate::Device::trim);
+    /// - beginning a capture, launching a graph, and a step of a [`GraphCache`](crate::GraphCache);
+    /// - queuing a callback, adopting a buffer and, once about 32 values have built up, work that
+    ///   keeps one;
+    /// - taking a stream after one that had [`local`](Stream::local) values was dropped;
+    /// - an allocation or an upload, but only when memory has run out.
+    ///
+    /// A panic in the destructor is caught, and logged to `tracing`. If the value holds a stream or
+    /// a device of a mock, wait for the work before the test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
         self.parts.get().kept.push(Box::new(value));
         self

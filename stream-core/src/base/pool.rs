@@ -11,6 +11,9 @@ use super::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
 /// How many threads can use a pool with a shard each.
 pub(crate) const SHARDS: usize = 16;
 
+/// How many of a shard's newest objects are searched for a good one.
+const SEARCHED: usize = 64;
+
 /// How well an idle object suits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fit {
@@ -52,8 +55,8 @@ impl<T> Pool<T> {
         shard.len.store(items.len(), Ordering::Relaxed);
     }
 
-    /// The newest good object, or else the oldest poor one. `None` means that at one instant the
-    /// pool had nothing usable, so a caller that then creates one stays within the peak need.
+    /// A good object among the newest, or else the oldest poor one. `None` means that at one instant
+    /// the pool had nothing usable, so a caller that then creates one stays within the peak need.
     ///
     /// `fit` runs under a lock. Its second argument is whether good and poor must be told apart.
     pub(crate) fn take(&self, thread: u64, mut fit: impl FnMut(&T, bool) -> Fit) -> Option<T> {
@@ -63,7 +66,10 @@ impl<T> Pool<T> {
             for shard in not_empty() {
                 let mut items = shard.items.lock();
                 let found = if good_only {
-                    items.iter().rposition(|item| fit(item, true) == Fit::Good)
+                    (0..items.len())
+                        .rev()
+                        .take(SEARCHED)
+                        .find(|&i| fit(&items[i], true) == Fit::Good)
                 } else {
                     items.iter().position(|item| fit(item, false) != Fit::Unusable)
                 };

@@ -36,11 +36,7 @@ impl<T: ?Sized> Default for WeakList<T> {
 
 impl<T: ?Sized> WeakList<T> {
     pub(crate) fn add(&self, value: &Arc<T>) {
-        let mut list = self.0.lock();
-        if list.len() == list.capacity() {
-            list.retain(|value| value.strong_count() > 0);
-        }
-        list.push(Arc::downgrade(value));
+        push_pruning(&mut self.0.lock(), Arc::downgrade(value), |value| value.strong_count() > 0);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -51,6 +47,16 @@ impl<T: ?Sized> WeakList<T> {
     pub(crate) fn alive(&self) -> Vec<Arc<T>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
+}
+
+/// Adds `item` to a list from which, now and then, all that is not `needed` is removed. On average
+/// that takes constant time.
+pub(crate) fn push_pruning<T>(list: &mut Vec<T>, item: T, needed: impl FnMut(&T) -> bool) {
+    if list.len() == list.capacity() {
+        list.retain(needed);
+        list.reserve(list.len());
+    }
+    list.push(item);
 }
 
 /// Gives way to another thread, for longer as `tries` grows.

@@ -6,7 +6,7 @@
 
 use super::Driver;
 use crate::Result;
-use crate::base::{AtomicBool, AtomicUsize, Mutex, Ordering, log_failure};
+use crate::base::{AtomicBool, AtomicUsize, Mutex, Ordering, Ref, log_failure, thread};
 
 /// How many disruptive actions may wait before a call that would not wait for the device runs them.
 const DISRUPTIVE_BACKLOG: usize = 64;
@@ -48,6 +48,32 @@ impl Actions {
         let any = !actions.is_empty();
         actions.into_iter().for_each(|action| _ = log_failure(action(driver)));
         any
+    }
+}
+
+/// What keeps another library's object alive. Its destructor may call the driver, so inside a host
+/// callback that is postponed.
+struct Owner<T: Send + 'static> {
+    value: Option<T>,
+    driver: Ref<Driver>,
+}
+
+impl<T: Send> Drop for Owner<T> {
+    fn drop(&mut self) {
+        if thread::with(|thread| thread.in_callback.get()) {
+            let value = self.value.take();
+            self.driver.clean_up(|driver| {
+                driver.drop_foreign(value);
+                Ok(())
+            });
+        }
+    }
+}
+
+impl Ref<Driver> {
+    /// Wraps a user's value so that it is never dropped inside a host callback.
+    pub(crate) fn owner<T: Send + Sync + 'static>(&self, value: T) -> impl Send + Sync + use<T> {
+        Owner { value: Some(value), driver: self.clone() }
     }
 }
 

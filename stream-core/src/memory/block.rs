@@ -64,10 +64,10 @@ impl Block {
         Self::foreign(runtime, &context, address, size, Some(Deferred::Free(memory)))
     }
 
-    /// Whether an allocation of `size` releases what was dropped. Small ones seldom do, so that a
+    /// Whether an allocation of `size` frees dropped memory. Small ones seldom do, so that a
     /// loop's dropped blocks are still there to be reused.
     pub(crate) fn should_release(runtime: &RuntimeShared, size: usize) -> bool {
-        size > 1 << 20 || runtime.retired.has_backlog()
+        size > 1 << 20 || runtime.retired.has_long_inbox()
     }
 
     /// Allocates in the order of a stream.

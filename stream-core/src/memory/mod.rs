@@ -16,7 +16,7 @@ pub(crate) use pinned::{Pinned, Reservation};
 pub use pinned_buffer::{PinnedBuffer, PinnedMut, PinnedRef};
 pub use region::{AsRegion, Elements, Region};
 pub(crate) use region::{Backing, Use};
-pub(crate) use staging::{HostBlock, PinnedCache};
+pub(crate) use staging::{HostBlock, PinnedCache, SMALL_BLOCK};
 
 use crate::driver::Context;
 use crate::queue::RuntimeShared;

@@ -8,20 +8,22 @@
 //! turns into a fence that the host must see pass. None of this depends on a destructor: a
 //! forgotten lock bars the device for good, and a forgotten buffer leaks its memory.
 
+use std::collections::BTreeMap;
 use std::panic::Location;
 
 use super::{ALIGN, HostBlock, PinnedCache};
 use crate::base::{Arc, Mutex, Ref, back_off, thread};
 use crate::observe::{Action, MemoryId};
 use crate::queue::poller::Awaitable as _;
-use crate::queue::{Checkpoint, InUse, Locked, RuntimeShared};
+use crate::queue::{Checkpoint, Locked, RuntimeShared};
 use crate::{Error, ErrorKind, Result};
 
 /// One allocation of pinned memory, which a user's buffers share.
 pub(crate) struct Pinned {
     pub(crate) id: MemoryId,
     /// `None` if it has no bytes.
-    block: InUse<Option<HostBlock>>,
+    block: Option<HostBlock>,
+    runtime: Ref<RuntimeShared>,
     state: Mutex<State>,
 }
 
@@ -30,8 +32,10 @@ struct State {
     host: Counts,
     /// Work that is being queued, and has no fence yet.
     reservations: Counts,
-    /// Work that is queued, with whether it writes. Each stream has at most one of either kind.
-    pending: Vec<(Checkpoint, bool)>,
+    /// The end of the latest work that is queued, by whether it writes and then by its stream.
+    pending: BTreeMap<(bool, u64), Checkpoint>,
+    /// How many of `pending` were left when the finished ones were last removed.
+    unfinished: usize,
     /// Users whose end the library will not see: other libraries' graphs, and work that no fence
     /// could follow.
     loans: usize,
@@ -74,8 +78,7 @@ impl Pinned {
     /// `bytes` zeros.
     #[track_caller]
     pub(crate) fn new(cache: &Arc<PinnedCache>, bytes: usize) -> Result<Arc<Self>> {
-        cache.make_room(bytes);
-        let block = (bytes > 0).then(|| cache.take(bytes)).transpose()?;
+        let block = (bytes > 0).then(|| cache.take_for_buffer(bytes)).transpose()?;
         let memory = MemoryId(thread::serial());
         if let Some(block) = &block {
             // SAFETY: the block has that many bytes, and nobody else has it.
@@ -84,12 +87,12 @@ impl Pinned {
             let action = || Action::Allocated { memory, bytes, initialized: true };
             cache.runtime.hub.emit(None, Location::caller(), action);
         }
-        let block = InUse::new(&cache.runtime, block);
-        Ok(Arc::new(Self { id: memory, block, state: Mutex::default() }))
+        let runtime = cache.runtime.clone();
+        Ok(Arc::new(Self { id: memory, block, runtime, state: Mutex::default() }))
     }
 
     pub(crate) fn runtime(&self) -> &Ref<RuntimeShared> {
-        &self.block.runtime
+        &self.runtime
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -103,7 +106,7 @@ impl Pinned {
         stream: &Locked<'_>,
         write: bool,
     ) -> Result<Reservation> {
-        self.block.users.add(stream);
+        self.block.iter().for_each(|block| block.users.add(stream));
         let mut state = self.state.lock();
         state.check_host_allows(op, write)?;
         *state.reservations.of(write) += 1;
@@ -124,7 +127,7 @@ impl Pinned {
 
     /// The ends of the work on it that is pending now.
     pub(crate) fn pending(&self) -> Vec<Checkpoint> {
-        self.state.lock().pending.iter().map(|(end, _)| end.clone()).collect()
+        self.state.lock().pending.values().cloned().collect()
     }
 
     /// Gives the host access. With `wait`, it waits for conflicting work rather than failing.
@@ -150,8 +153,8 @@ impl Pinned {
                 back_off(&mut tries);
                 continue;
             }
-            let Some((end, _)) = state.pending.iter().find(|(_, writes)| *writes || write).cloned()
-            else {
+            let conflict = state.pending.range((!write, 0)..).next();
+            let Some((key, end)) = conflict.map(|(key, end)| (*key, end.clone())) else {
                 *state.host.of(write) += 1;
                 return Ok(HostLock { pinned: self, write });
             };
@@ -162,10 +165,10 @@ impl Pinned {
                 return Err(in_flight());
             }
             end.reached(Location::caller());
-            let is_done =
-                |(known, _): &mut (Checkpoint, bool)| Arc::ptr_eq(&known.fence, &end.fence);
-            let done: Vec<_> = self.state.lock().pending.extract_if(.., is_done).collect();
-            drop(done);
+            let mut state = self.state.lock();
+            if state.pending.get(&key).is_some_and(|known| Arc::ptr_eq(&known.fence, &end.fence)) {
+                state.pending.remove(&key);
+            }
         }
     }
 }
@@ -188,15 +191,22 @@ impl Reservation {
     /// Notes that the work is queued, before `end`.
     pub(crate) fn queued(self, end: &Checkpoint) {
         let mut state = self.pinned.state.lock();
-        let crowded = state.pending.len() >= 64;
-        let obsolete = |(Checkpoint { fence, .. }, writes): &mut (Checkpoint, bool)| {
-            // Threads that share a stream may get here out of order.
-            let is_earlier =
-                fence.stream == end.fence.stream && fence.position <= end.fence.position;
-            is_earlier && *writes <= self.write || crowded && fence.has_passed()
-        };
-        let obsolete: Vec<_> = state.pending.extract_if(.., obsolete).collect();
-        state.pending.push((end.clone(), self.write));
+        let State { pending, unfinished, .. } = &mut *state;
+        let mut obsolete = Vec::new();
+        if pending.len() >= (2 * *unfinished).max(64) {
+            let finished;
+            (finished, *pending) =
+                std::mem::take(pending).into_iter().partition(|(_, end)| end.fence.has_passed());
+            obsolete.extend(BTreeMap::into_values(finished));
+            *unfinished = pending.len();
+        }
+        // Threads that share a stream may get here out of order.
+        for key in [false, self.write].map(|write| (write, end.fence.stream)) {
+            if pending.get(&key).is_some_and(|known| known.fence.position <= end.fence.position) {
+                obsolete.extend(pending.remove(&key));
+            }
+        }
+        pending.entry((self.write, end.fence.stream)).or_insert_with(|| end.clone());
         drop(state);
         drop(obsolete);
     }

@@ -1,18 +1,22 @@
 //! The cache of pinned host memory, for users' pinned buffers and for staging transfers.
 //!
-//! Pinning takes the driver milliseconds, and unpinning makes it wait for the whole device. So
-//! blocks are kept for reuse, and small ones are cut from larger slabs.
+//! Pinning takes the driver milliseconds, and unpinning makes it wait for the whole device, which
+//! must not happen during a capture. So blocks are kept for reuse, and small ones are cut from
+//! larger slabs.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::{Backing, Region, size_class, with_room};
 use crate::base::{Arc, Mutex, Ref};
 use crate::driver::{Context, PinnedHandle};
-use crate::queue::RuntimeShared;
+use crate::queue::{Deferred, RuntimeShared, Users};
 use crate::{ErrorKind, Result};
 
 /// The size of the slabs that small blocks are cut from.
 const SLAB: usize = 256 << 10;
+/// The largest block that counts as small.
+pub(crate) const SMALL_BLOCK: usize = SLAB / 4;
 /// When more than this is idle and none of it fits, it is freed before more is pinned.
 const IDLE_LIMIT: usize = 256 << 20;
 
@@ -20,6 +24,7 @@ const IDLE_LIMIT: usize = 256 << 20;
 struct Piece {
     slab: Arc<PinnedHandle>,
     offset: usize,
+    size: usize,
 }
 
 /// One device's idle pinned memory.
@@ -27,11 +32,7 @@ pub(crate) struct PinnedCache {
     pub(super) runtime: Ref<RuntimeShared>,
     context: Ref<Context>,
     /// By size.
-    idle: Mutex<HashMap<usize, Vec<Piece>>>,
-}
-
-fn block_size(bytes: usize) -> usize {
-    if bytes <= SLAB / 4 { size_class(bytes).next_power_of_two() } else { size_class(bytes) }
+    idle: Mutex<BTreeMap<usize, Vec<Piece>>>,
 }
 
 impl PinnedCache {
@@ -47,84 +48,121 @@ impl PinnedCache {
         self.idle.lock().iter().map(|(size, pieces)| size * pieces.len()).sum()
     }
 
-    /// Frees the idle memory, for which the driver may wait for the whole device.
+    /// Frees the idle memory, for which the driver may wait for the whole device. While anything
+    /// captures, the memory stays in the cache instead.
     pub(crate) fn unpin_idle(&self) {
-        let pieces = std::mem::take(&mut *self.idle.lock());
-        drop(pieces);
-        self.runtime.release_finished_disruptively();
+        self.runtime.destroy_disruptively(|| std::mem::take(&mut *self.idle.lock()));
     }
 
-    /// Bounds the cache before a user's buffer of `bytes` is pinned. Staging never does this, as an
-    /// upload must not wait for the device; it has few sizes, which bound it well enough.
-    pub(super) fn make_room(&self, bytes: usize) {
-        let fits = self.idle.lock().get(&block_size(bytes)).is_some_and(|idle| !idle.is_empty());
-        if !fits && self.idle_bytes() > IDLE_LIMIT {
-            self.unpin_idle();
-        }
-    }
-
-    /// A block of at least `bytes`. It may release what was dropped, so the caller holds no guard.
-    pub(crate) fn take(self: &Arc<Self>, bytes: usize) -> Result<HostBlock> {
-        let size = block_size(bytes);
-        let cached = || self.idle.lock().get_mut(&size)?.pop();
-        let allocate = || match cached().map_or_else(|| self.pin(size), Ok) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.idle_bytes() > 0 => {
+    /// A block of at least `bytes` for a user's buffer. The caller holds no guard.
+    pub(super) fn take_for_buffer(self: &Arc<Self>, bytes: usize) -> Result<HostBlock> {
+        let size = size_class(bytes);
+        let size = if size <= SMALL_BLOCK { size.next_power_of_two() } else { size };
+        let piece = self.reuse(size).map(Ok).unwrap_or_else(|| {
+            if self.idle_bytes() > IDLE_LIMIT {
                 self.unpin_idle();
-                self.pin(size)
             }
-            result => result,
-        };
-        let piece = cached().map(Ok).unwrap_or_else(|| {
-            self.runtime.release_finished();
-            with_room(&self.runtime, &self.context, allocate)
+            // While a capture is open, idle blocks of the wrong sizes cannot be unpinned. If new
+            // ones are powers of two, all sizes together take less than twice the largest.
+            let rounded = size.next_power_of_two();
+            let doubles = rounded > size
+                && self.idle_bytes() > size / 2
+                && self.runtime.pause_captures("pinned", None).is_err();
+            doubles.then(|| self.pin(rounded).ok()).flatten().map_or_else(|| self.grow(size), Ok)
         })?;
-        Ok(HostBlock { piece, size, cache: self.clone() })
+        Ok(self.block(piece))
+    }
+
+    /// A block of at least `bytes` for one piece of a transfer. The caller holds no guard.
+    ///
+    /// It unpins only if memory runs out, as a transfer must not wait for the whole device. Pieces
+    /// have few sizes, which bound the cache well enough.
+    pub(crate) fn take_for_staging(self: &Arc<Self>, bytes: usize) -> Result<HostBlock> {
+        let size = size_class(bytes).next_power_of_two();
+        Ok(self.block(self.reuse(size).map_or_else(|| self.grow(size), Ok)?))
     }
 
     /// A copy of `bytes` in a block of its own, for the device to read.
     pub(crate) fn stage(self: &Arc<Self>, bytes: &[u8]) -> Result<Region> {
-        let block = self.take(bytes.len())?;
+        let mut block = self.take_for_staging(bytes.len())?;
+        block.staged = block.piece.size;
         // SAFETY: the block has that many bytes, and nobody else has it.
         unsafe { block.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(Arc::new(block).region(bytes.len()))
     }
 
+    fn block(self: &Arc<Self>, piece: Piece) -> HostBlock {
+        HostBlock { piece, cache: self.clone(), users: Users::default(), staged: 0 }
+    }
+
+    /// The smallest idle piece of one of these sizes.
+    fn find(&self, sizes: RangeInclusive<usize>) -> Option<Piece> {
+        self.idle.lock().range_mut(sizes).find_map(|(_, pieces)| pieces.pop())
+    }
+
+    /// A piece of up to twice `size` that is idle, or that the device has just finished with.
+    fn reuse(&self, size: usize) -> Option<Piece> {
+        let find = || self.find(size..=size.saturating_mul(2));
+        find().or_else(|| {
+            self.runtime.release_memory(None);
+            find()
+        })
+    }
+
+    /// Pins a piece. If memory has run out, an idle one of any larger size will do.
+    fn grow(&self, size: usize) -> Result<Piece> {
+        with_room(&self.runtime, &self.context, || match self.pin(size) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.idle_bytes() > 0 => {
+                self.unpin_idle();
+                self.find(size..=usize::MAX).map_or_else(|| self.pin(size), Ok)
+            }
+            result => result,
+        })
+    }
+
     /// Pins a slab, caches all but the first of its pieces, and returns that one.
     fn pin(&self, size: usize) -> Result<Piece> {
-        let bytes = if size <= SLAB / 4 { SLAB } else { size };
+        let bytes = if size <= SMALL_BLOCK { SLAB } else { size };
         let slab = Arc::new(PinnedHandle::allocate(&self.context, bytes)?);
-        let rest =
-            (1..bytes / size).map(|index| Piece { slab: slab.clone(), offset: index * size });
-        self.idle.lock().entry(size).or_default().extend(rest);
-        Ok(Piece { slab, offset: 0 })
+        let piece = |index| Piece { slab: slab.clone(), offset: index * size, size };
+        self.idle.lock().entry(size).or_default().extend((1..bytes / size).map(piece));
+        Ok(piece(0))
+    }
+
+    fn put(&self, piece: Piece) {
+        self.idle.lock().entry(piece.size).or_default().push(piece);
     }
 }
 
-/// Initialised pinned bytes, aligned to 256, that nobody else has. It goes back to the cache when
-/// dropped, so its holder keeps it until the device is done.
+/// Initialised pinned bytes, aligned to 256, that nobody else has. After it is dropped, it goes back
+/// to the cache once its users are done.
 pub(crate) struct HostBlock {
     piece: Piece,
-    size: usize,
     cache: Arc<PinnedCache>,
+    /// A graph is not among them: it keeps the block itself until its launches are done.
+    pub(crate) users: Users,
+    /// Its size if it holds a piece of an upload, or else 0.
+    staged: usize,
 }
 
 impl HostBlock {
     /// Its first `bytes`, as one side of a copy.
     pub(crate) fn region(self: &Arc<Self>, bytes: usize) -> Region {
-        assert!(bytes <= self.size);
+        assert!(bytes <= self.piece.size);
         let addresses = self.address()..self.address() + bytes as u64;
         Region { addresses, backing: Backing::Staging(self.clone()), name: None }
     }
 
-    /// Copies the block's first bytes into `bytes`.
+    /// Copies the block's first bytes into `bytes`, and forgets its users.
     ///
     /// # Safety
     ///
-    /// The device is done writing the block.
+    /// The device is done with the block.
     pub(crate) unsafe fn read_into(&self, bytes: &mut [u8]) {
-        assert!(bytes.len() <= self.size);
+        assert!(bytes.len() <= self.piece.size);
         // SAFETY: the block has that many initialised bytes, and nothing writes them now.
         unsafe { self.as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        self.users.clear();
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -138,8 +176,15 @@ impl HostBlock {
 
 impl Drop for HostBlock {
     fn drop(&mut self) {
-        if !self.cache.runtime.driver.has_forked() {
-            self.cache.idle.lock().entry(self.size).or_default().push(self.piece.clone());
+        let (runtime, piece, users) = (&self.cache.runtime, self.piece.clone(), self.users.take());
+        if runtime.driver.has_forked() {
+            std::mem::forget((piece, users));
+        } else if users.is_empty() {
+            self.cache.put(piece);
+        } else {
+            let cache = self.cache.clone();
+            let put_back = Box::new(move || cache.put(piece));
+            runtime.retire(users, Deferred::Recycle { put_back, staged: self.staged });
         }
     }
 }

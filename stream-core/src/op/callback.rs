@@ -95,6 +95,10 @@ impl Drop for KeptCallback {
         if self.0.driver.has_faulted() {
             // A fault ends every wait, perhaps while the driver's thread is still in the callback.
             std::mem::forget(self.0.clone());
+            // That thread must then not be the one to drop what the callback captured.
+            if matches!(&body, Some(Body::Repeating(function)) if Arc::strong_count(function) > 1) {
+                return std::mem::forget(body);
+            }
         }
         drop(body);
     }

@@ -245,7 +245,7 @@ impl Queued<'_> {
                     .and_then(|()| allocation.block.track(entry)),
                 Backing::Pinned(pinned) => self.reserve(pinned, used.write),
                 Backing::Staging(block) => {
-                    self.kept.push(Box::new(block.clone()));
+                    block.users.add(entry);
                     Ok(())
                 }
                 Backing::Foreign { .. } => Ok(()),

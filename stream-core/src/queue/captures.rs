@@ -102,6 +102,12 @@ impl OpenCaptures {
             .map(|open| open.origin)
     }
 
+    /// Whether this thread has one open.
+    #[inline]
+    pub(super) fn has_own(&self) -> bool {
+        self.find_own(|_| true).is_some()
+    }
+
     /// Refuses a host access to pinned memory that conflicts with what this thread has captured: in
     /// the program it comes after that work, but it would happen before it.
     pub(crate) fn check_host_may_touch(

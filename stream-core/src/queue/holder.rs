@@ -3,11 +3,10 @@
 use std::any::Any;
 use std::sync::Weak;
 
-use super::StreamState;
+use super::{PanicReport, StreamState};
 use crate::base::id::GraphId;
-use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
+use crate::base::{Arc, AtomicU64, Ordering, Ref};
 use crate::driver::{Driver, Origin};
-use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(crate) struct Holder {
@@ -46,41 +45,6 @@ impl StreamState {
     /// What keeps a borrowed stream alive, for values that may use it when they are dropped.
     pub(crate) fn owners(&self) -> Vec<Arc<dyn Send + Sync>> {
         self.loans().iter().map(|loan| loan.owner.clone()).collect()
-    }
-
-    pub(crate) fn panic_report(&self) -> Arc<PanicReport> {
-        self.holder.lock().panics.get_or_insert_default().clone()
-    }
-
-    /// Has its callbacks' panics reported by `other`, as nobody waits for this stream itself.
-    pub(crate) fn report_panics_through(&self, other: &Self) {
-        let (ours, theirs) = (self.panic_report(), other.panic_report());
-        *ours.forward.lock() = Some(theirs);
-    }
-}
-
-/// Where a stream's callbacks leave the message of their first panic.
-#[derive(Default)]
-pub(crate) struct PanicReport {
-    message: Mutex<Option<String>>,
-    /// Where the message goes instead, for a stream that works on another's behalf.
-    forward: Mutex<Option<Arc<PanicReport>>>,
-}
-
-impl PanicReport {
-    pub(crate) fn report(&self, message: String) {
-        let forward = self.forward.lock().clone();
-        match forward {
-            Some(forward) => forward.report(message),
-            None => _ = self.message.lock().get_or_insert(message),
-        }
-    }
-
-    /// Fails, once, if a callback has panicked.
-    pub(crate) fn take(&self, op: &'static str) -> Result<()> {
-        self.message.lock().take().map_or(Ok(()), |panic| {
-            Err(Error::new(ErrorKind::Callback, op, format!("a host callback panicked: {panic}")))
-        })
     }
 }
 

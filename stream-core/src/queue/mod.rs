@@ -8,7 +8,9 @@ mod captures;
 mod fence;
 mod guard;
 mod holder;
+mod lines;
 mod lock;
+mod panics;
 pub(crate) mod poller;
 mod progress;
 mod retire;
@@ -17,8 +19,9 @@ mod users;
 
 pub(crate) use fence::{Checkpoint, Fence, ObservedPoint};
 pub(crate) use guard::{Locked, OpGuard, TransitionGuard};
-pub(crate) use holder::{Holder, Loan, Local, PanicReport};
+pub(crate) use holder::{Holder, Loan, Local};
 pub(crate) use lock::Flags;
+pub(crate) use panics::PanicReport;
 pub(crate) use retire::{Deferred, Kept};
 pub(crate) use stream::StreamState;
 pub(crate) use users::{InUse, Users};
@@ -44,6 +47,7 @@ pub(crate) struct RuntimeShared {
     pub(crate) retired: retire::RetireQueue,
     pub(crate) captures: captures::OpenCaptures,
     pub(crate) poller: poller::Poller,
+    pub(crate) panics: panics::DevicePanics,
     /// Every stream that the runtime knows, held or not.
     pub(crate) streams: WeakList<StreamState>,
     pub(crate) reclaimable: WeakList<dyn Reclaim>,
@@ -59,6 +63,7 @@ impl RuntimeShared {
             retired: retire::RetireQueue::default(),
             captures: captures::OpenCaptures::default(),
             poller: poller::Poller::default(),
+            panics: panics::DevicePanics::default(),
             streams: WeakList::default(),
             reclaimable: WeakList::default(),
         }

@@ -168,7 +168,7 @@ impl StreamState {
     /// Puts the stream's frees in the retire queue, where an allocation that failed waits for them.
     pub(crate) fn retire_frees(self: &Arc<Self>) {
         if self.progress.has_frees.swap(false, Ordering::Relaxed) {
-            self.runtime.retire([self.clone()], Deferred::value(()));
+            self.runtime.retire([self.clone()], Deferred::Retry(Box::new(|| true)));
         }
     }
 

@@ -1,20 +1,32 @@
 //! The retire queue: it holds what was dropped until the device is done with it.
 //!
 //! `Drop` only adds to the inbox. A later call gets a fence from each stream that used an entry,
-//! and releases the entry once they have all passed. Entries wait in one line for each stream, so
-//! that call polls one fence for each stream however many entries there are.
-
-use std::collections::{HashMap, VecDeque};
+//! and releases the entry once they have all passed.
+//!
+//! Users' values are dropped only by the calls that `Work::keep` lists, since a destructor may need
+//! a lock that the caller holds. The library's own memory is released by other calls too.
 
 use smallvec::SmallVec;
 
-use super::{Fence, Locked, RuntimeShared, StreamState};
+use super::lines::{Fences, Lines};
+use super::{Locked, RuntimeShared, StreamState};
 use crate::Error;
-use crate::base::{Arc, AtomicUsize, Mutex, Ordering, log_failure, thread};
+use crate::base::{Arc, AtomicUsize, Mutex, Ordering, back_off, log_failure, thread};
 use crate::driver::MemoryHandle;
 
 /// How large the inbox may grow before a call that is too frequent to release each time does so.
 const BACKLOG: usize = 32;
+
+/// How many values may build up before a thread drops them although it has a capture open. It gets
+/// that far if it forgot the capture.
+const CAPTURING_BACKLOG: usize = 1024;
+
+/// How many busy streams one release polls, so that its cost does not grow with their number.
+const MAX_BUSY_STREAMS: usize = 16;
+
+/// How often an upload polls a stream that does not move: about a tenth of a second on a GPU. It is
+/// a count, so that a simulation behaves alike on every host.
+const UPLOAD_PATIENCE: u32 = 900;
 
 /// How many rounds in a row may release nothing before a closed runtime leaks what is left.
 const DRAIN_TRIES: usize = 3;
@@ -24,6 +36,12 @@ pub(crate) type Streams = SmallVec<[Arc<StreamState>; 2]>;
 /// What is to be done once the device is ready for it.
 pub(crate) enum Deferred {
     Free(MemoryHandle),
+    /// Gives pinned memory back to its cache. `staged` of its bytes were for an upload.
+    Recycle {
+        put_back: Box<dyn FnOnce() + Send>,
+        staged: usize,
+    },
+    /// Values that may be users'.
     Drop(Kept),
     /// It is tried at each release until it returns `true`.
     Retry(Box<dyn FnMut() -> bool + Send>),
@@ -36,6 +54,10 @@ impl Deferred {
 
     pub(crate) fn values(values: impl IntoIterator<Item: Send + 'static>) -> Self {
         Self::Drop(Kept(values.into_iter().map(|value| Box::new(value) as _).collect()))
+    }
+
+    pub(super) fn staged(&self) -> usize {
+        if let Self::Recycle { staged, .. } = self { *staged } else { 0 }
     }
 }
 
@@ -70,53 +92,30 @@ impl Drop for Kept {
 #[derive(Default)]
 pub(crate) struct RetireQueue {
     inbox: Mutex<Vec<(Streams, Deferred)>>,
-    /// How many entries and kept values `inbox` has. It changes only under that lock.
+    /// How many entries `inbox` has. It changes only under that lock.
     backlog: AtomicUsize,
+    /// About how many values were retired since any were last looked for.
+    new_values: AtomicUsize,
     lines: Mutex<Lines>,
     /// How many entries are in `inbox` or `lines`, or on their way between them.
     pending: AtomicUsize,
 }
 
-struct Waiting {
-    fences: SmallVec<[Arc<Fence>; 2]>,
-    deferred: Deferred,
+/// How much one release does.
+#[derive(Clone, Copy)]
+struct Reach {
+    /// Whether it drops users' values.
+    values: bool,
+    /// The serial of a stream that it polls in any case.
+    first: Option<u64>,
+    max_busy: usize,
 }
 
-#[derive(Default)]
-struct Lines {
-    /// By the stream of each entry's last fence.
-    by_stream: HashMap<u64, VecDeque<Waiting>>,
-    ready: Vec<Deferred>,
-}
+impl Reach {
+    const ALL: Self = Self { values: true, first: None, max_busy: usize::MAX };
 
-impl Lines {
-    fn push(&mut self, waiting: Waiting) {
-        match waiting.fences.last() {
-            Some(fence) => self.by_stream.entry(fence.stream).or_default().push_back(waiting),
-            None => self.ready.push(waiting.deferred),
-        }
-    }
-
-    /// Moves on every entry whose fence has passed. The fences go to `passed`, because dropping one
-    /// can retire something.
-    fn advance(&mut self, passed: &mut Vec<Arc<Fence>>) {
-        loop {
-            let mut moved = Vec::new();
-            self.by_stream.retain(|_, line| {
-                while line.front().and_then(|w| w.fences.last()).is_some_and(|f| f.has_passed()) {
-                    moved.extend(line.pop_front());
-                }
-                !line.is_empty()
-            });
-            let again = moved.iter().any(|waiting| waiting.fences.len() > 1);
-            for mut waiting in moved {
-                passed.extend(waiting.fences.pop());
-                self.push(waiting);
-            }
-            if !again {
-                return;
-            }
-        }
+    fn bounded(values: bool, first: Option<&StreamState>) -> Self {
+        Self { values, first: first.map(|stream| stream.serial), max_busy: MAX_BUSY_STREAMS }
     }
 }
 
@@ -125,13 +124,18 @@ impl RetireQueue {
         self.pending.load(Ordering::Relaxed) > 0
     }
 
-    fn change_backlog(&self, by: isize) {
-        let backlog = self.backlog.load(Ordering::Relaxed);
-        self.backlog.store(backlog.saturating_add_signed(by), Ordering::Relaxed);
+    fn count_values(&self, values: &Kept) {
+        let known = self.new_values.load(Ordering::Relaxed);
+        self.new_values.store(known + values.0.len(), Ordering::Relaxed);
     }
 
     /// Whether enough was retired since the last release to be worth a fence and a poll.
     pub(crate) fn has_backlog(&self) -> bool {
+        self.has_long_inbox() || self.new_values.load(Ordering::Relaxed) >= BACKLOG
+    }
+
+    /// [`has_backlog`](Self::has_backlog), for a call that drops no values.
+    pub(crate) fn has_long_inbox(&self) -> bool {
         self.backlog.load(Ordering::Relaxed) >= BACKLOG
     }
 
@@ -144,7 +148,7 @@ impl RetireQueue {
         };
         let mut inbox = self.inbox.lock();
         let index = (0..inbox.len()).rev().take(BACKLOG).find(|&index| suits(&inbox[index]))?;
-        self.change_backlog(-1);
+        self.backlog.store(inbox.len() - 1, Ordering::Relaxed);
         self.pending.fetch_sub(1, Ordering::Relaxed);
         match inbox.remove(index).1 {
             Deferred::Free(memory) => Some(memory),
@@ -183,8 +187,11 @@ impl RuntimeShared {
         let entry = (after.into_iter().collect(), deferred);
         self.retired.pending.fetch_add(1, Ordering::Relaxed);
         let mut inbox = self.retired.inbox.lock();
+        if let (_, Deferred::Drop(values)) = &entry {
+            self.retired.count_values(values);
+        }
         inbox.push(entry);
-        self.retired.change_backlog(1);
+        self.retired.backlog.store(inbox.len(), Ordering::Relaxed);
         drop(inbox);
         if self.driver.is_closed() {
             self.drain();
@@ -198,7 +205,7 @@ impl RuntimeShared {
         if let Some((after, Deferred::Drop(kept))) = inbox.last_mut()
             && matches!(&after[..], [only] if only.serial == stream.serial)
         {
-            self.retired.change_backlog(values.0.len() as isize);
+            self.retired.count_values(values);
             return kept.append(values);
         }
         drop(inbox);
@@ -216,12 +223,19 @@ impl RuntimeShared {
     /// lock, and a thread that is capturing leaves it for later.
     #[inline]
     pub(crate) fn release_finished(&self) {
-        let driver = &self.driver;
-        if (self.retired.is_pending() || driver.has_postponed() || driver.has_disruptive_backlog())
-            && thread::with(|thread| thread.captures.get()) == 0
+        self.release_finished_on(None);
+    }
+
+    /// [`release_finished`](Self::release_finished), which looks at `stream` however many are busy.
+    #[inline]
+    pub(crate) fn release_finished_on(&self, stream: Option<&StreamState>) {
+        let (queue, driver) = (&self.retired, &self.driver);
+        if (queue.is_pending() || driver.has_postponed() || driver.has_disruptive_backlog())
+            && (!self.captures.has_own()
+                || queue.new_values.load(Ordering::Relaxed) >= CAPTURING_BACKLOG)
         {
             self.releasing(|| {
-                self.release_ready();
+                self.release_ready(Reach::bounded(true, stream));
                 if driver.has_disruptive_backlog() {
                     self.release_disruptive();
                 }
@@ -229,14 +243,47 @@ impl RuntimeShared {
         }
     }
 
+    /// [`release_finished_on`](Self::release_finished_on) for the library's own memory and streams.
+    /// It drops no user's value, and a capturing thread does it too.
+    #[inline]
+    pub(crate) fn release_memory(&self, stream: Option<&StreamState>) {
+        if self.retired.is_pending() {
+            self.releasing(|| _ = self.release_ready(Reach::bounded(false, stream)));
+        }
+    }
+
     /// [`release_finished`](Self::release_finished), for a call that may wait for the whole device.
     pub(crate) fn release_finished_disruptively(&self) {
         self.releasing(|| {
-            self.release_ready();
+            self.release_ready(Reach::ALL);
             while self.release_disruptive() {
-                self.release_ready();
+                self.release_ready(Reach::ALL);
             }
         });
+    }
+
+    /// If nothing captures, calls `take` and destroys its result, which may wait for the device.
+    pub(crate) fn destroy_disruptively<T>(&self, take: impl FnOnce() -> T) {
+        self.releasing(|| {
+            if let Ok(_pause) = self.pause_captures("release", None).inspect_err(put_off) {
+                drop(take());
+                self.driver.run_disruptive();
+            }
+        });
+    }
+
+    /// Waits until the stream's pending uploads hold less than `limit` bytes of staging memory.
+    ///
+    /// It gives up on a stream that does not move, which may be waiting for this very thread.
+    pub(crate) fn wait_for_staging(&self, stream: &StreamState, limit: usize) {
+        loop {
+            self.release_memory(Some(stream));
+            let next = self.retired.lines.lock().next_to_await(stream.serial, limit);
+            let (Some(fence), mut tries) = (next, 0) else { return };
+            while tries < UPLOAD_PATIENCE && log_failure(fence.query()) == Some(false) {
+                back_off(&mut tries);
+            }
+        }
     }
 
     /// Waits for all that was dropped, and releases it. It stops at what it cannot wait for.
@@ -244,13 +291,11 @@ impl RuntimeShared {
         self.releasing(|| {
             let mut fruitless = 0;
             while fruitless < DRAIN_TRIES {
-                let mut released = self.release_ready();
-                let lines = self.retired.lines.lock();
-                let waiting = lines.by_stream.values().flatten();
-                let fences: Vec<Arc<Fence>> = waiting.flat_map(|w| w.fences.clone()).collect();
-                drop(lines);
+                let mut released = self.release_ready(Reach::ALL);
+                let fences = self.retired.lines.lock().fences();
                 log_failure(fences.into_iter().try_for_each(|fence| fence.wait()));
-                released |= self.release_ready() | self.release_disruptive() | self.release_ready();
+                released |= self.release_ready(Reach::ALL);
+                released |= self.release_disruptive() | self.release_ready(Reach::ALL);
                 // In an open runtime other threads go on retiring, so there one round is all.
                 if !self.driver.is_closed() || self.unreleased() == 0 {
                     return;
@@ -285,7 +330,7 @@ impl RuntimeShared {
             entries.into_iter().filter_map(|entry| self.free_in_order(entry, uncaptured))
         {
             match after.iter().filter_map(|stream| stream.fence().transpose()).collect() {
-                Ok(fences) => queue.lines.lock().push(Waiting { fences, deferred }),
+                Ok(fences) => queue.lines.lock().push(fences, deferred),
                 Err(error) => {
                     put_off(&error);
                     queue.inbox.lock().push((after, deferred));
@@ -317,28 +362,30 @@ impl RuntimeShared {
     }
 
     /// Returns whether anything was released.
-    fn release_ready(&self) -> bool {
+    fn release_ready(&self, reach: Reach) -> bool {
         let queue = &self.retired;
         let (mut unfinished, mut any) = (Vec::new(), false);
         // A value that is dropped may retire more, as a closure does with the buffers in it.
         for _ in 0..8 {
+            if reach.values {
+                queue.new_values.store(0, Ordering::Relaxed);
+            }
             self.fence_retired(None);
-            let mut passed = Vec::new();
             let mut lines = queue.lines.lock();
-            lines.advance(&mut passed);
-            unfinished.append(&mut lines.ready);
+            let passed = lines.advance(reach.first, reach.max_busy);
+            lines.take_ready(reach.values, &mut unfinished);
             drop(lines);
             drop(passed);
             let tried = unfinished.len();
             unfinished = unfinished.into_iter().filter_map(|ready| self.release(ready)).collect();
-            let released = self.driver.run_postponed() || unfinished.len() < tried;
+            let released = reach.values && self.driver.run_postponed() || unfinished.len() < tried;
             any |= released;
-            if !released || !queue.is_pending() {
+            if !released || !reach.values || !queue.is_pending() {
                 break;
             }
         }
-        if !unfinished.is_empty() {
-            queue.lines.lock().ready.append(&mut unfinished);
+        for deferred in unfinished {
+            queue.lines.lock().push(Fences::new(), deferred);
         }
         any
     }
@@ -349,6 +396,10 @@ impl RuntimeShared {
             // SAFETY: a fence has passed on every stream that used the memory.
             Deferred::Free(memory) => unsafe { memory.free() }.map(Deferred::Free),
             Deferred::Retry(mut action) => (!action()).then_some(Deferred::Retry(action)),
+            Deferred::Recycle { put_back, .. } => {
+                put_back();
+                None
+            }
             Deferred::Drop(values) => {
                 self.driver.drop_foreign(values);
                 None

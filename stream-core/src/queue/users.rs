@@ -11,6 +11,7 @@ use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
 pub(crate) struct Users {
     /// The serials of some of `streams`, so that a repeated use takes no lock.
     seen: [AtomicU64; 12],
+    /// In the order of their serials.
     streams: Mutex<Streams>,
 }
 
@@ -31,13 +32,15 @@ impl Users {
     fn insert(&self, stream: &Arc<StreamState>) {
         let mut streams = self.streams.lock();
         let mut finished = Streams::new();
-        if !streams.iter().any(|known| known.serial == stream.serial) {
-            if streams.len() == streams.capacity() {
-                // A buffer may outlive any number of streams.
-                (finished, *streams) =
-                    streams.drain(..).partition(|known| known.is_gone_and_done());
-            }
-            streams.push(stream.clone());
+        let place = |streams: &Streams| streams.binary_search_by_key(&stream.serial, |s| s.serial);
+        if place(&streams).is_err() && streams.len() == streams.capacity() {
+            // A buffer may outlive any number of streams.
+            (finished, *streams) = streams.drain(..).partition(|known| known.is_gone_and_done());
+            let left = streams.len();
+            streams.reserve(left);
+        }
+        if let Err(place) = place(&streams) {
+            streams.insert(place, stream.clone());
         }
         let vacant = self.seen.iter().find(|seen| seen.load(Ordering::Relaxed) == 0);
         let seen = vacant.unwrap_or(&self.seen[stream.serial as usize % self.seen.len()]);
@@ -49,6 +52,12 @@ impl Users {
     /// Makes [`has`](Self::has) false for every stream, until it is added again.
     pub(crate) fn forget_seen(&self) {
         self.seen.iter().for_each(|seen| seen.store(0, Ordering::Release));
+    }
+
+    /// Forgets them all, as they are known to be done.
+    pub(crate) fn clear(&self) {
+        self.forget_seen();
+        let _done = std::mem::take(&mut *self.streams.lock());
     }
 
     /// Whether there is no user but `only`.

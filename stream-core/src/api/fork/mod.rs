@@ -5,8 +5,8 @@ mod set;
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(super) use set::IdleLanes;
 use set::{Class, LaneSet};
+pub(super) use set::{IdleLanes, release_idle_lanes};
 
 use crate::base::{Call, Ordering, log_failure};
 use crate::observe::Scope;
@@ -15,6 +15,10 @@ use crate::queue::{Flags, OpGuard};
 use crate::{Device, Error, ErrorKind, Priority, Result, Stream, StreamKind};
 
 const OP: &str = "fork";
+
+/// How much of its parent's name a lane's name has, in bytes. Names would otherwise grow with the
+/// depth of forks.
+const NAME_LIMIT: usize = 200;
 
 /// How a fork's lanes, other than lane 0, differ from their parent. A [`Priority`] converts into
 /// one.
@@ -74,8 +78,10 @@ impl Stream {
     /// wait for them all, whether `body` succeeds, fails or panics.
     ///
     /// Lane 0 is this stream. The others start when first asked for, so one that never is costs
-    /// nothing, and lane `i` is the same stream from one fork to the next. Forks nest. In a capture
-    /// the lanes become branches of the graph, which is where forking small kernels pays.
+    /// nothing, and lane `i` is the same stream from one fork to the next, unless [`Device::trim`]
+    /// or the limit on streams takes back one that has no [`local`](Self::local) value. Forks nest.
+    /// In a capture the lanes become branches of the graph, which is where forking small kernels
+    /// pays.
     ///
     /// ```
     /// # #[cfg(feature = "mock")] {
@@ -239,6 +245,10 @@ impl<'a> Lanes<'a> {
         device.driver().check_callable(OP)?;
         let stream = device.pools().take(OP, set.class.priority, set.class.blocking)?;
         let name = match self.parent.name() {
+            Some(parent) if parent.len() > NAME_LIMIT => {
+                let end = (0..=NAME_LIMIT).rfind(|&end| parent.is_char_boundary(end));
+                format!("{}... lane {index}", &parent[..end.unwrap_or(0)])
+            }
             Some(parent) => format!("{parent} lane {index}"),
             None => format!("lane {index}"),
         };

@@ -1,13 +1,16 @@
 //! The lanes that a parent keeps from one fork to the next.
 
+use std::collections::{HashMap, HashSet};
 use std::panic::Location;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
-use crate::base::{AtomicBool, Mutex, Ordering};
+use crate::api::pools::StreamInner;
+use crate::base::{Arc, AtomicBool, Mutex, MutexGuard, Ordering};
 use crate::driver::EventHandle;
 use crate::op::EventState;
+use crate::queue::Flags;
 use crate::{Result, Stream};
 
 /// The streams of one fork.
@@ -57,13 +60,15 @@ impl Drop for Top {
     }
 }
 
+#[allow(clippy::vec_box, reason = "a fork moves a set out and back, and one word is cheapest")]
+type Sets = Vec<Box<LaneSet>>;
+
 /// A stack of the sets of one parent's forks that are not open now. The outermost fork's is on top.
 #[derive(Default)]
 pub(crate) struct IdleLanes {
     /// Kept apart from the rest, so that a repeated fork takes no lock.
     top: Top,
-    #[allow(clippy::vec_box, reason = "a fork moves a set out and back, and one word is cheapest")]
-    rest: Mutex<Vec<Box<LaneSet>>>,
+    rest: Mutex<Sets>,
     /// Whether a set was ever taken, so that clearing a stream that never forked costs one load.
     used: AtomicBool,
 }
@@ -80,22 +85,64 @@ impl IdleLanes {
         self.rest.lock().push(set);
     }
 
+    /// All of the sets. None leaves the lock, so another thread may look while the parent is in use.
+    fn sets(&self) -> MutexGuard<'_, Sets> {
+        let mut sets = self.rest.lock();
+        sets.extend(self.top.take());
+        sets
+    }
+
     pub(crate) fn for_each(&self, visit: impl FnMut(&Stream)) {
-        let (top, rest) = (self.top.take(), self.rest.lock());
-        let lanes = top.iter().chain(rest.iter()).flat_map(|set| &set.lanes);
-        lanes.filter_map(|lane| lane.stream.get()).for_each(visit);
-        drop(rest);
-        top.into_iter().for_each(|set| self.put(set));
+        self.sets().iter().flat_map(|set| set.streams()).for_each(visit);
     }
 
     /// Drops every set, as the parent's last handle was dropped.
+    #[inline]
     pub(crate) fn clear(&self) {
         if self.used.load(Ordering::Relaxed) {
             self.used.store(false, Ordering::Relaxed);
-            let rest = std::mem::take(&mut *self.rest.lock());
-            drop((rest, self.top.take()));
+            // Forks nest to any depth, so the lanes' own lanes are dropped without recursion.
+            let mut sets = std::mem::take(&mut *self.sets());
+            while let Some(set) = sets.pop() {
+                for lane in set.streams().filter(|lane| lane.inner.is_only_holder()) {
+                    sets.append(&mut lane.inner.lanes.sets());
+                }
+            }
         }
     }
+}
+
+/// Lets go of the lanes that `parents` keep between forks. A lane stays if it, or one below it, has
+/// a user's local value or is in a capture.
+pub(crate) fn release_idle_lanes(parents: &[Arc<StreamInner>]) {
+    let is_in_use = |lane: &Stream| {
+        let state = lane.state();
+        state.flags().contains(Flags::CAPTURED) || !state.holder.lock().locals.is_empty()
+    };
+    let (mut parent_of, mut in_use) = (HashMap::new(), Vec::new());
+    for parent in parents {
+        parent.lanes.for_each(|lane| {
+            parent_of.insert(lane.state().serial, parent.state.serial);
+            in_use.extend(is_in_use(lane).then(|| lane.state().serial));
+        });
+    }
+    let mut staying = HashSet::new();
+    while let Some(serial) = in_use.pop() {
+        if staying.insert(serial) {
+            in_use.extend(parent_of.get(&serial));
+        }
+    }
+    let is_spare = |lane: &Stream| !staying.contains(&lane.state().serial) && !is_in_use(lane);
+    let mut spare = Vec::new();
+    for parent in parents {
+        for lane in parent.lanes.sets().iter_mut().flat_map(|set| &mut set.lanes) {
+            if lane.stream.get().is_some_and(is_spare) {
+                spare.push(lane.stream.take());
+            }
+        }
+    }
+    // Dropping a stream calls observers, so it is done under no lock.
+    drop(spare);
 }
 
 impl LaneSet {
@@ -135,8 +182,12 @@ impl LaneSet {
         }))
     }
 
+    fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.lanes.iter().filter_map(|lane| lane.stream.get())
+    }
+
     fn is_dead(&self) -> bool {
-        self.lanes.iter().filter_map(|lane| lane.stream.get()).any(|s| s.inner.pools.is_closed())
+        self.streams().any(|stream| stream.inner.pools.is_closed())
     }
 
     /// Makes room for `count` lanes, after the fork point is recorded. A stream that the user still

@@ -174,8 +174,8 @@ impl Runtime {
         raw: usize,
         owner: Arc<dyn Send + Sync>,
     ) -> Result<Stream> {
-        let (call, loan) = (Call::new("borrow_stream"), Arc::new(Loan { handle: raw, owner }));
-        let driver = &self.shared().driver;
+        let (call, driver) = (Call::new("borrow_stream"), &self.shared().driver);
+        let loan = Arc::new(Loan { handle: raw, owner: Arc::new(driver.owner(owner)) });
         driver.check_callable(call.op)?;
         let info = match named {
             Some(_) if raw <= RawStream::PER_THREAD => None,

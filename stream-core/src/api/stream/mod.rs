@@ -169,7 +169,7 @@ impl Stream {
             entry.runtime.fence_retired(None);
             entry.synchronize().map(|()| true)
         });
-        self.runtime().release_finished();
+        self.runtime().release_finished_on(Some(self.state()));
         result.map(drop)
     }
 

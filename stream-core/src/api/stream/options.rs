@@ -76,7 +76,7 @@ impl Device {
         let pools = self.pools();
         pools.context.driver.check_callable(OP)?;
         let priority = priority.resolve(OP, &pools.context.info.priorities)?;
-        pools.runtime.release_finished();
+        pools.release_for_new_stream();
         let stream = if destroy_on_drop {
             let stream = pools.create(OP, priority, blocking)?;
             stream.state.holder.lock().destroy_on_drop = true;

@@ -57,7 +57,11 @@ impl Device {
         location: &'static Location<'static>,
     ) -> Result<Lease<StreamInner>> {
         let stream = self.pools().take("side", 0, false)?;
-        Ok(stream.lease(StreamKind::Pooled, Some(format!("side {index}").into()), location))
+        let stream =
+            stream.lease(StreamKind::Pooled, Some(format!("side {index}").into()), location);
+        // The thread's cache holds it, so its users' last handle is not its last.
+        self.shared().panics.add(self.ordinal, stream.state.panic_report());
+        Ok(stream)
     }
 
     #[cold]
