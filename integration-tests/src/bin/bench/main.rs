@@ -13,6 +13,7 @@ mod raw;
 mod report;
 mod shapes;
 mod steps;
+mod transfers;
 
 use anyhow::{Result, bail, ensure};
 use integration_tests::heap::Counting;
@@ -22,7 +23,8 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 6] = ["host", "steps", "latency", "decoder", "planned", "checker"];
+const GROUPS: [&str; 7] =
+    ["host", "steps", "latency", "transfers", "decoder", "planned", "checker"];
 
 fn main() -> Result<()> {
     let (mut json, mut groups) = (false, Vec::new());
@@ -58,6 +60,9 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
             }
             if wanted("latency") {
                 latency::run(report, &device)?;
+            }
+            if wanted("transfers") {
+                transfers::run(report, &device, &raw)?;
             }
             if wanted("decoder") {
                 decoding::run(report, &device)?;
