@@ -137,6 +137,23 @@ fn a_stream_of_any_device_can_copy_between_any_two() {
 }
 
 #[test]
+fn a_stream_can_copy_between_pinned_memory_and_another_device() {
+    two_devices(|_, _, [a, b]| {
+        let (x, host) = (a.upload(&[4u32, 5])?, b.device().pinned::<u32>(2)?);
+        b.wait_stream(&a)?;
+        b.copy(&x, &host)?;
+        b.copy(&x.slice(..0), &host.slice(..0))?;
+        host.write()?.reverse();
+        b.copy(&host, &x)?;
+        fails(b.capture(|stream| stream.copy(&host, &x)), ErrorKind::Capture);
+        fails(b.capture(|stream| stream.copy(&x, &host)), ErrorKind::Capture);
+        a.wait_stream(&b)?;
+        assert_eq!(a.download(&x)?, [5, 4]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_captured_or_planned_step_refuses_a_copy_between_devices_and_goes_on() {
     two_devices(|_, _, [a, b]| {
         let (x, y) = (a.upload(&[4u32])?, b.alloc::<u32>(1)?);

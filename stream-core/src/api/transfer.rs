@@ -71,11 +71,13 @@ impl Stream {
     /// Copies between device buffers, pinned buffers, or one of each. The host does not wait.
     ///
     /// Between two pinned buffers the driver would make it wait, so those values pass through a
-    /// temporary device buffer of up to 4 MiB.
+    /// temporary device buffer of up to 4 MiB. Either buffer may be on another device than the
+    /// stream; between such a buffer and a pinned one, the values take that way too.
     ///
     /// # Errors
     ///
-    /// If the lengths differ, the two overlap, or the host is using a pinned buffer.
+    /// If the lengths differ, the two overlap, or the host is using a pinned buffer. In a capture or
+    /// a planned step, also if a buffer is on another device.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &impl Elements<T>, to: &impl Elements<T>) -> Result<()> {
         let uses = [Use::read(from), Use::write(to)];
@@ -86,11 +88,20 @@ impl Stream {
         )?;
         let call = Call::new("copy");
         let [from, to] = [&*uses[0].region, &*uses[1].region];
-        // Empty and overlapping copies take the usual way, which skips or refuses them.
-        let distance = from.addresses.start.abs_diff(to.addresses.start);
-        if let (Backing::Pinned(_), Backing::Pinned(_)) = (&from.backing, &to.backing)
-            && (1..=distance).contains(&(to.bytes() as u64))
-        {
+        let is_indirect = match (&from.backing, &to.backing) {
+            // Empty and overlapping copies take the usual way, which skips or refuses them.
+            (Backing::Pinned(_), Backing::Pinned(_)) => {
+                let distance = from.addresses.start.abs_diff(to.addresses.start);
+                (1..=distance).contains(&(to.bytes() as u64))
+            }
+            // Only a copy between device buffers can reach another device.
+            (Backing::Pinned(_), Backing::Device(memory))
+            | (Backing::Device(memory), Backing::Pinned(_)) => {
+                memory.block.context.ordinal != self.context().ordinal
+            }
+            _ => false,
+        };
+        if is_indirect {
             return self.copy_through_device(call, from, to);
         }
         self.target().enter(call)?.submit(&mut Op::new("copy", &uses, Kind::Copy))
@@ -111,6 +122,9 @@ impl Stream {
     }
 
     /// Sets every value of `buffer` to `value`.
+    ///
+    /// In a graph, a value of more than 4 bytes is written with 2D memsets. CUDA 12.5 and earlier
+    /// cannot update those, so there a [`GraphCache`](crate::GraphCache) builds the graph anew.
     #[track_caller]
     pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, value: T) -> Result<()> {
         self.fill_bytes(Call::new("fill"), buffer, bytemuck::bytes_of(&value))
