@@ -156,7 +156,9 @@ impl Device {
     }
 
     /// Splits the multiprocessors into a partition with at least `multiprocessors` of them, and one
-    /// with the rest. Work on one never waits for a multiprocessor that the other's work holds.
+    /// with the rest. The two do not compete for multiprocessors, but the driver does not promise
+    /// that their work runs at the same time: it may share a hardware queue. So a kernel must never
+    /// spin until one on the other partition has run.
     ///
     /// The driver rounds the count up, on Hopper to a multiple of 8. Both share the device's memory
     /// and events, and have only non-blocking streams and no default stream. Work on `self` can
@@ -174,9 +176,12 @@ impl Device {
     /// Waits for all work on the device, other libraries' too, then releases what was dropped.
     /// Captures that other threads want to begin wait meanwhile.
     ///
+    /// It breaks another library's capture on a stream that the runtime neither owns nor has on
+    /// loan, as it cannot see that one. Beside such a library, wait for streams or events instead.
+    ///
     /// # Errors
     ///
-    /// While any stream of the device is capturing, because the driver would break that capture.
+    /// While a stream that it knows on the device is capturing, as the driver would break that.
     /// Also, once for each stream, if a callback panicked on one that was dropped, or on a shared,
     /// side, borrowed or default one.
     #[track_caller]
