@@ -3,8 +3,13 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
+use crate::backend::{INLINE_ARGUMENTS, RawArgument};
+use crate::memory::Use;
+use crate::op::Declared;
 use crate::{AsRegion, Region};
 
 /// Memory that the kernel only reads. The parameter receives its address.
@@ -33,7 +38,7 @@ pub trait Argument: sealed::One {}
 pub trait Arguments: sealed::Many {}
 
 pub(crate) mod sealed {
-    use super::{Cow, Region};
+    use super::{Cow, RawArgument, Region, Use};
 
     /// An argument with its type erased.
     #[derive(Debug)]
@@ -50,16 +55,62 @@ pub(crate) mod sealed {
         pub(crate) is_parameter: bool,
     }
 
+    /// A launch's arguments, sorted into what the driver gets and what the library tracks.
+    pub struct Sorted<'a> {
+        pub(crate) parameters: &'a [RawArgument<'a>],
+        pub(crate) uses: &'a [Use<'a>],
+    }
+
+    opaque_debug!(Sorted<'_>);
+
     pub trait One {
         fn erase(&self) -> Erased<'_>;
     }
 
     pub trait Many {
-        fn for_each<'a>(&'a self, visit: impl FnMut(Erased<'a>));
+        fn erase_all(&self) -> Vec<Erased<'_>>;
+
+        /// Lends `take` the arguments, sorted on the stack.
+        fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R;
     }
 }
 
-use sealed::{Erased, Many, One, Role};
+use sealed::{Erased, Many, One, Role, Sorted};
+
+impl Erased<'_> {
+    #[inline(always)]
+    fn parameter(&self) -> Option<RawArgument<'_>> {
+        match self {
+            Self::Value(bytes) => Some(RawArgument::Value(bytes)),
+            Self::Memory(region, role) => role.parameter(region),
+        }
+    }
+
+    #[inline(always)]
+    fn used(&self) -> Option<Use<'_>> {
+        let Self::Memory(region, role) = self else { return None };
+        Some(role.used(region))
+    }
+
+    pub(super) fn declared(&self) -> Declared {
+        match self {
+            Self::Value(bytes) => Declared::Value((*bytes).into()),
+            Self::Memory(region, role) => Declared::memory(role.used(region)),
+        }
+    }
+}
+
+impl Role {
+    #[inline(always)]
+    fn parameter(self, region: &Region) -> Option<RawArgument<'static>> {
+        self.is_parameter.then_some(RawArgument::Address(region.addresses.start))
+    }
+
+    #[inline(always)]
+    fn used(self, region: &Region) -> Use<'_> {
+        Use { region, read: self.read, write: self.write }
+    }
+}
 
 impl<T: One> Argument for T {}
 impl<T: Many> Arguments for T {}
@@ -104,23 +155,50 @@ memory_argument!(Out, read: false, write: true);
 memory_argument!(InOut, read: true, write: true);
 
 impl Many for () {
-    fn for_each<'a>(&'a self, _: impl FnMut(Erased<'a>)) {}
+    fn erase_all(&self) -> Vec<Erased<'_>> {
+        Vec::new()
+    }
+
+    fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R {
+        take(Sorted { parameters: &[], uses: &[] })
+    }
 }
 
 /// Implements [`Many`] for the tuple of all these types, and for each shorter one.
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
-        impl<$first: Argument, $($rest: Argument),*> Many for ($first, $($rest),*) {
-            #[inline]
-            #[allow(non_snake_case, reason = "each value is named after its type")]
-            fn for_each<'a>(&'a self, mut visit: impl FnMut(Erased<'a>)) {
-                let ($first, $($rest),*) = self;
-                visit($first.erase());
-                $(visit($rest.erase());)*
+        tuple!($first $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+
+macro_rules! tuple {
+    ($($type:ident)+) => {
+        #[allow(non_snake_case, reason = "each value is named after its type")]
+        impl<$($type: Argument),+> Many for ($($type,)+) {
+            fn erase_all(&self) -> Vec<Erased<'_>> {
+                let ($($type,)+) = self;
+                vec![$($type.erase()),+]
+            }
+
+            // With no loop, the sorting is done when this is compiled.
+            #[inline(always)]
+            fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R {
+                let ($($type,)+) = self;
+                $(let $type = $type.erase();)+
+                let (mut parameters, mut uses) = (ArrayVec::<_, 16>::new(), ArrayVec::<_, 16>::new());
+                $(
+                    if let Some(parameter) = $type.parameter() {
+                        parameters.push(parameter);
+                    }
+                    if let Some(used) = $type.used() {
+                        uses.push(used);
+                    }
+                )+
+                take(Sorted { parameters: &parameters, uses: &uses })
             }
         }
-        tuples!($($rest)*);
     };
 }
 
@@ -194,11 +272,26 @@ impl ArgumentList {
 }
 
 impl Many for &ArgumentList {
-    fn for_each<'a>(&'a self, visit: impl FnMut(Erased<'a>)) {
-        let erase = |item: &'a Item| match item {
+    fn erase_all(&self) -> Vec<Erased<'_>> {
+        let erased = self.items.iter().map(|item| match item {
             Item::Value(range) => Erased::Value(&self.values[range.clone()]),
             Item::Memory(region, role) => Erased::Memory(Cow::Borrowed(region), *role),
-        };
-        self.items.iter().map(erase).for_each(visit);
+        });
+        erased.collect()
+    }
+
+    fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R {
+        let mut parameters = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
+        let mut uses = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
+        for item in &self.items {
+            match item {
+                Item::Value(at) => parameters.push(RawArgument::Value(&self.values[at.clone()])),
+                Item::Memory(region, role) => {
+                    parameters.extend(role.parameter(region));
+                    uses.push(role.used(region));
+                }
+            }
+        }
+        take(Sorted { parameters: &parameters, uses: &uses })
     }
 }

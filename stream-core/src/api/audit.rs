@@ -5,7 +5,7 @@ use super::arguments::sealed::Erased;
 use super::transfer::zeroed_vec;
 use crate::base::Call;
 use crate::op::Op;
-use crate::{Arguments, Error, Kernel, Region, Result, Stream};
+use crate::{Error, Kernel, Region, Result, Stream};
 
 impl Kernel {
     /// Submits a launch between two downloads of each of its `In` arguments.
@@ -14,7 +14,7 @@ impl Kernel {
         &self,
         call: Call,
         stream: &Stream,
-        arguments: &impl Arguments,
+        arguments: &[Erased<'_>],
         op: &mut Op<'_>,
     ) -> Result<()> {
         let submit = |op: &mut Op<'_>| stream.target().enter(call)?.submit(op);
@@ -22,17 +22,14 @@ impl Kernel {
             // The kernel does not run now.
             return submit(op);
         }
-        let (mut inputs, mut written, mut index) = (Vec::new(), Vec::new(), 0);
-        arguments.for_each(|argument| {
+        let (mut inputs, mut written) = (Vec::new(), Vec::new());
+        for (index, argument) in arguments.iter().enumerate() {
             match argument {
-                Erased::Memory(region, role) if role.write => {
-                    written.push(region.addresses.clone())
-                }
+                Erased::Memory(region, role) if role.write => written.push(&region.addresses),
                 Erased::Memory(region, _) => inputs.push((index, region)),
                 Erased::Value(_) => {}
             }
-            index += 1;
-        });
+        }
         let download = |region: &Region| {
             let mut bytes = zeroed_vec::<u8>(call.op, region.bytes())?;
             stream.download_bytes(call, region, &mut bytes).map(|()| bytes)

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::work::Launch;
 use crate::memory::Use;
 use crate::op::{BROKEN_CAPTURE_HELP, Entry};
 use crate::{AsRegion, BoxError, CaptureStatus, Device, Error, ErrorKind, Region, Result, Stream};
@@ -27,7 +26,7 @@ impl DeviceContext<'_> {
         entry: &Entry<'_>,
         name: &str,
         uses: &[Use<'_>],
-        launch: &mut Launch<'_>,
+        launch: impl FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>,
     ) -> Result<()> {
         let _binding = entry.context().bind()?;
         let context = DeviceContext { stream, entry, name, uses, _thread: PhantomData };

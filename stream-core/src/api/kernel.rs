@@ -3,13 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
-use super::arguments::sealed::Erased;
-use crate::backend::{INLINE_ARGUMENTS, RawArgument};
+use super::arguments::sealed::{Erased, Sorted};
 use crate::base::{Arc, Call, thread};
-use crate::memory::Use;
-use crate::op::{Declared, Function, Kind, Launch, Op, Twin, twin_body};
+use crate::op::{Function, Kind, Launch, Op, Simulation, Twin};
 use crate::{Arguments, Grid, Result, Stream, TwinContext};
 
 /// A kernel that is loaded on a device, from [`Module::kernel`](crate::Module::kernel). It is a cheap handle.
@@ -94,58 +90,41 @@ impl Kernel {
         grid: Grid,
         arguments: impl Arguments,
     ) -> Result<()> {
-        let mut sorted = Sorted::default();
-        arguments.for_each(
-            #[inline(always)]
-            |argument| sorted.add(argument, self.twin.is_some()),
-        );
-        // SAFETY: the caller vouches for what the kernel does with these arguments.
-        let launch = unsafe { Launch::new(&self.function, grid, &sorted.arguments) };
-        let mut op = Op::new(self.name(), &sorted.uses, Kind::Kernel(launch));
-        op.simulation.duration = self.duration;
-        op.simulation.twin_id = self.twin.as_ref().map_or(0, |twin| Arc::as_ptr(twin).addr());
-        op.simulation.twin =
-            self.twin.clone().map(|twin| twin_body(twin, sorted.declared, Some(grid)));
         let call = Call::new("launch");
+        arguments.sort(
+            #[inline(always)]
+            // SAFETY: the caller vouches for what the kernel does with these arguments.
+            |sorted| unsafe { self.submit(call, stream, &grid, sorted, &|| arguments.erase_all()) },
+        )
+    }
+
+    /// The part of a launch that is the same for all types of arguments. Only a twin and an audit
+    /// call `in_order`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    unsafe fn submit<'a>(
+        &self,
+        call: Call,
+        stream: &Stream,
+        grid: &Grid,
+        Sorted { parameters, uses }: Sorted<'_>,
+        in_order: &dyn Fn() -> Vec<Erased<'a>>,
+    ) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        let launch = unsafe { Launch::new(&self.function, grid, parameters) };
+        let simulation;
+        let mut op = Op::new(self.name(), uses, Kind::Kernel(launch));
+        if stream.context().driver.runs_twins {
+            let declared = || in_order().iter().map(Erased::declared).collect();
+            simulation = Simulation::new(self.duration, self.twin.clone(), declared, Some(*grid));
+            op.simulation = Some(&simulation);
+        }
         if thread::with(|thread| thread.auditing.get()) {
-            return self.submit_audited(call, stream, &arguments, &mut op);
+            return self.submit_audited(call, stream, &in_order(), &mut op);
         }
         stream.target().enter(call)?.submit(&mut op)
-    }
-}
-
-/// A launch's arguments, sorted into what the driver gets and what the library tracks.
-#[derive(Default)]
-struct Sorted<'a> {
-    arguments: SmallVec<[RawArgument<'a>; INLINE_ARGUMENTS]>,
-    uses: SmallVec<[Use<'a>; INLINE_ARGUMENTS]>,
-    /// Filled only for a twin.
-    declared: Vec<Declared>,
-}
-
-impl<'a> Sorted<'a> {
-    #[inline(always)]
-    fn add(&mut self, argument: Erased<'a>, for_twin: bool) {
-        match argument {
-            Erased::Value(bytes) => {
-                self.arguments.push(RawArgument::Value(bytes));
-                if for_twin {
-                    self.declared.push(Declared::Value(bytes.into()));
-                }
-            }
-            Erased::Memory(region, role) => {
-                if role.is_parameter {
-                    self.arguments.push(RawArgument::Address(region.addresses.start));
-                }
-                if for_twin {
-                    self.declared.push(Declared::memory(&region, role.write));
-                }
-                if role.read && role.write {
-                    self.uses.push(Use { region: region.clone(), write: false });
-                }
-                self.uses.push(Use { region, write: role.write });
-            }
-        }
     }
 }
 

@@ -1,23 +1,21 @@
 //! Work that the user launches through another library.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::thread_cache::CACHE;
 use crate::base::Call;
 use crate::memory::Use;
-use crate::op::{Closure, Declared, Entry, Kind, Op, Twin, twin_body};
+use crate::op::{Closure, Declared, Entry, Kind, Op, Simulation, Twin};
 use crate::queue::Kept;
 use crate::{
     AsRegion, BoxError, DeviceContext, Error, ErrorKind, Region, Result, Stream, TwinContext,
 };
 
 type NoClosure = fn(&DeviceContext<'_>) -> Result<(), BoxError>;
-/// A device closure, which is called at most once.
-pub(super) type Launch<'a> = dyn FnMut(&DeviceContext<'_>) -> Result<(), BoxError> + 'a;
 
 /// One piece of work being described: the memory that it touches, how a GPU runs it, and what the
 /// mock does in its place. See [`Stream::work`].
@@ -32,7 +30,8 @@ pub struct Work<'a, F = NoClosure> {
 
 #[derive(Default)]
 pub(super) struct Description {
-    uses: Vec<Use<'static>>,
+    /// Each with whether it is written, rather than read.
+    regions: Vec<(Region, bool)>,
     kept: Kept,
     duration: Duration,
     key: Vec<u8>,
@@ -60,7 +59,7 @@ impl Parts {
 
     #[inline(always)]
     fn declare(&mut self, region: Region, write: bool) {
-        self.get().uses.push(Use { region: Cow::Owned(region), write });
+        self.get().regions.push((region, write));
     }
 }
 
@@ -72,7 +71,7 @@ impl Drop for Parts {
             .take()
             .filter(|description| description.twin.is_none() && description.kept.is_empty());
         if let Some(mut description) = spent {
-            description.uses.clear();
+            description.regions.clear();
             description.key.clear();
             description.has_key = false;
             (description.duration, description.has_twin) = (Duration::ZERO, false);
@@ -206,8 +205,11 @@ impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
         // Only this much is generic, so the rest is compiled once for all closures.
         let Self { stream, name, call, mut parts, mut device } = self;
         let has_closure = device.is_some();
-        let launch: &mut Launch<'_> = &mut |gpu| device.take().map_or(Ok(()), |launch| launch(gpu));
-        parts.get().submit(call, stream, name, has_closure.then_some(launch))
+        let run: &mut Closure<'_> = &mut |entry: &Entry<'_>, uses: &[Use<'_>]| {
+            let run = |launch| DeviceContext::run(stream, entry, name, uses, launch);
+            device.take().map_or(Ok(()), run)
+        };
+        parts.get().submit(call, stream, name, has_closure.then_some(run))
     }
 }
 
@@ -217,11 +219,11 @@ impl Description {
         call: Call,
         stream: &Stream,
         name: &str,
-        launch: Option<&mut Launch<'_>>,
+        run: Option<&mut Closure<'_>>,
     ) -> Result<()> {
-        let (Self { uses, kept, duration, key, has_key, has_twin, twin }, runtime) =
+        let (Self { regions, kept, duration, key, has_key, has_twin, twin }, runtime) =
             (self, stream.runtime());
-        if *has_twin && launch.is_none() && !runtime.driver.runs_twins {
+        if *has_twin && run.is_none() && !runtime.driver.runs_twins {
             let message = format!("work {name:?} has a twin but no device closure");
             return Err(Error::new(ErrorKind::Unsupported, call.op, message)
                 .with_help("a GPU does not run twins; add `.device(..)`"));
@@ -232,21 +234,19 @@ impl Description {
             }
             stream.state().owners().into_iter().for_each(|owner| kept.push(Box::new(owner)));
         }
-        let uses = &uses[..];
-        let mut closure = launch.map(|launch| {
-            move |entry: &Entry<'_>| DeviceContext::run(stream, entry, name, uses, launch)
-        });
-        let run = closure.as_mut().map(|closure| closure as &mut Closure<'_>);
-        let mut op = Op::new(name, uses, Kind::Closure { run, key: has_key.then_some(key) });
+        let mut uses = SmallVec::<[_; 8]>::new();
+        regions
+            .iter()
+            .for_each(|(region, write)| uses.push(Use { region, read: !write, write: *write }));
+        let run = run.map(|run| run as &mut Closure<'_>);
+        let simulation;
+        let mut op = Op::new(name, &uses, Kind::Closure { run, key: has_key.then_some(key) });
         op.kept = Some(kept).filter(|kept| !kept.is_empty());
-        op.simulation.duration = *duration;
-        op.simulation.twin = twin.take().map(|twin| {
-            twin_body(
-                twin,
-                uses.iter().map(|used| Declared::memory(&used.region, used.write)).collect(),
-                None,
-            )
-        });
+        if runtime.driver.runs_twins {
+            let declared = || uses.iter().copied().map(Declared::memory).collect();
+            simulation = Simulation::new(*duration, twin.take(), declared, None);
+            op.simulation = Some(&simulation);
+        }
         stream.target().enter(call)?.submit(&mut op)
     }
 }

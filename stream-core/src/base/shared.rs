@@ -3,54 +3,34 @@
 //! CUDA's runtime is one per process, so its handles need no count, and threads that clone them
 //! share no cache line. A mock's runtime must die with its last handle, so there they count.
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-/// An `Arc`, or a plain reference to something immortal.
+/// An `Arc` that is not counted if its value is immortal.
 ///
-/// It is not an enum, so that following it is one load: every call follows several.
-pub(crate) struct Ref<T: 'static> {
-    /// The value in `owner`, or with no owner a `&'static T`.
-    target: NonNull<T>,
-    owner: Option<Arc<T>>,
-}
+/// An immortal value has one strong count, which all of its `Ref`s share and none gives up.
+pub(crate) struct Ref<T: 'static>(ManuallyDrop<Arc<Shared<T>>>);
 
-// SAFETY: it gives what an `Arc<T>` or a `&'static T` gives, under the bounds of the stricter.
-unsafe impl<T: Send + Sync> Send for Ref<T> {}
-// SAFETY: as above.
-unsafe impl<T: Send + Sync> Sync for Ref<T> {}
+pub(crate) struct Shared<T> {
+    immortal: bool,
+    value: T,
+}
 
 impl<T> Ref<T> {
     pub(crate) fn new(value: T, immortal: bool) -> Self {
-        if immortal {
-            Self::immortal(Box::leak(Box::new(value)))
-        } else {
-            Self::counted(Arc::new(value))
-        }
+        Self(ManuallyDrop::new(Arc::new(Shared { immortal, value })))
     }
 
     #[inline]
-    fn immortal(value: &'static T) -> Self {
-        Self { target: NonNull::from(value), owner: None }
-    }
-
-    #[inline]
-    fn counted(value: Arc<T>) -> Self {
-        Self { target: NonNull::from(&*value), owner: Some(value) }
-    }
-
     pub(crate) fn is_immortal(&self) -> bool {
-        self.owner.is_none()
+        self.0.immortal
     }
 
     #[inline]
     pub(crate) fn as_immortal(&self) -> Option<&'static T> {
-        match self.owner {
-            // SAFETY: with no owner, the target came from a `&'static T`.
-            None => Some(unsafe { self.target.as_ref() }),
-            Some(_) => None,
-        }
+        // SAFETY: an immortal value is never dropped, and nobody has it mutably.
+        self.is_immortal().then(|| unsafe { &*std::ptr::from_ref(&self.0.value) })
     }
 
     #[inline]
@@ -59,9 +39,9 @@ impl<T> Ref<T> {
     }
 
     pub(crate) fn downgrade(&self) -> WeakRef<T> {
-        match self.as_immortal() {
-            Some(value) => WeakRef::Immortal(value),
-            None => WeakRef::Counted(self.owner.as_ref().map_or_else(Weak::new, Arc::downgrade)),
+        match self.is_immortal() {
+            true => WeakRef::Immortal(self.clone()),
+            false => WeakRef::Counted(Arc::downgrade(&self.0)),
         }
     }
 }
@@ -69,7 +49,18 @@ impl<T> Ref<T> {
 impl<T> Clone for Ref<T> {
     #[inline]
     fn clone(&self) -> Self {
-        Self { target: self.target, owner: self.owner.clone() }
+        // SAFETY: the copy of an immortal value's `Arc` is never dropped, so it needs no count.
+        Self(if self.is_immortal() { unsafe { std::ptr::read(&self.0) } } else { self.0.clone() })
+    }
+}
+
+impl<T> Drop for Ref<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_immortal() {
+            // SAFETY: this owns a count, and is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        }
     }
 }
 
@@ -78,15 +69,14 @@ impl<T> Deref for Ref<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the target is immortal, or `owner` keeps it, and nobody has it mutably.
-        unsafe { self.target.as_ref() }
+        &self.0.value
     }
 }
 
 /// A [`Ref`] that keeps nothing alive.
 pub(crate) enum WeakRef<T: 'static> {
-    Immortal(&'static T),
-    Counted(Weak<T>),
+    Immortal(Ref<T>),
+    Counted(Weak<Shared<T>>),
 }
 
 impl<T> WeakRef<T> {
@@ -97,8 +87,8 @@ impl<T> WeakRef<T> {
     #[inline]
     pub(crate) fn upgrade(&self) -> Option<Ref<T>> {
         match self {
-            Self::Immortal(value) => Some(Ref::immortal(value)),
-            Self::Counted(value) => value.upgrade().map(Ref::counted),
+            Self::Immortal(value) => Some(value.clone()),
+            Self::Counted(value) => value.upgrade().map(|value| Ref(ManuallyDrop::new(value))),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
 use super::{Allocation, HostBlock, Pinned};
-use crate::base::{Arc, Ref};
+use crate::base::Arc;
 use crate::driver::Context;
 use crate::observe::Access;
 use crate::{Error, ErrorKind, Result};
@@ -62,7 +62,9 @@ pub trait Elements<T>: AsRegion + sealed::Sealed {
 }
 
 pub(super) mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        fn as_region(&self) -> &super::Region;
+    }
 }
 
 impl Region {
@@ -139,21 +141,14 @@ impl Region {
         self.addresses.start <= addresses.start && addresses.end <= self.addresses.end
     }
 
-    /// Refuses memory of another runtime and, unless `any_device`, of another device than `from`'s.
+    /// Whether it is device memory that this library knows, of the device with that primary context.
     #[inline]
-    pub(crate) fn check_reachable(
-        &self,
-        op: &'static str,
-        from: &Ref<Context>,
-        any_device: bool,
-    ) -> Result<()> {
-        match &self.backing {
-            Backing::Device(allocation) if allocation.block.context.is(from.primary()) => Ok(()),
-            _ => self.check_reachable_slowly(op, from, any_device),
-        }
+    pub(crate) fn is_on(&self, device: &Context) -> bool {
+        matches!(&self.backing, Backing::Device(allocation) if allocation.block.context.is(device))
     }
 
-    fn check_reachable_slowly(
+    /// Refuses memory of another runtime and, unless `any_device`, of another device than `from`'s.
+    pub(crate) fn check_reachable(
         &self,
         op: &'static str,
         from: &Context,
@@ -228,20 +223,34 @@ impl fmt::Debug for Region {
     }
 }
 
+impl sealed::Sealed for Region {
+    fn as_region(&self) -> &Region {
+        self
+    }
+}
+
 /// One declared access.
+#[derive(Clone, Copy)]
 pub(crate) struct Use<'a> {
-    pub(crate) region: Cow<'a, Region>,
+    pub(crate) region: &'a Region,
+    pub(crate) read: bool,
     pub(crate) write: bool,
 }
 
 impl<'a> Use<'a> {
     #[inline]
-    pub(crate) fn read(memory: &'a (impl AsRegion + ?Sized)) -> Self {
-        Self { region: memory.borrow_region(), write: false }
+    pub(crate) fn read(memory: &'a impl sealed::Sealed) -> Self {
+        Self { region: memory.as_region(), read: true, write: false }
     }
 
     #[inline]
-    pub(crate) fn write(memory: &'a (impl AsRegion + ?Sized)) -> Self {
-        Self { region: memory.borrow_region(), write: true }
+    pub(crate) fn write(memory: &'a impl sealed::Sealed) -> Self {
+        Self { region: memory.as_region(), read: false, write: true }
+    }
+
+    /// What observers are told of it: the read, and then the write.
+    pub(crate) fn accesses(self) -> impl Iterator<Item = Access> {
+        let writes = [self.read.then_some(false), self.write.then_some(true)];
+        writes.into_iter().filter_map(move |write| self.region.access(write?))
     }
 }

@@ -65,12 +65,20 @@ macro_rules! view {
                 self.region.clone()
             }
 
+            fn addresses(&self) -> std::ops::Range<u64> {
+                self.region.addresses.clone()
+            }
+
             fn borrow_region(&self) -> std::borrow::Cow<'_, Region> {
                 std::borrow::Cow::Borrowed(&self.region)
             }
         }
 
-        impl<T> super::region::sealed::Sealed for $name<T> {}
+        impl<T> super::region::sealed::Sealed for $name<T> {
+            fn as_region(&self) -> &Region {
+                &self.region
+            }
+        }
 
         impl<T> super::Elements<T> for $name<T> {
             fn len(&self) -> usize {

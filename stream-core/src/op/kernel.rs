@@ -36,7 +36,7 @@ pub(crate) struct Function {
 /// A launch that the user has vouched for.
 pub(crate) struct Launch<'a> {
     function: &'a Function,
-    grid: Grid,
+    grid: &'a Grid,
     arguments: &'a [RawArgument<'a>],
 }
 
@@ -46,7 +46,7 @@ impl<'a> Launch<'a> {
     /// If the arguments are of the right sizes, the kernel touches only what its operation declares.
     pub(crate) unsafe fn new(
         function: &'a Function,
-        grid: Grid,
+        grid: &'a Grid,
         arguments: &'a [RawArgument<'a>],
     ) -> Self {
         Self { function, grid, arguments }
@@ -56,12 +56,13 @@ impl<'a> Launch<'a> {
         &self.function.code
     }
 
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.grid.blocks().contains(&0)
+        matches!(self.grid.blocks(), [0, _, _] | [_, 0, _] | [_, _, 0])
     }
 
     pub(super) fn raw(&self) -> KernelLaunch<'a> {
-        KernelLaunch { kernel: self.function.raw, grid: self.grid, arguments: self.arguments }
+        KernelLaunch { kernel: self.function.raw, grid: *self.grid, arguments: self.arguments }
     }
 
     /// Checks it for a stream of `context`.
@@ -69,7 +70,7 @@ impl<'a> Launch<'a> {
     pub(super) fn validate(&self, context: &Ref<Context>) -> Result<()> {
         self.function.check_context(context.unpartitioned())?;
         self.function.check_arguments(self.arguments)?;
-        if self.is_empty() { Ok(()) } else { self.function.check_grid(&self.grid) }
+        if self.is_empty() { Ok(()) } else { self.function.check_grid(self.grid) }
     }
 }
 
@@ -146,7 +147,7 @@ impl Function {
         } = self.info;
         let (blocks, threads, shared) = (grid.blocks(), grid.threads(), grid.shared_memory_bytes());
         let exceeds = |sizes: [u32; 3], limits: [u32; 3]| (0..3).any(|i| sizes[i] > limits[i]);
-        let per_block = threads.into_iter().fold(1, u32::saturating_mul);
+        let per_block = threads[0].saturating_mul(threads[1]).saturating_mul(threads[2]);
         let problem = if exceeds(blocks, max_blocks) {
             format!("can have at most {max_blocks:?} blocks, and was given {blocks:?}")
         } else if let Some(required) = self.required_threads.filter(|&only| only != threads) {

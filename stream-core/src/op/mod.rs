@@ -2,7 +2,8 @@
 //!
 //! A caller builds an [`Op`], [enters](Target::enter) the stream, and [submits](Entry::submit) it.
 //! The operation then goes to the stream, or into the [`Recording`] of the capture that the stream
-//! is in, or, for a planned step, to that recording's [`Planner`]. Records and waits are not work, and have their own rules in [`order`].
+//! is in, or, for a planned step, to that recording's [`Planner`]. Records and waits are not work,
+//! and have their own rules in [`order`].
 
 mod callback;
 mod kernel;
@@ -18,8 +19,6 @@ mod temporaries;
 mod topology;
 mod twin;
 
-use std::time::Duration;
-
 pub(crate) use callback::{Body, Callback};
 pub(crate) use kernel::{Code, Function, Launch};
 pub(crate) use order::EventState;
@@ -30,10 +29,9 @@ pub(crate) use retained::Retained;
 pub(crate) use target::{BROKEN_CAPTURE_HELP, Entry, Recordings, Target};
 pub(crate) use temporaries::{Pattern, Temporaries};
 pub use twin::TwinContext;
-pub(crate) use twin::{Declared, Twin, twin_body};
+pub(crate) use twin::{Declared, Simulation, Twin};
 
 use crate::Result;
-use crate::backend::SimulatedBody;
 use crate::base::Arc;
 use crate::driver::ExecHandle;
 use crate::memory::Use;
@@ -52,7 +50,7 @@ pub(crate) struct Op<'a> {
     /// Values that must live for as long as the device may run it.
     pub(crate) kept: Option<&'a mut Kept>,
     /// What a simulated device does in place of a kernel or a closure.
-    pub(crate) simulation: Simulation,
+    pub(crate) simulation: Option<&'a Simulation>,
 }
 
 pub(crate) enum Kind<'a> {
@@ -74,26 +72,17 @@ pub(crate) enum Kind<'a> {
     GraphLaunch(GraphLaunch<'a>),
 }
 
-pub(crate) type Closure<'a> = dyn FnMut(&Entry<'_>) -> Result<()> + 'a;
+pub(crate) type Closure<'a> = dyn FnMut(&Entry<'_>, &[Use<'_>]) -> Result<()> + 'a;
 
 pub(crate) struct GraphLaunch<'a> {
     exec: &'a Exec,
     retained: &'a Retained,
 }
 
-#[derive(Default)]
-pub(crate) struct Simulation {
-    pub(crate) duration: Duration,
-    /// It reaches only the operation's uses.
-    pub(crate) twin: Option<Arc<SimulatedBody>>,
-    /// For a kernel, the address of the user's function that `twin` calls.
-    pub(crate) twin_id: usize,
-}
-
 impl<'a> Op<'a> {
     #[inline]
     pub(crate) fn new(name: &'a str, uses: &'a [Use<'a>], kind: Kind<'a>) -> Self {
-        Self { name, uses, kind, kept: None, simulation: Simulation::default() }
+        Self { name, uses, kind, kept: None, simulation: None }
     }
 
     /// A launch of `exec`, which `&mut` keeps other threads from using meanwhile.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
+use bytemuck::{bytes_of, pod_read_unaligned};
 use smallvec::SmallVec;
 
 use super::{Callback, Kind, Op};
@@ -25,8 +26,10 @@ pub(crate) struct Plan {
     pub(crate) nodes: Vec<Node>,
     /// For each node, what it touches.
     pub(crate) accesses: Accesses,
-    /// The nodes' arguments, end to end. Each is its size and then its bytes, in whole words.
-    words: Vec<u64>,
+    /// The nodes' arguments, end to end. Each is its size and, if that is 4 or 8, its bytes.
+    arguments: Vec<[u64; 2]>,
+    /// The bytes of the arguments of other sizes.
+    bytes: Vec<u8>,
     /// Its child graphs, in order.
     pub(super) children: Vec<Arc<Child>>,
 }
@@ -36,8 +39,9 @@ const ADDRESS: u64 = u64::MAX;
 
 pub(crate) struct Node {
     work: Work,
-    /// Where its arguments are in `words`.
+    /// Its parts of the plan's two lists.
     arguments: Range<usize>,
+    bytes: Range<usize>,
     pub(crate) priority: i32,
     /// It is a kernel that may start before its predecessors end, as it waits for them itself.
     pub(crate) overlaps: bool,
@@ -88,7 +92,7 @@ pub(super) struct Fingerprint {
     name: String,
     location: &'static Location<'static>,
     touches: Vec<Touch>,
-    duration: Duration,
+    duration: Option<Duration>,
     /// A kernel's function, twin and grid.
     kernel: Option<(RawKernel, usize, Grid)>,
     /// A kernel's arguments, or a closure's key.
@@ -108,13 +112,13 @@ impl Fingerprint {
             Kind::Kernel(launch) => {
                 let KernelLaunch { kernel, grid, arguments } = launch.raw();
                 let bytes = arguments.iter().flat_map(RawArgument::bytes).copied().collect();
-                (Some((kernel, op.simulation.twin_id, grid)), bytes)
+                (Some((kernel, op.simulation.map_or(0, |twin| twin.twin_id), grid)), bytes)
             }
             Kind::Closure { key, .. } => (None, (*key)?.to_vec()),
             _ => return None,
         };
-        let (touches, duration) =
-            (op.uses.iter().filter_map(touch).collect(), op.simulation.duration);
+        let touches = op.uses.iter().filter_map(touch).collect();
+        let duration = op.simulation.map(|simulation| simulation.duration);
         Some(Self { name: op.name.to_owned(), location, touches, duration, kernel, bytes, place })
     }
 }
@@ -134,7 +138,8 @@ impl Plan {
     pub(crate) fn clear(&mut self) {
         self.nodes.clear();
         self.accesses.clear();
-        self.words.clear();
+        self.arguments.clear();
+        self.bytes.clear();
         self.children.clear();
     }
 
@@ -148,10 +153,10 @@ impl Plan {
         barrier: bool,
         location: &'static Location<'static>,
     ) {
-        let start = self.words.len();
+        let (first_argument, first_byte) = (self.arguments.len(), self.bytes.len());
         let work = match (command, &op.kind) {
             (NodeWork::Kernel(launch), _) => {
-                launch.arguments.iter().for_each(|argument| self.add_argument(argument));
+                self.add_arguments(launch.arguments);
                 Work::Kernel(launch.kernel, launch.grid)
             }
             (NodeWork::Simulated(SimulatedWork { name, duration, body, module }), _) => {
@@ -166,18 +171,16 @@ impl Plan {
             }
             (NodeWork::Copy { from, to, bytes }, _) => Work::Copy { from, to, bytes },
             (NodeWork::Fill { address, pattern, stride, count }, _) => {
-                self.add_argument(&RawArgument::Value(pattern));
+                self.add_arguments(&[RawArgument::Value(pattern)]);
                 Work::Fill { address, stride, count }
             }
             (_, Kind::Host(callback)) => Work::Host(callback.clone()),
             _ => unreachable!("an operation has no other commands"),
         };
         let overlaps = matches!(&op.kind, Kind::Kernel(launch) if launch.code().module.overlaps);
-        self.add(
-            Node { work, arguments: start..self.words.len(), priority, overlaps },
-            op,
-            barrier,
-        );
+        let (arguments, bytes) =
+            (first_argument..self.arguments.len(), first_byte..self.bytes.len());
+        self.add(Node { work, arguments, bytes, priority, overlaps }, op, barrier);
     }
 
     /// Adds the graph that `op` was captured into. Using one of `locals` counts as writing it.
@@ -194,7 +197,13 @@ impl Plan {
         }
         self.children.push(child.clone());
         self.add(
-            Node { work: Work::Child(child), arguments: 0..0, priority, overlaps: false },
+            Node {
+                work: Work::Child(child),
+                arguments: 0..0,
+                bytes: 0..0,
+                priority,
+                overlaps: false,
+            },
             op,
             barrier,
         );
@@ -209,29 +218,26 @@ impl Plan {
     }
 
     #[inline(always)]
-    fn add_argument(&mut self, argument: &RawArgument<'_>) {
-        match *argument {
-            RawArgument::Address(address) => self.words.extend([ADDRESS, address]),
-            RawArgument::Value(&[a, b, c, d]) => {
-                self.words.extend([4, u64::from_ne_bytes([a, b, c, d, 0, 0, 0, 0])])
-            }
+    fn add_arguments(&mut self, arguments: &[RawArgument<'_>]) {
+        self.arguments.extend(arguments.iter().map(|argument| match *argument {
+            RawArgument::Address(address) => [ADDRESS, address],
+            RawArgument::Value(&[a, b, c, d]) => [4, u64::from_ne_bytes([a, b, c, d, 0, 0, 0, 0])],
+            RawArgument::Value(bytes @ [_, _, _, _, _, _, _, _]) => [8, pod_read_unaligned(bytes)],
             RawArgument::Value(bytes) => {
-                self.words.push(bytes.len() as u64);
-                let start = self.words.len();
-                self.words.resize(start + bytes.len().div_ceil(8), 0);
-                bytemuck::cast_slice_mut(&mut self.words[start..])[..bytes.len()]
-                    .copy_from_slice(bytes);
+                self.bytes.extend_from_slice(bytes);
+                [bytes.len() as u64, 0]
             }
-        }
+        }));
     }
 
     fn arguments(&self, node: &Node) -> impl Iterator<Item = RawArgument<'_>> {
-        let mut words = &self.words[node.arguments.clone()];
-        std::iter::from_fn(move || match *words.split_off_first()? {
-            ADDRESS => words.split_off_first().copied().map(RawArgument::Address),
+        let mut next = node.bytes.start;
+        self.arguments[node.arguments.clone()].iter().map(move |[size, word]| match *size {
+            ADDRESS => RawArgument::Address(*word),
+            4 | 8 => RawArgument::Value(&bytes_of(word)[..*size as usize]),
             size => {
-                let value = words.split_off(..(size as usize).div_ceil(8))?;
-                Some(RawArgument::Value(&bytemuck::cast_slice(value)[..size as usize]))
+                next += size as usize;
+                RawArgument::Value(&self.bytes[next - size as usize..next])
             }
         })
     }
@@ -239,8 +245,7 @@ impl Plan {
     /// Lends `take` the work of node `index`, in the form that a backend takes.
     pub(crate) fn with_work<T>(&self, index: usize, take: impl FnOnce(NodeWork<'_>) -> T) -> T {
         let node = &self.nodes[index];
-        let mut arguments = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
-        self.arguments(node).for_each(|argument| arguments.push(argument));
+        let arguments: SmallVec<[_; INLINE_ARGUMENTS]> = self.arguments(node).collect();
         take(match node.work {
             Work::Kernel(kernel, grid) => {
                 NodeWork::Kernel(KernelLaunch { kernel, grid, arguments: &arguments })
@@ -269,7 +274,9 @@ impl Plan {
         let pairs = || self.nodes.iter().zip(&before.nodes);
         let is_same = |new: &Node, old: &Node| {
             new.work.is_same_as(&old.work)
-                && self.words[new.arguments.clone()] == before.words[old.arguments.clone()]
+                && self.arguments[new.arguments.clone()] == before.arguments[old.arguments.clone()]
+                && (new.bytes.is_empty()
+                    || self.bytes[new.bytes.clone()] == before.bytes[old.bytes.clone()])
         };
         let can_patch = self.nodes.len() == before.nodes.len()
             && pairs().all(|(new, old)| shape(new) == shape(old));

@@ -161,15 +161,18 @@ impl Recording {
 
     #[inline]
     pub(super) fn check_thread(&self, op: &'static str) -> Result<()> {
-        if self.only_thread.is_none_or(|only| only == thread::token()) {
-            return Ok(());
-        }
+        let may_add = self.only_thread.is_none_or(|only| only == thread::token());
+        if may_add { Ok(()) } else { Err(self.wrong_thread(op)) }
+    }
+
+    #[cold]
+    fn wrong_thread(&self, op: &'static str) -> Error {
         let message =
             format!("another thread is capturing {}, or has drawn this stream in", self.origin);
-        Err(Error::new(ErrorKind::WrongThread, op, message).with_help(
+        Error::new(ErrorKind::WrongThread, op, message).with_help(
             "capture with `any_thread` to let this call into the graph, \
              or use `GraphCache`, which captures on a stream of its own",
-        ))
+        )
     }
 
     /// Runs `edit` under the log's lock, so it must drop nothing that reaches user code.

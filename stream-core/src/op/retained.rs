@@ -92,7 +92,7 @@ impl Retained {
     }
 
     /// Keeps what `op` needs besides its memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_code_and_values(&mut self, op: &mut Op<'_>) {
         match &op.kind {
             Kind::Kernel(launch) if self.claim(&launch.code().kept_by) => {
@@ -104,7 +104,9 @@ impl Retained {
             }
             _ => {}
         }
-        op.kept.iter_mut().for_each(|values| self.kept.get_mut().append(values));
+        if let Some(values) = &mut op.kept {
+            self.kept.get_mut().append(values);
+        }
     }
 
     pub(super) fn add_pinned(&mut self, pinned: &Arc<Pinned>, write: bool) {

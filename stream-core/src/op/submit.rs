@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Entry, GraphLaunch, Kind, Op, Retained};
+use super::{Entry, GraphLaunch, Kind, Op, Retained, Simulation};
 use crate::backend::{NodeWork, RawModule, SimulatedWork};
 use crate::base::{Arc, log_failure};
 use crate::driver::Context;
@@ -22,8 +22,8 @@ impl Entry<'_> {
         if observed {
             self.emit(Action::Submitting { stream: self.reported_id() });
         }
-        // Each sink settles its accounts in a destructor, as a closure may queue work and then fail
-        // or panic.
+        // A capture and a stream settle their accounts in a destructor, as a closure may queue work
+        // and then fail or panic.
         let report = |op: &Op<'_>| {
             if observed {
                 self.report(op);
@@ -54,27 +54,13 @@ impl Entry<'_> {
     #[inline(always)]
     fn validate(&self, op: &Op<'_>) -> Result<()> {
         let (call, context) = (self.call.op, self.context());
-        let is_peer_copy = matches!(op.kind, Kind::Copy) && self.peers(op.uses).is_some();
-        for used in op.uses {
-            used.region.check_reachable(call, context, is_peer_copy)?;
+        let device = &**context.primary();
+        if !op.uses.iter().all(|used| used.region.is_on(device)) {
+            self.validate_other_memory(op)?;
         }
         match (&op.kind, op.uses) {
-            (Kind::Kernel(launch), uses) => {
-                for used in uses {
-                    if let Backing::Foreign { located: false, uncapturable: Some(cure) } =
-                        used.region.backing
-                    {
-                        let message =
-                            "an argument's owner could not give its address during a capture";
-                        return Err(Error::new(ErrorKind::Capture, call, message).with_help(*cure));
-                    }
-                }
-                launch.validate(context)
-            }
+            (Kind::Kernel(launch), _) => launch.validate(context),
             (Kind::Copy, [from, to]) => {
-                if is_peer_copy {
-                    self.check_uncaptured("a copy of another device's memory")?;
-                }
                 let (from, to) = (&from.region, &to.region);
                 if from.addresses.start.abs_diff(to.addresses.start) >= to.bytes() as u64 {
                     return Ok(());
@@ -99,10 +85,26 @@ impl Entry<'_> {
         sides.iter().any(|(home, _)| home.ordinal != self.context().ordinal).then_some(sides)
     }
 
+    /// Checks an operation with memory that is pinned, foreign or of another device.
+    #[inline(never)]
+    fn validate_other_memory(&self, op: &Op<'_>) -> Result<()> {
+        let is_peer_copy = matches!(op.kind, Kind::Copy) && self.peers(op.uses).is_some();
+        for Use { region, .. } in op.uses {
+            region.check_reachable(self.call.op, self.context(), is_peer_copy)?;
+            if let Backing::Foreign { located: false, uncapturable: Some(cure) } = region.backing
+                && let Kind::Kernel(_) = op.kind
+            {
+                let message = "an argument's owner could not give its address during a capture";
+                return Err(Error::new(ErrorKind::Capture, self.call.op, message).with_help(*cure));
+            }
+        }
+        if is_peer_copy { self.check_uncaptured("a copy of another device's memory") } else { Ok(()) }
+    }
+
     #[cold]
     fn report(&self, op: &Op<'_>) {
         let accesses: SmallVec<[Access; 4]> =
-            op.uses.iter().filter_map(|used| used.region.access(used.write)).collect();
+            op.uses.iter().flat_map(|used| used.accesses()).collect();
         self.emit(match &op.kind {
             Kind::GraphLaunch(launch) => {
                 Action::Launch { stream: self.id(), graph: launch.retained.id }
@@ -127,7 +129,9 @@ impl Entry<'_> {
             return unsafe { stream.copy_peer(from, to, op.uses[1].region.bytes()) };
         }
         match &mut op.kind {
-            Kind::Closure { run, .. } if !twins => run.as_mut().map_or(Ok(()), |run| run(self)),
+            Kind::Closure { run, .. } if !twins => {
+                run.as_mut().map_or(Ok(()), |run| run(self, op.uses))
+            }
             Kind::GraphLaunch(launch) => {
                 // SAFETY: the caller keeps the graph's parts, which `Op::graph_launch` vouched for.
                 unsafe { stream.launch_graph(launch.exec) }
@@ -178,7 +182,8 @@ impl Op<'_> {
     }
 
     fn simulated(&self, module: Option<RawModule>) -> NodeWork<'_> {
-        let (duration, body) = (self.simulation.duration, self.simulation.twin.clone());
+        let Simulation { duration, body, .. } = self.simulation.expect("its device runs twins");
+        let (duration, body) = (*duration, body.clone());
         NodeWork::Simulated(SimulatedWork { name: self.name, duration, body, module })
     }
 

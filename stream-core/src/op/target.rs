@@ -4,6 +4,7 @@
 //! ask the driver. It then keeps a [`Recording`] for that library's capture too, which lives as long
 //! as that library's graph.
 
+use std::borrow::Cow;
 use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::sync::OnceLock;
@@ -48,33 +49,23 @@ unsafe impl Sync for Target {}
 
 /// An operation's stay in a stream. Meanwhile the stream enters and leaves no capture of ours.
 pub(crate) struct Entry<'a> {
-    target: &'a Target,
     pub(crate) call: Call,
-    place: Place,
+    /// A borrowed member is valid only under `guard`, so it is lent for no longer than `self` is.
+    place: Option<Cow<'a, Member>>,
     guard: OpGuard<'a>,
-}
-
-enum Place {
-    Uncaptured,
-    Ours,
-    Foreign(Member),
 }
 
 impl Entry<'_> {
     /// The stream's place in a capture.
     #[inline]
     pub(crate) fn member(&self) -> Option<&Member> {
-        match &self.place {
-            Place::Uncaptured => None,
-            Place::Ours => self.target.ours(&self.guard).get(),
-            Place::Foreign(member) => Some(member),
-        }
+        self.place.as_deref()
     }
 
     /// Refuses `what`, which has no place in a graph, if the stream is capturing.
     #[inline]
     pub(crate) fn check_uncaptured(&self, what: &str) -> Result<()> {
-        if let Place::Uncaptured = self.place {
+        if self.place.is_none() {
             return Ok(());
         }
         let message =
@@ -143,11 +134,15 @@ impl Target {
         self.state.check_usable(call.op)?;
         let guard = self.state.guard();
         let place = if guard.flags.is_empty() {
-            Place::Uncaptured
+            None
+        // SAFETY: the entry keeps the guard for as long as it has the reference.
+        } else if let Some(member) = unsafe { &*self.ours.get() }.get() {
+            member.recording.check_thread(call.op)?;
+            Some(Cow::Borrowed(member))
         } else {
-            self.find_place(call.op, &guard, ask)?
+            self.ask_driver(call.op, &guard, ask)?.map(Cow::Owned)
         };
-        Ok(Entry { target: self, call, place, guard })
+        Ok(Entry { call, place, guard })
     }
 
     /// The stream's place in a capture at this moment, for a caller that queues nothing itself.
@@ -173,15 +168,14 @@ impl Target {
                 .is_some_and(|member| member.recording.is_planned())
     }
 
-    fn find_place(
+    /// The stream's place in a capture that another library began, or drew it into.
+    #[inline(never)]
+    fn ask_driver(
         self: &Arc<Self>,
         op: &'static str,
         guard: &OpGuard<'_>,
         ask: bool,
-    ) -> Result<Place> {
-        if let Some(member) = self.ours(guard).get() {
-            return member.recording.check_thread(op).map(|()| Place::Ours);
-        }
+    ) -> Result<Option<Member>> {
         let known = guard
             .flags
             .contains(Flags::FOREIGN_CAPTURE)
@@ -189,7 +183,7 @@ impl Target {
             .flatten();
         // Any use of the legacy stream breaks a blocking stream's capture, and asking tells so.
         if known.is_none() && !ask && !guard.is_legacy() {
-            return Ok(Place::Uncaptured);
+            return Ok(None);
         }
         let (status, id) = guard.handle.capture_status().map_err(|error| match error.kind() {
             ErrorKind::Capture if guard.is_legacy() => {
@@ -209,7 +203,7 @@ impl Target {
             Some(member)
                 if status == CaptureStatus::Active && member.recording.driver_id() == id =>
             {
-                return Ok(Place::Foreign(member));
+                return Ok(Some(member));
             }
             Some(member) => {
                 member.recording.close();
@@ -218,10 +212,9 @@ impl Target {
             None => {}
         }
         if status == CaptureStatus::None {
-            return Ok(Place::Uncaptured);
+            return Ok(None);
         }
-        let member = self.attach(op, guard, &self.find_recording(op, id)?)?;
-        Ok(if member.recording.is_foreign() { Place::Foreign(member) } else { Place::Ours })
+        self.attach(op, guard, &self.find_recording(op, id)?).map(Some)
     }
 
     /// The recording of the capture with the driver's `id`, which the stream entered unseen.

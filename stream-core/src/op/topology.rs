@@ -17,9 +17,9 @@ pub(crate) struct Topology {
     waits: Vec<Clock>,
     /// The names of all work, end to end.
     names: String,
-    /// The first `buffer_count` are the named buffers of all work, each with whether it is written.
-    /// The rest are an earlier step's, kept because the next step mostly has the same names.
-    buffers: Vec<(Arc<str>, bool)>,
+    /// The first `buffer_count` are the named buffers of all work, each with whether it is read and
+    /// written. The rest are an earlier step's, kept because the next step mostly has the same names.
+    buffers: Vec<(Arc<str>, [bool; 2])>,
     buffer_count: usize,
     /// How many pieces of work there are.
     pub(super) work: usize,
@@ -58,19 +58,18 @@ impl Topology {
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
         self.work += 1;
         self.names.push_str(name);
-        for used in uses {
-            let Some(name) = &used.region.name else { continue };
-            match self.buffers.get_mut(self.buffer_count) {
-                Some((known, write)) if Arc::ptr_eq(known, name) || known == name => {
-                    *write = used.write
-                }
-                Some(other) => *other = (name.clone(), used.write),
-                None => self.buffers.push((name.clone(), used.write)),
+        let mut count = self.buffer_count;
+        for &Use { region, read, write } in uses {
+            let Some(name) = &region.name else { continue };
+            match self.buffers.get_mut(count) {
+                Some((known, access)) if Arc::ptr_eq(known, name) => *access = [read, write],
+                Some(other) => *other = (name.clone(), [read, write]),
+                None => self.buffers.push((name.clone(), [read, write])),
             }
-            self.buffer_count += 1;
+            count += 1;
         }
-        self.events
-            .push((stream as u32, Event::Work(self.names.len() as u32, self.buffer_count as u32)));
+        self.buffer_count = count;
+        self.events.push((stream as u32, Event::Work(self.names.len() as u32, count as u32)));
     }
 
     /// For each piece of work, escaped: its name, and a line for each buffer that has a name.
@@ -80,8 +79,10 @@ impl Topology {
             let &Event::Work(name_end, buffers_end) = event else { return None };
             (name, buffers) = (name.end..name_end as usize, buffers.end..buffers_end as usize);
             let mut label = self.names[name.clone()].to_owned();
-            for (buffer, write) in &self.buffers[buffers.clone()] {
-                _ = write!(label, "\n{} {buffer}", if *write { "writes" } else { "reads" });
+            for (buffer, access) in &self.buffers[buffers.clone()] {
+                for (verb, _) in ["reads", "writes"].iter().zip(access).filter(|(_, does)| **does) {
+                    _ = write!(label, "\n{verb} {buffer}");
+                }
             }
             Some(escape(&label))
         })

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
+use crate::Grid;
 use crate::backend::{SimulatedBody, SimulatedMemory};
 use crate::base::thread::{self, DropAsCallback};
-use crate::memory::Backing;
-use crate::{Grid, Region};
+use crate::memory::{Backing, Use};
 
 pub(crate) type Twin = dyn Fn(&mut TwinContext<'_>) + Send + Sync;
 
@@ -20,7 +21,7 @@ pub(crate) enum Declared {
 }
 
 impl Declared {
-    pub(crate) fn memory(region: &Region, write: bool) -> Self {
+    pub(crate) fn memory(Use { region, write, .. }: Use<'_>) -> Self {
         let foreign = matches!(region.backing, Backing::Foreign { .. });
         Self::Memory { addresses: region.addresses.clone(), write, foreign }
     }
@@ -43,17 +44,32 @@ pub struct TwinContext<'a> {
     grid: Option<Grid>,
 }
 
-/// What a simulated device runs for one launch of `twin`.
-pub(crate) fn twin_body(
-    twin: Arc<Twin>,
-    declared: Vec<Declared>,
-    grid: Option<Grid>,
-) -> Arc<SimulatedBody> {
-    let twin = DropAsCallback::new(twin);
-    Arc::new(move |memory| {
-        let run = || twin.get()(&mut TwinContext { memory, declared: &declared, grid });
-        thread::as_callback(run).map_err(|panic| format!("its twin panicked: {panic}"))
-    })
+/// What a simulated device does in place of one kernel or closure.
+pub(crate) struct Simulation {
+    pub(super) duration: Duration,
+    /// It reaches only the operation's uses.
+    pub(super) body: Option<Arc<SimulatedBody>>,
+    /// The address of the user's function that `body` calls, or 0.
+    pub(super) twin_id: usize,
+}
+
+impl Simulation {
+    #[inline(never)]
+    pub(crate) fn new(
+        duration: Duration,
+        twin: Option<Arc<Twin>>,
+        declared: impl FnOnce() -> Vec<Declared>,
+        grid: Option<Grid>,
+    ) -> Self {
+        let Some(twin) = twin else { return Self { duration, body: None, twin_id: 0 } };
+        let (twin_id, declared) = (Arc::as_ptr(&twin).addr(), declared());
+        let twin = DropAsCallback::new(twin);
+        let body: Arc<SimulatedBody> = Arc::new(move |memory| {
+            let run = || twin.get()(&mut TwinContext { memory, declared: &declared, grid });
+            thread::as_callback(run).map_err(|panic| format!("its twin panicked: {panic}"))
+        });
+        Self { duration, body: Some(body), twin_id }
+    }
 }
 
 impl TwinContext<'_> {
