@@ -7,8 +7,15 @@
 
 use super::tokens::Tokens;
 
+/// Each block's signal takes time, which in a grid of many short blocks adds up to more than an early
+/// launch saves. So only a grid of at most 1,024 blocks signals, and a larger one's dependents launch
+/// as it ends. The count may wrap around, as the signal decides speed alone.
+///
 /// It has no line break, so that the driver's messages give the lines of the original.
-const PROLOGUE: &str = "{ griddepcontrol.launch_dependents; griddepcontrol.wait;";
+const PROLOGUE: &str = "{ { .reg .u32 blocks, more; .reg .pred few; mov.u32 blocks, %nctaid.x; \
+    mov.u32 more, %nctaid.y; mul.lo.u32 blocks, blocks, more; \
+    mov.u32 more, %nctaid.z; mul.lo.u32 blocks, blocks, more; setp.le.u32 few, blocks, 1024; \
+    @few griddepcontrol.launch_dependents; griddepcontrol.wait; }";
 
 /// The first version and target that have `griddepcontrol`.
 const VERSION: (u32, u32) = (7, 8);
