@@ -1,5 +1,7 @@
 //! The device memory of some sequences that are decoded together.
 
+use std::sync::{Arc, LazyLock};
+
 use stream_core::{Buffer, Error, ErrorKind, Pod, Result, Stream};
 
 use crate::Config;
@@ -126,16 +128,23 @@ impl Batch {
 
 impl Scratch {
     pub(crate) fn new(stream: &Stream, config: &Config, rows: u32) -> Result<Self> {
-        let alloc = |name, width| Ok(stream.alloc(rows as usize * width as usize)?.named(name));
+        // A name that is shared costs a step less than one that is copied.
+        static NAMES: LazyLock<[Arc<str>; 8]> = LazyLock::new(|| {
+            ["normed", "q", "k", "v", "attended", "gate", "up", "gated"].map(Arc::from)
+        });
+        let [normed, q, k, v, attended, gate, up, gated] = &*NAMES;
+        let alloc = |name: &Arc<str>, width| {
+            Ok(stream.alloc(rows as usize * width as usize)?.named(name.clone()))
+        };
         Ok(Self {
-            normed: alloc("normed", config.hidden_size)?,
-            q: alloc("q", config.q_size())?,
-            k: alloc("k", config.kv_size())?,
-            v: alloc("v", config.kv_size())?,
-            attended: alloc("attended", config.q_size())?,
-            gate: alloc("gate", config.intermediate_size)?,
-            up: alloc("up", config.intermediate_size)?,
-            gated: alloc("gated", config.intermediate_size)?,
+            normed: alloc(normed, config.hidden_size)?,
+            q: alloc(q, config.q_size())?,
+            k: alloc(k, config.kv_size())?,
+            v: alloc(v, config.kv_size())?,
+            attended: alloc(attended, config.q_size())?,
+            gate: alloc(gate, config.intermediate_size)?,
+            up: alloc(up, config.intermediate_size)?,
+            gated: alloc(gated, config.intermediate_size)?,
         })
     }
 }

@@ -92,6 +92,15 @@ impl Erased<'_> {
         Some(role.used(region))
     }
 
+    /// Drops it. Unlike the compiler's own code for that, this is inlined, and mostly comes to nothing.
+    #[inline(always)]
+    fn release(self) {
+        match self {
+            Self::Memory(Cow::Owned(region), _) => drop(region),
+            borrowed => std::mem::forget(borrowed),
+        }
+    }
+
     pub(super) fn declared(&self) -> Declared {
         match self {
             Self::Value(bytes) => Declared::Value((*bytes).into()),
@@ -196,7 +205,11 @@ macro_rules! tuple {
                         uses.push(used);
                     }
                 )+
-                take(Sorted { parameters: &parameters, uses: &uses })
+                let result = take(Sorted { parameters: &parameters, uses: &uses });
+                drop(parameters);
+                drop(uses);
+                $($type.release();)+
+                result
             }
         }
     };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
 use super::thread_cache::CACHE;
 use crate::base::Call;
@@ -234,13 +234,19 @@ impl Description {
             }
             stream.state().owners().into_iter().for_each(|owner| kept.push(Box::new(owner)));
         }
-        let mut uses = SmallVec::<[_; 8]>::new();
-        regions
-            .iter()
-            .for_each(|(region, write)| uses.push(Use { region, read: !write, write: *write }));
+        let uses = regions.iter().map(|&(ref region, write)| Use { region, read: !write, write });
+        let mut few = ArrayVec::<_, 16>::new();
+        let many: Vec<_>;
+        let uses: &[Use<'_>] = if uses.len() <= few.capacity() {
+            uses.for_each(|used| few.push(used));
+            &few
+        } else {
+            many = uses.collect();
+            &many
+        };
         let run = run.map(|run| run as &mut Closure<'_>);
         let simulation;
-        let mut op = Op::new(name, &uses, Kind::Closure { run, key: has_key.then_some(key) });
+        let mut op = Op::new(name, uses, Kind::Closure { run, key: has_key.then_some(key) });
         op.kept = Some(kept).filter(|kept| !kept.is_empty());
         if runtime.driver.runs_twins {
             let declared = || uses.iter().copied().map(Declared::memory).collect();

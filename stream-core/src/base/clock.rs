@@ -38,14 +38,19 @@ impl Clock {
     }
 
     /// Adds the next piece of work of a chain, and returns it.
+    #[inline]
     pub(crate) fn tick(&mut self, chain: usize) -> Epoch {
-        let at = self.0.binary_search_by_key(&chain, |own| own.chain);
+        let at = match self.0.last() {
+            Some(last) if last.chain == chain => Ok(self.0.len() - 1),
+            _ => self.0.binary_search_by_key(&chain, |own| own.chain),
+        };
         let at = at.unwrap_or_else(|at| {
             self.0.insert(at, Epoch { chain, tick: 0 });
             at
         });
-        self.0[at].tick += 1;
-        self.0[at]
+        let epoch = &mut self.0[at];
+        epoch.tick += 1;
+        *epoch
     }
 
     /// Adds `epochs`, which are sorted by chain.

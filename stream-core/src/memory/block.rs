@@ -185,14 +185,19 @@ pub(crate) struct CaptureOrigin {
     pub(crate) graph: GraphId,
     /// Its place among that capture's allocations.
     pub(crate) index: usize,
-    /// Where it leaves `index` when it is dropped, so that the capture can reuse its block.
-    pub(crate) dropped: Weak<Mutex<Vec<usize>>>,
-    /// Where its block goes if it is dropped after the capture.
-    pub(crate) arena: Weak<Arena>,
+    pub(crate) returns: Arc<Returns>,
     /// The capture is another library's.
     pub(crate) foreign: bool,
     /// It outlived the capture, and is an ordinary buffer from then on.
     pub(crate) lasting: AtomicBool,
+}
+
+/// Where the allocations of one capture leave their blocks when they are dropped.
+pub(crate) struct Returns {
+    /// The places of those dropped in the capture, which can then reuse their blocks.
+    pub(crate) dropped: Mutex<Vec<usize>>,
+    /// Takes the blocks of those dropped after it.
+    pub(crate) arena: Weak<Arena>,
 }
 
 impl Allocation {
@@ -209,6 +214,11 @@ impl Allocation {
             block.runtime.hub.emit(origin.as_ref().map(|origin| origin.graph), location, action);
         }
         Arc::new(Self { id, block, origin, kept_by: AtomicU64::new(0) })
+    }
+
+    #[inline]
+    pub(crate) fn is_from(&self, capture: GraphId) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.graph == capture)
     }
 
     /// Refuses a use outside the capture that allocated it, while that is open. The end of another
@@ -239,9 +249,9 @@ impl Drop for Allocation {
             return;
         };
         if origin.lasting.load(Ordering::Acquire) {
-            origin.arena.upgrade().inspect(|arena| arena.offer(&self.block));
-        } else if let Some(dropped) = origin.dropped.upgrade() {
-            dropped.lock().push(origin.index);
+            origin.returns.arena.upgrade().inspect(|arena| arena.offer(&self.block));
+        } else {
+            origin.returns.dropped.lock().push(origin.index);
         }
     }
 }

@@ -7,7 +7,7 @@
 //! a planned step any reuse is correct, but makes an edge. So such a step takes new slots until it
 //! has nearly twice the bytes that were live at once, and then the slot that was freed longest ago.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use crate::base::{Clock, Epoch};
 use crate::memory::size_class;
@@ -26,12 +26,11 @@ pub(super) fn snug_size(bytes: usize) -> usize {
 #[derive(Default)]
 pub(super) struct Placer {
     slots: Vec<Slot>,
-    /// The free slots by their size, the chain of their last use, and the order of those uses.
-    free: BTreeMap<(usize, usize, u64, usize), usize>,
+    /// The free slots, sorted by their size and the chain of their last use. Each queue is in the
+    /// order of freeing, and stays when it is empty.
+    free: Vec<((usize, usize), VecDeque<usize>)>,
     /// The size of the largest slot.
     largest: usize,
-    /// How many allocations were freed.
-    freed: usize,
     /// Bytes as they were asked for: of the live allocations, the most that those have been, and of
     /// each slot's first.
     live: usize,
@@ -41,9 +40,9 @@ pub(super) struct Placer {
 
 struct Slot {
     size: usize,
-    /// Its uses in the capture, and the last of them. A planned step notes none.
+    /// Its uses in the capture, and the chain of the last. A planned step notes none.
     used: Clock,
-    last: Epoch,
+    last_chain: usize,
 }
 
 impl Placer {
@@ -61,24 +60,23 @@ impl Placer {
 
     /// Takes the smallest free slot of `bytes..=most` whose uses all come before `now`.
     ///
-    /// Of one size and chain it tries only the first to be used, so the cost does not grow with the
+    /// Of one size and chain it tries only the first to be freed, so the cost does not grow with the
     /// number of slots.
     pub(super) fn reuse(&mut self, bytes: usize, most: usize, now: &Clock) -> Option<usize> {
-        let mut from = (bytes, 0, 0, 0);
+        let mut from = (bytes, 0);
         loop {
-            let (&key @ (size, chain, ..), &slot) = self.free.range(from..).next()?;
-            if size > most {
-                return None;
-            }
-            if now.covers(&self.slots[slot].used) {
-                self.free.remove(&key);
+            let at = self.free.partition_point(|(class, _)| *class < from);
+            let ((size, chain), queue) =
+                self.free.get_mut(at).filter(|(class, _)| class.0 <= most)?;
+            if queue.front().is_some_and(|&slot| now.covers(&self.slots[slot].used)) {
+                let slot = queue.pop_front();
                 self.note_live(bytes);
-                return Some(slot);
+                return slot;
             }
             let known = now.epochs();
-            from = match known.get(known.partition_point(|epoch| epoch.chain <= chain)) {
-                Some(next) => (size, next.chain, 0, 0),
-                None => (size + 1, 0, 0, 0),
+            from = match known.get(known.partition_point(|epoch| epoch.chain <= *chain)) {
+                Some(next) => (*size, next.chain),
+                None => (*size + 1, 0),
             };
         }
     }
@@ -86,17 +84,16 @@ impl Placer {
     /// How many bytes a new slot for `bytes` should hold. Once a step holds too much, a slot that
     /// outgrows all others is twice the largest, or rising sizes would add up.
     pub(super) fn room_for(&self, bytes: usize) -> usize {
-        let is_outgrown = |(size, ..): &(usize, _, _, _)| *size == self.largest && *size < bytes;
-        let doubles =
-            !self.can_afford(bytes) && self.free.keys().next_back().is_some_and(is_outgrown);
+        let largest = self.free.iter().rev().take_while(|((size, _), _)| *size == self.largest);
+        let is_outgrown = || largest.clone().any(|(_, queue)| !queue.is_empty());
+        let doubles = !self.can_afford(bytes) && self.largest < bytes && is_outgrown();
         if doubles { bytes.max(2 * self.largest) } else { bytes }
     }
 
     /// Takes a new slot of `size` for `bytes`. Slots are numbered in order.
     pub(super) fn add(&mut self, bytes: usize, size: usize) -> usize {
-        let last = Epoch { chain: 0, tick: 0 };
         self.largest = self.largest.max(size);
-        self.slots.push(Slot { size, used: Clock::default(), last });
+        self.slots.push(Slot { size, used: Clock::default(), last_chain: 0 });
         self.held += bytes;
         self.note_live(bytes);
         self.slots.len() - 1
@@ -109,15 +106,18 @@ impl Placer {
 
     /// Frees the slot of an allocation of `bytes`.
     pub(super) fn free(&mut self, slot: usize, bytes: usize) {
-        let Slot { size, last, .. } = self.slots[slot];
-        self.free.insert((size, last.chain, last.tick, self.freed), slot);
-        self.freed += 1;
+        let class = (self.slots[slot].size, self.slots[slot].last_chain);
+        let at = self.free.binary_search_by_key(&class, |(class, _)| *class).unwrap_or_else(|at| {
+            self.free.insert(at, (class, VecDeque::new()));
+            at
+        });
+        self.free[at].1.push_back(slot);
         self.live -= bytes;
     }
 
     pub(super) fn note_use(&mut self, slot: usize, epoch: Epoch) {
         self.slots[slot].used.join([&epoch]);
-        self.slots[slot].last = epoch;
+        self.slots[slot].last_chain = epoch.chain;
     }
 
     pub(super) fn uses(&self, slot: usize) -> &Clock {

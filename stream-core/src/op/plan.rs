@@ -219,15 +219,21 @@ impl Plan {
 
     #[inline(always)]
     fn add_arguments(&mut self, arguments: &[RawArgument<'_>]) {
-        self.arguments.extend(arguments.iter().map(|argument| match *argument {
-            RawArgument::Address(address) => [ADDRESS, address],
-            RawArgument::Value(&[a, b, c, d]) => [4, u64::from_ne_bytes([a, b, c, d, 0, 0, 0, 0])],
-            RawArgument::Value(bytes @ [_, _, _, _, _, _, _, _]) => [8, pod_read_unaligned(bytes)],
-            RawArgument::Value(bytes) => {
-                self.bytes.extend_from_slice(bytes);
-                [bytes.len() as u64, 0]
-            }
-        }));
+        for argument in arguments {
+            self.arguments.push(match *argument {
+                RawArgument::Address(address) => [ADDRESS, address],
+                RawArgument::Value(&[a, b, c, d]) => {
+                    [4, u64::from_ne_bytes([a, b, c, d, 0, 0, 0, 0])]
+                }
+                RawArgument::Value(bytes @ [_, _, _, _, _, _, _, _]) => {
+                    [8, pod_read_unaligned(bytes)]
+                }
+                RawArgument::Value(bytes) => {
+                    self.bytes.extend_from_slice(bytes);
+                    [bytes.len() as u64, 0]
+                }
+            });
+        }
     }
 
     fn arguments(&self, node: &Node) -> impl Iterator<Item = RawArgument<'_>> {
@@ -274,7 +280,8 @@ impl Plan {
         let pairs = || self.nodes.iter().zip(&before.nodes);
         let is_same = |new: &Node, old: &Node| {
             new.work.is_same_as(&old.work)
-                && self.arguments[new.arguments.clone()] == before.arguments[old.arguments.clone()]
+                && self.arguments[new.arguments.clone()].as_flattened()
+                    == before.arguments[old.arguments.clone()].as_flattened()
                 && (new.bytes.is_empty()
                     || self.bytes[new.bytes.clone()] == before.bytes[old.bytes.clone()])
         };

@@ -303,6 +303,9 @@ impl Member {
                 Backing::Device(allocation) if allocation.origin.is_none() => {
                     log.retained.add_allocation(allocation)
                 }
+                // A plan's edges order the uses of its own blocks, and it keeps those already.
+                Backing::Device(allocation)
+                    if self.recording.planned && allocation.is_from(self.recording.id) => {}
                 _ => self
                     .retain_memory(entry, log, used)
                     .map_err(|error| used.region.blame(error))?,

@@ -98,7 +98,11 @@ impl Entry<'_> {
                 return Err(Error::new(ErrorKind::Capture, self.call.op, message).with_help(*cure));
             }
         }
-        if is_peer_copy { self.check_uncaptured("a copy of another device's memory") } else { Ok(()) }
+        if is_peer_copy {
+            self.check_uncaptured("a copy of another device's memory")
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]

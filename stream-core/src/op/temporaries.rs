@@ -17,7 +17,9 @@ use super::placer::{Placer, block_size, snug_size};
 use super::{Entry, Log, Member};
 use crate::base::{Arc, AtomicBool, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
-use crate::memory::{Allocation, Arena, Block, CaptureOrigin, Lasting, Spares, StepBlocks};
+use crate::memory::{
+    Allocation, Arena, Block, CaptureOrigin, Lasting, Returns, Spares, StepBlocks,
+};
 use crate::{Error, ErrorKind, Result};
 
 /// For each allocation of a capture in turn, whether it outlived the capture. Those of a local
@@ -28,8 +30,8 @@ pub(crate) type Pattern = Option<Arc<[bool]>>;
 #[derive(Default)]
 pub(crate) struct Temporaries {
     placed: Vec<Placed>,
-    /// The places in `placed` of allocations that were dropped, and that `placer` thinks live.
-    dropped: Option<Arc<Mutex<Vec<usize>>>>,
+    /// Made with the first allocation. It lists those that `placer` still thinks live.
+    returns: Option<Arc<Returns>>,
     placer: Placer,
     /// Blocks for the allocations that are expected to last.
     spare: Spares,
@@ -54,7 +56,7 @@ struct Placed {
     bytes: usize,
     is_set_up: bool,
     /// For a block that earlier allocations used: those uses, and an event that follows them.
-    earlier: Option<(Clock, EventHandle)>,
+    earlier: Option<Box<(Clock, EventHandle)>>,
 }
 
 /// Where an allocation's block comes from.
@@ -82,8 +84,12 @@ impl Temporaries {
     /// Finds a block for the next allocation, which is made at the point `now` of a capture, or
     /// else in a planned step.
     fn find(&mut self, bytes: usize, now: Option<&Clock>) -> Source {
-        for index in self.dropped.get_or_insert_default().lock().drain(..) {
-            self.placer.free(self.placed[index].slot, self.placed[index].bytes);
+        let new = || Arc::new(Returns { dropped: Mutex::default(), arena: self.arena.clone() });
+        for index in self.returns.get_or_insert_with(new).dropped.lock().drain(..) {
+            let placed = &mut self.placed[index];
+            // The next allocation can then have the same bytes of the heap, which are in cache.
+            placed.allocation = Weak::new();
+            self.placer.free(placed.slot, placed.bytes);
         }
         let is_expected =
             self.expected.as_ref().is_some_and(|all| all.get(self.next) == Some(&true));
@@ -141,13 +147,14 @@ fn follow_earlier_launches(arena: &Arena, lasting: &Lasting) -> Result<()> {
 
 impl Log {
     /// Orders a member that is about to use a temporary after the earlier uses of its block.
+    #[inline]
     pub(super) fn wait_for_block(
         &mut self,
         entry: &Entry<'_>,
         member: usize,
         origin: &CaptureOrigin,
     ) -> Result<()> {
-        if let Some((uses, event)) = &self.temporaries.placed[origin.index].earlier
+        if let Some((uses, event)) = self.temporaries.placed[origin.index].earlier.as_deref()
             && !self.clocks[member].covers(uses)
         {
             entry.wait(entry.call.op, event)?;
@@ -205,28 +212,24 @@ impl Log {
 impl Member {
     pub(super) fn allocate(&self, entry: &Entry<'_>, bytes: usize) -> Result<Arc<Allocation>> {
         let (recording, op) = (&self.recording, entry.call.op);
-        let slot = self.take_slot(entry, bytes)?;
-        let (block, used) = recording.edit(op, |Log { temporaries, retained, .. }| {
-            (retained.scratch[slot].0.clone(), temporaries.placer.uses(slot).clone())
-        })?;
-        let mut earlier = None;
-        if !used.is_empty() {
-            let event = EventHandle::plain(entry.context())?;
-            entry.handle.record(op, &event)?;
-            earlier = Some((used, event));
-        }
-        let origin = recording.edit(op, |Log { temporaries, .. }| {
+        let source = recording.edit(op, |log| {
+            log.check_not_nested(op, false)?;
+            Ok::<_, Error>(log.temporaries.find(bytes, log.clocks.get(self.index)))
+        })??;
+        let slot = self.take_slot(entry, source, bytes)?;
+        let earlier = if recording.is_planned() { None } else { self.mark_uses(entry, slot)? };
+        let (block, origin) = recording.edit(op, |Log { temporaries, retained, .. }| {
             let (allocation, is_set_up) = (Weak::new(), temporaries.setting_up > 0);
             temporaries.placed.push(Placed { allocation, slot, bytes, is_set_up, earlier });
             temporaries.next += usize::from(!is_set_up);
-            CaptureOrigin {
+            let origin = CaptureOrigin {
                 graph: recording.id,
                 index: temporaries.placed.len() - 1,
-                dropped: Arc::downgrade(temporaries.dropped.get_or_insert_default()),
-                arena: temporaries.arena.clone(),
+                returns: temporaries.returns.clone().expect("`find` made it"),
                 foreign: recording.is_foreign(),
                 lasting: AtomicBool::new(false),
-            }
+            };
+            (retained.scratch[slot].0.clone(), origin)
         })?;
         let index = origin.index;
         let allocation = Allocation::new(block, bytes, Some(origin), entry.call.location);
@@ -236,13 +239,25 @@ impl Member {
         Ok(allocation)
     }
 
+    /// The uses of a slot so far, if it has any, and an event that follows them.
+    fn mark_uses(
+        &self,
+        entry: &Entry<'_>,
+        slot: usize,
+    ) -> Result<Option<Box<(Clock, EventHandle)>>> {
+        let uses = |log: &mut Log| {
+            Some(log.temporaries.placer.uses(slot)).filter(|uses| !uses.is_empty()).cloned()
+        };
+        let Some(uses) = self.recording.edit(entry.call.op, uses)? else { return Ok(None) };
+        let event = EventHandle::plain(entry.context())?;
+        entry.handle.record(entry.call.op, &event)?;
+        Ok(Some(Box::new((uses, event))))
+    }
+
     /// A slot for the next allocation, whose block the graph keeps.
-    fn take_slot(&self, entry: &Entry<'_>, bytes: usize) -> Result<usize> {
+    #[inline]
+    fn take_slot(&self, entry: &Entry<'_>, source: Source, bytes: usize) -> Result<usize> {
         let (recording, op) = (&self.recording, entry.call.op);
-        let source = recording.edit(op, |log| {
-            log.check_not_nested(op, false)?;
-            Ok::<_, Error>(log.temporaries.find(bytes, log.clocks.get(self.index)))
-        })??;
         let (block, room, is_new) = match source {
             Source::Slot(slot) => return Ok(slot),
             Source::Arena(block, room) => (block, room, false),
