@@ -18,7 +18,7 @@
 //!     })?;
 //! }
 //! assert_eq!(stream.download(&out)?, [2, 3, 4, 5]);
-//! runtime.assert_clean(); // No two accesses raced, whatever the timing.
+//! runtime.assert_clean(); // No two accesses raced.
 //! # }
 //! # Ok::<(), stream_core::Error>(())
 //! ```

@@ -20,7 +20,7 @@ shareable! { StreamOptions, EventOptions, ForkOptions, CaptureOptions, Priority,
 shareable! { StreamId, StreamKind, CaptureMode, CaptureStatus, PoolStats, CacheStats }
 shareable! { Operation<'_>, Action<'_>, Access, Scope, Side, EventId, GraphId, MemoryId }
 shareable! { mock::Mock, mock::Config, mock::Call, mock::Calls, mock::Live, mock::Injection }
-shareable! { SendGate }
+shareable! { SendGate, observe::OrderToken }
 
 bound_to_a_thread! { StreamGuard, DeviceGuard, Capture, CachedEvent, Gate }
 bound_to_a_thread! { DeviceContext<'_>, TwinContext<'_> }

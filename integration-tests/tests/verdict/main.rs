@@ -2,6 +2,7 @@
 //! against something that is independent of it.
 
 mod conformance;
+mod host_accesses;
 mod interleavings;
 mod minimal;
 mod oracle;
@@ -9,3 +10,4 @@ mod order;
 mod programs;
 mod reports;
 mod steps;
+mod strict;

@@ -10,9 +10,12 @@ use stream_core::{
     AsRegion, Buffer, Device, FindingKind, GraphCache, Runtime, Stream, StreamOptions,
 };
 
+use crate::strict::strictly;
+
 integration_tests::on_both!(
     checked:
-    every_source_of_order_is_known,
+    every_order_between_streams_is_known,
+    every_wait_by_the_host_covers_streams_that_are_held_or_dropped,
     the_default_stream_orders_blocking_streams,
     launches_of_one_graph_are_ordered_and_those_of_two_are_not,
     near_misses_order_nothing,
@@ -22,7 +25,7 @@ integration_tests::on_both!(
 );
 
 /// What a program does between a write on its first stream and a read on its second.
-type Between = fn(&Stream, &Stream) -> Result<()>;
+pub(crate) type Between = fn(&Stream, &Stream) -> Result<()>;
 
 fn ready_buffer(device: &Device) -> Result<Buffer<u32>> {
     let stream = device.stream()?;
@@ -32,7 +35,10 @@ fn ready_buffer(device: &Device) -> Result<Buffer<u32>> {
 }
 
 /// The findings, and the values that the reader got.
-fn write_then_read(runtime: &Runtime, between: Between) -> Result<(Vec<FindingKind>, Vec<u32>)> {
+pub(crate) fn write_then_read(
+    runtime: &Runtime,
+    between: Between,
+) -> Result<(Vec<FindingKind>, Vec<u32>)> {
     let device = runtime.device(0)?;
     let (a, b, x) = (device.stream()?, device.stream()?, ready_buffer(&device)?);
     a.fill(&x, 1)?;
@@ -47,15 +53,14 @@ fn until(done: impl Fn() -> stream_core::Result<bool>) -> Result<()> {
     Ok(())
 }
 
-fn pinned_copy(stream: &Stream) -> Result<stream_core::PinnedBuffer<u32>> {
+pub(crate) fn pinned_copy(stream: &Stream) -> Result<stream_core::PinnedBuffer<u32>> {
     let host = stream.device().pinned(1)?;
     stream.copy(&stream.upload(&[1])?, &host)?;
     Ok(host)
 }
 
-fn every_source_of_order_is_known(runtime: &Runtime) -> Result<()> {
-    const LONG: Duration = Duration::from_secs(60);
-    let sources: [(&str, Between); 23] = [
+fn every_order_between_streams_is_known(runtime: &Runtime) -> Result<()> {
+    let sources: [(&str, Between); 7] = [
         ("event", |a, b| Ok(b.wait(&a.record()?)?)),
         ("timed event", |a, b| Ok(b.wait(a.record_timed()?.event())?)),
         ("wait_stream", |a, b| Ok(b.wait_stream(a)?)),
@@ -67,47 +72,158 @@ fn every_source_of_order_is_known(runtime: &Runtime) -> Result<()> {
         }),
         ("fork", |a, b| Ok(a.fork(2, |lanes| lanes.get(1)?.signal(b))?)),
         ("join", |a, b| Ok(b.fork(2, |lanes| lanes.get(1)?.wait_stream(a))?)),
-        ("stream wait", |a, _| Ok(a.synchronize()?)),
-        ("stream wait with a timeout", |a, _| Ok(a.synchronize_timeout(LONG)?)),
-        ("event wait", |a, _| Ok(a.record()?.synchronize()?)),
-        ("event wait with a timeout", |a, _| Ok(a.record()?.synchronize_timeout(LONG)?)),
-        ("elapsed time", |a, _| {
-            let start = a.record_timed()?;
-            Ok(a.record_timed()?.elapsed_since(&start).map(drop)?)
-        }),
-        ("device wait", |a, _| Ok(a.device().synchronize()?)),
-        ("download", |a, _| Ok(a.download(&a.upload(&[0u8])?).map(drop)?)),
-        ("stream query", |a, _| until(|| a.query())),
-        ("event query", |a, _| {
-            let event = a.record()?;
-            until(|| event.query())
-        }),
-        ("stream future", |a, _| Ok(block_on(a.completion())?)),
-        ("event future", |a, _| Ok(block_on(a.record()?.into_future())?)),
-        ("download future", |a, _| Ok(block_on(a.download_async(&a.upload(&[0u8])?)).map(drop)?)),
-        ("pinned access", |a, _| Ok(pinned_copy(a)?.read().map(drop)?)),
-        ("pinned future", |a, _| Ok(block_on(pinned_copy(a)?.ready())?)),
-        ("pinned access after a replay", |a, _| {
-            let (x, host) = (a.upload(&[1u32])?, a.device().pinned(1)?);
-            GraphCache::new().run(a, |stream| stream.copy(&x, &host))?;
-            Ok(host.read().map(drop)?)
-        }),
-        ("callback", |a, _| {
-            let (sender, receiver) = mpsc::channel();
-            a.callback(move || _ = sender.send(()))?;
-            // The mock moves only when it is polled. This stream's queries say nothing of `a`'s
-            // work.
-            let bystander = a.device().stream()?;
-            until(|| {
-                bystander.work("idle").submit()?;
-                bystander.query().map(|_| receiver.try_recv().is_ok())
-            })
-        }),
     ];
     for (name, between) in sources {
         assert_eq!(write_then_read(runtime, between)?, (vec![], vec![1; 4]), "{name}");
     }
     Ok(())
+}
+
+/// The second half of a wait by the host, which may run after the stream is dropped.
+type Finish = Box<dyn FnOnce() -> Result<()>>;
+
+/// Begins a wait by the host for a stream's work so far.
+type Begin = fn(&Stream) -> Result<Finish>;
+
+fn then<T>(finish: impl FnOnce() -> stream_core::Result<T> + 'static) -> Result<Finish> {
+    Ok(Box::new(|| Ok(finish().map(drop)?)))
+}
+
+fn now<T: 'static>(waited: stream_core::Result<T>) -> Result<Finish> {
+    then(|| waited)
+}
+
+/// Finishes with something that the first half made.
+fn with<S: 'static, T: 'static>(
+    begun: S,
+    finish: fn(S) -> stream_core::Result<T>,
+) -> Result<Finish> {
+    then(move || finish(begun))
+}
+
+const LONG: Duration = Duration::from_secs(60);
+
+const WAITS: [(&str, Begin); 18] = [
+    ("stream wait", |a| now(a.synchronize())),
+    ("stream wait with a timeout", |a| now(a.synchronize_timeout(LONG))),
+    ("download", |a| now(a.download(&a.upload(&[0u8])?))),
+    ("event wait", |a| with(a.record()?, |event| event.synchronize())),
+    ("event wait with a timeout", |a| with(a.record()?, |event| event.synchronize_timeout(LONG))),
+    ("elapsed time", |a| {
+        with([a.record_timed()?, a.record_timed()?], |[start, end]| end.elapsed_since(&start))
+    }),
+    ("device or partition wait", |a| with(a.device(), |device| device.synchronize())),
+    ("stream future", |a| with(a.completion(), block_on)),
+    ("stream future, waited for", |a| with(a.completion(), |future| future.wait())),
+    ("event future", |a| with(a.record()?.into_future(), block_on)),
+    ("download future", |a| with(a.download_async(&a.upload(&[0u8])?), block_on)),
+    ("pinned read", |a| with(pinned_copy(a)?, |host| host.read().map(drop))),
+    ("pinned write", |a| with(pinned_upload(a)?, |host| host.write().map(drop))),
+    ("pinned future", |a| with(pinned_upload(a)?, |host| block_on(host.ready()))),
+    ("pinned read after a step", |a| {
+        let (x, host) = (a.upload(&[1u32])?, a.device().pinned(1)?);
+        GraphCache::new().run(a, |stream| stream.copy(&x, &host))?;
+        with(host, |host| host.read().map(drop))
+    }),
+    ("pinned write after a second stream's use", |a| {
+        with((pinned_upload(a)?, a.device()), |(host, device)| {
+            let recycled = device.stream()?;
+            recycled.copy(&host, &recycled.alloc(1)?)?;
+            host.write().map(drop)
+        })
+    }),
+    ("pinned future after a second stream's use", |a| {
+        with((pinned_upload(a)?, a.device()), |(host, device)| {
+            let recycled = device.stream()?;
+            recycled.copy(&host, &recycled.alloc(1)?)?;
+            block_on(host.ready())
+        })
+    }),
+    ("pinned write after a copy between two", |a| {
+        let (from, to) = (a.device().pinned::<u32>(1)?, a.device().pinned(1)?);
+        a.copy(&from, &to)?;
+        with(from, |host| host.write().map(drop))
+    }),
+];
+
+/// These order nothing in strict mode.
+const POLLS_AND_CALLBACKS: [(&str, Begin); 8] = [
+    ("stream query", |a| until(|| a.query()).and_then(|()| now(Ok(())))),
+    ("event query", |a| {
+        let event = a.record()?;
+        Ok(Box::new(move || until(|| event.query())))
+    }),
+    ("pinned try_read", |a| {
+        let host = pinned_copy(a)?;
+        Ok(Box::new(move || until(|| Ok(host.try_read().is_ok()))))
+    }),
+    ("pinned try_write", |a| {
+        let host = pinned_upload(a)?;
+        Ok(Box::new(move || until(|| Ok(host.try_write().is_ok()))))
+    }),
+    ("callback", |a| called_back(a, |send| a.callback(send))),
+    ("callback in a graph", |a| {
+        called_back(a, |send| a.launch(&a.capture(|a| a.repeating_callback(send))?))
+    }),
+    ("callback in a captured step", |a| {
+        called_back(a, |send| GraphCache::new().run(a, |a| a.repeating_callback(send)))
+    }),
+    ("callback in a planned step", |a| {
+        called_back(a, |send| {
+            GraphCache::new().planned(true).run(a, |a| a.repeating_callback(send))
+        })
+    }),
+];
+
+fn pinned_upload(stream: &Stream) -> Result<stream_core::PinnedBuffer<u32>> {
+    let host = stream.device().pinned(1)?;
+    stream.copy(&host, &stream.alloc(1)?)?;
+    Ok(host)
+}
+
+/// Waits for the message of a callback that `queue` puts on `stream`.
+fn called_back(
+    stream: &Stream,
+    queue: impl FnOnce(Box<dyn Fn() + Send + Sync>) -> stream_core::Result<()>,
+) -> Result<Finish> {
+    let ((sender, receiver), bystander) = (mpsc::channel(), stream.device().stream()?);
+    queue(Box::new(move || _ = sender.send(())))?;
+    // The mock moves only when it is polled. The bystander's queries say nothing of the work.
+    let poll = move || {
+        bystander.work("idle").submit()?;
+        bystander.query().map(|_| receiver.try_recv().is_ok())
+    };
+    Ok(Box::new(|| until(poll)))
+}
+
+fn every_wait_by_the_host_covers_streams_that_are_held_or_dropped(runtime: &Runtime) -> Result<()> {
+    let whole = runtime.device(0)?;
+    let (partition, _) = whole.split(8)?;
+    let check = |ways: &[(&str, Begin)], expected: &[FindingKind]| {
+        for (device, held) in
+            [(&whole, true), (&whole, false), (&partition, true), (&partition, false)]
+        {
+            for (name, begin) in ways {
+                let (a, b, x) = (device.stream()?, whole.stream()?, ready_buffer(&whole)?);
+                a.fill(&x, 1)?;
+                let finish = begin(&a)?;
+                let _held = held.then_some(a);
+                finish()?;
+                let case =
+                    format!("{name}; held: {held}, on a partition: {}", device.is_partition());
+                assert_eq!(b.download(&x)?, [1; 4], "{case}");
+                assert_eq!(findings(runtime), expected, "{case}");
+                whole.synchronize()?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    check(&WAITS, &[])?;
+    check(&POLLS_AND_CALLBACKS, &[])?;
+    strictly(runtime, || {
+        check(&WAITS, &[])?;
+        check(&POLLS_AND_CALLBACKS, &[FindingKind::ReadAfterWrite])
+    })
 }
 
 fn near_misses_order_nothing(runtime: &Runtime) -> Result<()> {

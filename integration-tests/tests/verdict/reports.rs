@@ -53,6 +53,34 @@ fn assert_clean_fails_with_every_finding_and_takes_them() -> Result<()> {
 }
 
 #[test]
+fn lanes_that_share_scratch_memory_are_offered_separate_buffers() -> Result<()> {
+    let runtime = Runtime::mock();
+    let stream = runtime.device(0)?.stream()?;
+    let scratch = stream.alloc_zeroed::<u32>(4)?;
+    for in_place in [false, true] {
+        stream.fork(2, |lanes| {
+            (0..2).try_for_each(|i| {
+                let lane = lanes.get(i)?;
+                if in_place {
+                    return lane.work("update").reads(&scratch).writes(&scratch).submit();
+                }
+                lane.work("stash").writes(&scratch).submit()?;
+                lane.work("fetch").reads(&scratch).submit()
+            })
+        })?;
+        let findings = runtime.findings();
+        assert!(!findings.is_empty());
+        for finding in findings {
+            assert_says(&finding.to_string(), &["wait_stream", "a separate buffer"]);
+        }
+    }
+    // A reader that writes nothing needs the other stream's values.
+    race(&runtime)?;
+    assert!(!runtime.findings()[0].to_string().contains("separate"));
+    Ok(())
+}
+
+#[test]
 fn assert_clean_fails_when_the_checker_is_off() -> Result<()> {
     let runtime = Runtime::mock();
     runtime.set_checking(false);

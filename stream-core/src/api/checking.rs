@@ -3,7 +3,9 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::observe::{Action, Observer, list};
+use crate::observe::{Action, Checker, Observer, list};
+use crate::queue::ObservedPoint;
+use crate::queue::poller::Awaitable as _;
 use crate::{AsRegion, Finding, Region, Runtime};
 
 impl Runtime {
@@ -21,6 +23,27 @@ impl Runtime {
     pub fn set_checking(&self, on: bool) {
         let hub = &self.shared().hub;
         if on { hub.enable_checker(false) } else { hub.disable_checker() }
+    }
+
+    /// Turns strict mode on, and the checker with it, or goes back to the default mode.
+    ///
+    /// By default, work that the host has seen finish counts as done for every thread. So a logging
+    /// callback, an ignored `query` or another thread's wait hides a race whenever it happens to come
+    /// first. In strict mode, a wait counts only for the thread that made it, and polls and callbacks
+    /// count for nothing. Where your threads or callbacks do hand work over, say so with an
+    /// [`OrderToken`].
+    pub fn set_strict_checking(&self, strict: bool) {
+        if strict {
+            self.set_checking(true);
+        }
+        self.shared().hub.check(|checker| checker.set_strict(strict));
+    }
+
+    /// A token for the work that this thread has waited for so far or, in a callback, for the work
+    /// before that callback. With nothing observing the runtime, it is empty and costs one branch.
+    #[track_caller]
+    pub fn order_token(&self) -> OrderToken {
+        OrderToken(ObservedPoint::new(self.shared(), Location::caller(), Checker::record_host))
     }
 
     /// Takes the checker's findings since the last call. There are none if it is off.
@@ -45,6 +68,43 @@ impl Runtime {
         assert!(findings.is_empty(), "the checker has {}", list(&findings));
     }
 }
+
+/// Tells the [strict](Runtime::set_strict_checking) checker that one thread or callback comes after
+/// another. Send it along with whatever really orders them, such as a channel's message.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let runtime = stream_core::Runtime::mock();
+/// runtime.set_strict_checking(true);
+/// let device = runtime.device(0)?;
+/// let stream = device.stream()?;
+/// let x = stream.upload(&[7u32])?;
+/// stream.synchronize()?;
+/// let token = runtime.order_token();
+/// let reader = std::thread::spawn(move || {
+///     token.accept();
+///     device.stream()?.download(&x)
+/// });
+/// assert_eq!(reader.join().unwrap()?, [7]);
+/// runtime.assert_clean();
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a token orders nothing until it is accepted"]
+pub struct OrderToken(Option<Arc<ObservedPoint>>);
+
+impl OrderToken {
+    /// Has this thread count as having waited for the token's work. It does not wait.
+    #[track_caller]
+    pub fn accept(&self) {
+        if let Some(point) = &self.0 {
+            point.reached(Location::caller());
+        }
+    }
+}
+
+opaque_debug!(OrderToken);
 
 /// Telling the checker what the host does to memory behind the library's back.
 impl Runtime {

@@ -12,7 +12,9 @@ use super::thread_cache;
 use crate::base::{Call, Lease, Ordering, Ref, WeakRef};
 use crate::driver::{Context, Driver};
 use crate::observe::Scope;
+use crate::queue::ObservedPoint;
 use crate::queue::RuntimeShared;
+use crate::queue::poller::Awaitable as _;
 use crate::{Result, Runtime};
 
 /// A GPU, or a partition of one. It hands out streams and events.
@@ -207,6 +209,10 @@ impl Device {
                 .map(|stream| Scope::Stream(stream.state.id()))
                 .collect()
         };
+        // A partition's streams that were dropped may still have work.
+        let dropped = context
+            .is_partition()
+            .then(|| ObservedPoint::after_users(runtime, context.serial, true, call.location));
         runtime.hub.host_waits(&scopes, call.location, || {
             [self]
                 .into_iter()
@@ -214,6 +220,7 @@ impl Device {
                 .try_for_each(|device| device.context().synchronize())
                 .map(|()| true)
         })?;
+        dropped.flatten().inspect(|dropped| dropped.reached(call.location));
         drop((pause, others));
         runtime.release_finished_disruptively();
         runtime.panics.take(call.op, self.ordinal)

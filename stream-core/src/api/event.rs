@@ -193,6 +193,7 @@ impl Event {
     /// If it was never recorded, or was recorded in a capture.
     #[track_caller]
     pub fn query(&self) -> Result<bool> {
+        let _poll = self.state.runtime.poll();
         self.host_wait("Event::query", || self.state.handle.query())
     }
 

@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::transfer::{StagedDownload, zeroed_vec};
 use crate::base::{Arc, Call, Ref};
 use crate::queue::poller::{Awaitable, Poller, Waiter, poll_until};
-use crate::queue::{PanicReport, RuntimeShared};
+use crate::queue::{ObservedPoint, PanicReport, RuntimeShared};
 use crate::{AsRegion, Buffer, Error, Event, PinnedBuffer, Result, Stream};
 
 const OP: &str = "await";
@@ -152,7 +152,12 @@ impl<T: Pod> PinnedBuffer<T> {
     #[track_caller]
     pub fn ready(&self) -> Completion {
         let pinned = self.pinned();
-        let pending = || pinned.pending().into_iter().map(|end| Arc::new(end) as _).collect();
+        let location = Location::caller();
+        let pending = || {
+            let users = ObservedPoint::after_users(pinned.runtime(), pinned.id.0, true, location);
+            let ends = pinned.pending().into_iter().map(|end| Arc::new(end) as _);
+            users.into_iter().map(|users| users as _).chain(ends).collect()
+        };
         Completion::new(
             pinned.runtime(),
             pinned.runtime().driver.check_callable("ready").map(|()| pending()),

@@ -33,6 +33,7 @@ mod work;
 pub use arguments::{Argument, ArgumentList, Arguments, In, InOut, Indirect, Out};
 pub use cache::{CacheStats, GraphCache};
 pub use capture::Capture;
+pub use checking::OrderToken;
 pub use closure::{DeviceContext, GpuOnly};
 pub use device::{Device, PoolStats};
 pub use event::{Event, EventOptions};

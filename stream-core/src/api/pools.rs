@@ -144,6 +144,7 @@ impl Pools {
         self.closed.store(true, Ordering::SeqCst);
         fence(Ordering::SeqCst);
         self.destroy_idle();
+        self.runtime.hub.check(|checker| checker.forget_users(self.context.serial));
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -266,6 +267,12 @@ impl Leased for StreamInner {
         }
         let Holder { destroy_on_drop, locals, panics, .. } =
             std::mem::take(&mut *state.holder.lock());
+        if pools.context.is_partition() && !pools.is_closed() {
+            pools
+                .runtime
+                .hub
+                .check(|checker| checker.add_user(pools.context.serial, state.id(), false));
+        }
         pools.runtime.emit_drop(|| Action::StreamDropped { stream: state.id() });
         this.lanes.clear();
         if let Some(report) = panics {

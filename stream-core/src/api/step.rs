@@ -2,6 +2,7 @@
 
 use crate::base::{Arc, Call, log_failure, thread};
 use crate::graph::{Built, StepGraph, StepMemory};
+use crate::observe::Checker;
 use crate::queue::StreamState;
 use crate::{Capture, CaptureOptions, Error, Priority, Result, Stream, StreamOptions};
 
@@ -90,6 +91,7 @@ impl StepCapturer {
         let planner = planned.then(|| self.memory.planner(previous.as_ref()));
         let mut capture =
             Capture::begin(call, &self.stream, CaptureOptions::new(), temporaries, planner)?;
+        outer.runtime().hub.check(Checker::begin_step);
         let value = self.run(outer, step)?;
         let built = if planned {
             StepGraph::planned(capture.finish_plan()?, previous.take(), outer.state())
@@ -138,8 +140,11 @@ impl EagerStep<'_> {
         }
         self.joined = true;
         // A graph would not be ordered after this step by the streams that it was captured on.
-        let hub = &entry.runtime.hub;
-        self.capturer.streams().iter().for_each(|stream| hub.forget_order(stream.id()));
+        if entry.runtime.hub.is_active() {
+            for stream in self.capturer.streams() {
+                entry.runtime.hub.check(|checker| checker.forget_order(stream.id()));
+            }
+        }
         Ok(())
     }
 }

@@ -72,10 +72,6 @@ impl Clock {
     pub(crate) fn covers(&self, other: &Self) -> bool {
         other.0.iter().all(|epoch| epoch.tick <= self.get(epoch.chain))
     }
-
-    pub(crate) fn retain(&mut self, mut keep: impl FnMut(Epoch) -> bool) {
-        self.0.retain(|epoch| keep(*epoch));
-    }
 }
 
 #[cfg(test)]

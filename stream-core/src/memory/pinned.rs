@@ -161,10 +161,10 @@ impl Pinned {
             drop(state);
             if wait {
                 end.wait()?;
+                end.reached(Location::caller());
             } else if !end.query()? {
                 return Err(in_flight());
             }
-            end.reached(Location::caller());
             let mut state = self.state.lock();
             if state.pending.get(&key).is_some_and(|known| Arc::ptr_eq(&known.fence, &end.fence)) {
                 state.pending.remove(&key);

@@ -11,6 +11,8 @@ use super::pinned::HostLock;
 use super::{Backing, Pinned, Region};
 use crate::Result;
 use crate::observe::Action;
+use crate::queue::ObservedPoint;
+use crate::queue::poller::Awaitable as _;
 
 /// Values in page-locked host memory, which [`Stream::copy`](crate::Stream::copy) moves while the
 /// host goes on.
@@ -77,11 +79,16 @@ impl<T: Pod> PinnedBuffer<T> {
             .captures
             .check_host_may_touch(op, &region.addresses, write)
             .map_err(|error| region.blame(error))?;
+        let _poll = (!wait).then(|| runtime.poll());
         let lock = pinned.lock(op, write, wait).map_err(|error| region.blame(error))?;
-        if runtime.hub.is_active()
-            && let Some(access) = &region.access(write)
+        // The lock has also covered work that an earlier wait, or a recycled stream, saw to.
+        if let Some(users) =
+            ObservedPoint::after_users(runtime, pinned.id.0, write, Location::caller())
         {
-            runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
+            users.reached(Location::caller());
+            if let Some(access) = &region.access(write) {
+                runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
+            }
         }
         Ok(PinnedRef { buffer: self, _lock: lock })
     }

@@ -4,10 +4,10 @@ use std::io::Write as _;
 use std::panic::Location;
 
 use super::check::Checker;
-use super::{Action, Finding, GraphId, Observer, Operation, Scope};
+use super::{Action, EventId, Finding, GraphId, Observer, Operation, Scope};
+use crate::Result;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
 use crate::base::thread;
-use crate::{Result, StreamId};
 
 #[derive(Default)]
 pub(crate) struct Hub {
@@ -21,6 +21,17 @@ struct Listeners {
     /// Whether findings are printed as they are made.
     print: bool,
     observers: Option<Arc<[Arc<dyn Observer>]>>,
+}
+
+/// See [`Hub::enter`].
+#[must_use]
+pub(crate) struct Entered<'a>(Option<&'a Hub>);
+
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.inspect(|hub| hub.check(Checker::leave));
+    }
 }
 
 impl Hub {
@@ -86,11 +97,23 @@ impl Hub {
         result
     }
 
-    /// Has the checker take the stream's later work as not ordered after its work so far.
-    pub(crate) fn forget_order(&self, stream: StreamId) {
-        if let Some(checker) = &mut self.listeners.lock().checker {
-            checker.forget_order(stream);
+    /// Tells the checker, if it is on, of something that observers do not see.
+    #[inline]
+    pub(crate) fn check(&self, tell: impl FnOnce(&mut Checker)) {
+        if self.is_active() {
+            self.listeners.lock().checker.as_mut().map(tell);
         }
+    }
+
+    /// Marks this thread as running `callback` or, with none, as polling, until the result is dropped.
+    #[inline]
+    pub(crate) fn enter(&self, callback: Option<EventId>) -> Entered<'_> {
+        let mut entered = Entered(None);
+        self.check(|checker| {
+            checker.enter(callback);
+            entered.0 = Some(self);
+        });
+        entered
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut Listeners) -> R) -> R {

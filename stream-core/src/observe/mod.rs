@@ -3,8 +3,10 @@
 //! Every operation passes one hook, which costs one branch when nobody listens. So observers work
 //! on every backend.
 //!
-//! The checker finds races between declared accesses from the order that the program asks for, not
-//! from what happened to run when. It is on for the mock. On a GPU, turn it on with
+//! The checker finds races between declared accesses from the order that the program asks for, and
+//! from what the host has seen finish; [strict mode](crate::Runtime::set_strict_checking) leaves out
+//! what it saw by luck. The checker is on for the mock.
+//! On a GPU, turn it on with
 //! [`Runtime::set_checking`](crate::Runtime::set_checking) or with `STREAM_CORE_CHECK=1`. It sees
 //! only what goes through this library: it does not know of waits made through raw handles.
 //!
@@ -25,11 +27,12 @@ mod check;
 mod hub;
 mod operation;
 
+pub(crate) use check::Checker;
 pub use check::{Finding, FindingKind, Side};
-pub(crate) use hub::Hub;
+pub(crate) use hub::{Entered, Hub};
 pub use operation::{Access, Action, Operation, Scope};
 
-pub use crate::api::Timeline;
+pub use crate::api::{OrderToken, Timeline};
 pub use crate::base::id::{EventId, GraphId, MemoryId};
 
 /// Receives every operation of a runtime. See

@@ -58,7 +58,8 @@ pub enum Action<'a> {
     /// A stream's last handle was dropped. Its work may still be pending.
     #[non_exhaustive]
     StreamDropped { stream: StreamId },
-    /// An event was handed out: to the user, or for a fork, a future or a pinned copy.
+    /// An event was handed out: to the user, or for a fork, a future, a callback, pinned memory or
+    /// an [`OrderToken`](super::OrderToken).
     #[non_exhaustive]
     EventCreated { event: EventId },
     /// An event was dropped.

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::backend::HostFn;
 use crate::base::{Arc, Mutex, Ref, thread};
 use crate::driver::Driver;
+use crate::queue::poller::Awaitable as _;
 use crate::queue::{ObservedPoint, PanicReport, StreamState};
 
 pub(crate) enum Body {
@@ -19,7 +20,7 @@ pub(crate) struct Callback {
     /// `None` once it has run for the last time.
     body: Mutex<Option<Body>>,
     panics: Mutex<Arc<PanicReport>>,
-    /// Once the callback runs, the host knows that the stream has got this far.
+    /// Its place in its stream or graph, which the host knows to be reached once it runs.
     point: Option<Arc<ObservedPoint>>,
     location: &'static Location<'static>,
     driver: Ref<Driver>,
@@ -35,10 +36,15 @@ impl Callback {
             })?;
         }
         let location = entry.call.location;
+        let (stream, capture) = (entry.reported_id(), entry.member().map(|m| m.recording.id));
+        let point = ObservedPoint::new(&entry.runtime, location, |checker, event| {
+            checker.add_callback(event, stream, capture);
+        });
+        point.iter().filter(|_| capture.is_none()).for_each(|point| point.mark(stream, location));
         Ok(Arc::new(Self {
             body: Mutex::new(Some(body)),
             panics: Mutex::new(entry.panic_report()),
-            point: entry.member().map_or_else(|| ObservedPoint::record(entry, location), |_| None),
+            point,
             location,
             driver: entry.context().driver.clone(),
         }))
@@ -60,6 +66,7 @@ impl Callback {
     }
 
     fn run(&self) {
+        let _running = self.point.as_ref().map(|point| point.enter());
         if let Some(point) = &self.point {
             point.reached(self.location);
         }

@@ -115,6 +115,17 @@ impl Entry<'_> {
             }
             _ => Action::Work { stream: self.reported_id(), name: op.name, accesses: &accesses },
         });
+        let add_user = |pinned: &Pinned, write| {
+            self.runtime.hub.check(|checker| checker.add_user(pinned.id.0, self.id(), write));
+        };
+        for used in op.uses.iter().filter(|_| self.member().is_none()) {
+            if let Backing::Pinned(pinned) = &used.region.backing {
+                add_user(pinned, used.write);
+            }
+        }
+        if let Kind::GraphLaunch(launch) = &op.kind {
+            launch.retained.pinned.iter().for_each(|(pinned, write)| add_user(pinned, *write));
+        }
     }
 
     /// Gives the operation to the driver.
@@ -281,6 +292,10 @@ impl Queued<'_> {
         graph.code.iter().for_each(|code| code.module.users.add(entry));
         graph.callbacks.iter().for_each(|callback| callback.report_to(entry));
         graph.users.add(entry);
+        if !graph.callbacks.is_empty() {
+            let (stream, location) = (entry.id(), entry.call.location);
+            entry.runtime.hub.check(|checker| checker.begin_launch(stream, graph.id, location));
+        }
         Ok(())
     }
 

@@ -2,10 +2,11 @@
 
 use std::panic::Location;
 
+use super::poller::Awaitable;
 use super::{RuntimeShared, StreamState};
 use crate::base::{Arc, AtomicBool, Ordering, Ref, thread};
 use crate::driver::EventHandle;
-use crate::observe::{Action, EventId, Scope};
+use crate::observe::{Action, Checker, Entered, EventId, Scope};
 use crate::{ErrorKind, Result, StreamId};
 
 /// An event that observers never see, so that waiting for it hides no race from the checker.
@@ -61,27 +62,66 @@ pub(crate) struct ObservedPoint {
 }
 
 impl ObservedPoint {
-    /// The present end of `stream`, or `None` if nobody observes it.
+    /// A point that `define` describes to the checker, or `None` if nobody observes the runtime.
+    pub(crate) fn new(
+        runtime: &Ref<RuntimeShared>,
+        location: &'static Location<'static>,
+        define: impl FnOnce(&mut Checker, EventId),
+    ) -> Option<Arc<Self>> {
+        runtime.hub.is_active().then(|| {
+            let event = EventId(thread::serial());
+            runtime.hub.emit(None, location, || Action::EventCreated { event });
+            runtime.hub.check(|checker| define(checker, event));
+            Arc::new(Self { runtime: runtime.clone(), event })
+        })
+    }
+
+    /// The present end of `stream`.
     pub(crate) fn record(
         stream: &StreamState,
         location: &'static Location<'static>,
     ) -> Option<Arc<Self>> {
-        let hub = &stream.runtime.hub;
-        hub.is_active().then(|| {
-            let event = EventId(thread::serial());
-            hub.emit(None, location, || Action::EventCreated { event });
-            hub.emit(None, location, || Action::Record { stream: stream.id(), event });
-            Arc::new(Self { runtime: stream.runtime.clone(), event })
-        })
+        Self::new(&stream.runtime, location, |_, _| {})
+            .inspect(|point| point.mark(stream.id(), location))
+    }
+
+    /// The end of the work on a pinned buffer or a partition that conflicts with a read or a write.
+    pub(crate) fn after_users(
+        runtime: &Ref<RuntimeShared>,
+        used: u64,
+        write: bool,
+        location: &'static Location<'static>,
+    ) -> Option<Arc<Self>> {
+        Self::new(runtime, location, |checker, event| checker.record_users(used, write, event))
+    }
+
+    /// Reports that it is the present end of `stream`.
+    pub(crate) fn mark(&self, stream: StreamId, location: &'static Location<'static>) {
+        self.runtime.hub.emit(None, location, || Action::Record { stream, event: self.event });
+    }
+
+    /// Marks this thread as running the callback that it stands for.
+    pub(crate) fn enter(&self) -> Entered<'_> {
+        self.runtime.hub.enter(Some(self.event))
     }
 
     /// Reports that `stream` waits for it.
     pub(crate) fn precedes(&self, stream: StreamId, location: &'static Location<'static>) {
         self.runtime.hub.emit(None, location, || Action::Wait { stream, event: self.event });
     }
+}
 
-    /// Reports that the host has seen the stream reach it.
-    pub(crate) fn reached(&self, location: &'static Location<'static>) {
+/// It is only waited for after the fences that it stands for.
+impl Awaitable for ObservedPoint {
+    fn query(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn reached(&self, location: &'static Location<'static>) {
         _ = self.runtime.hub.host_waits(&[Scope::Event(self.event)], location, || Ok(true));
     }
 }

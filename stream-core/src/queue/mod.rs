@@ -29,7 +29,7 @@ pub(crate) use users::{InUse, Users};
 use crate::base::limits::LiveLimits;
 use crate::base::{Ref, WeakList, thread};
 use crate::driver::Driver;
-use crate::observe::{Action, Hub};
+use crate::observe::{Action, Entered, Hub};
 
 /// Holds device memory that it can do without.
 pub(crate) trait Reclaim: Send + Sync {
@@ -67,6 +67,12 @@ impl RuntimeShared {
             streams: WeakList::default(),
             reclaimable: WeakList::default(),
         }
+    }
+
+    /// Marks this thread as polling, which orders nothing in strict mode, until the result is dropped.
+    #[inline]
+    pub(crate) fn poll(&self) -> Option<Entered<'_>> {
+        (self.hub.is_active() && !self.driver.has_forked()).then(|| self.hub.enter(None))
     }
 
     /// Reports that something was dropped.

@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use super::lines::{Fences, Lines};
 use super::{Locked, RuntimeShared, StreamState};
 use crate::Error;
-use crate::base::{Arc, AtomicUsize, Mutex, Ordering, back_off, log_failure, thread};
+use crate::base::{Arc, AtomicUsize, Mutex, Ordering, Ref, back_off, log_failure, thread};
 use crate::driver::MemoryHandle;
+use crate::observe::Checker;
 
 /// How large the inbox may grow before a call that is too frequent to release each time does so.
 const BACKLOG: usize = 32;
@@ -77,6 +78,26 @@ impl Kept {
 
     pub(crate) fn append(&mut self, other: &mut Self) {
         self.0.append(&mut other.0);
+    }
+
+    /// Has the checker know, while these are dropped, that the work so far on `streams` is done.
+    #[cold]
+    fn drop_after(&mut self, streams: &[Arc<StreamState>]) {
+        struct Checked(Ref<RuntimeShared>, u64, Kept);
+        impl Drop for Checked {
+            fn drop(&mut self) {
+                self.0.hub.check(|checker| checker.enter_after_users(self.1));
+                drop(std::mem::take(&mut self.2));
+                self.0.hub.check(Checker::leave);
+            }
+        }
+        let Some(runtime) = streams.first().map(|stream| &stream.runtime) else { return };
+        runtime.hub.check(|checker| {
+            let serial = thread::serial();
+            streams.iter().for_each(|stream| checker.add_user(serial, stream.id(), false));
+            let values = std::mem::take(self);
+            self.push(Box::new(Checked(runtime.clone(), serial, values)));
+        });
     }
 }
 
@@ -184,7 +205,12 @@ impl RuntimeShared {
         if self.driver.has_forked() {
             return std::mem::forget(deferred);
         }
-        let entry = (after.into_iter().collect(), deferred);
+        let mut entry: (Streams, _) = (after.into_iter().collect(), deferred);
+        if let (after, Deferred::Drop(values)) = &mut entry
+            && self.hub.is_active()
+        {
+            values.drop_after(after);
+        }
         self.retired.pending.fetch_add(1, Ordering::Relaxed);
         let mut inbox = self.retired.inbox.lock();
         if let (_, Deferred::Drop(values)) = &entry {
@@ -201,6 +227,9 @@ impl RuntimeShared {
     /// [`retire`](Self::retire) for the values of one operation. Those of consecutive operations on
     /// a stream share an entry, and so a fence.
     pub(crate) fn retire_kept(&self, stream: &Locked<'_>, values: &mut Kept) {
+        if self.hub.is_active() {
+            values.drop_after(std::slice::from_ref(stream));
+        }
         let mut inbox = self.retired.inbox.lock();
         if let Some((after, Deferred::Drop(kept))) = inbox.last_mut()
             && matches!(&after[..], [only] if only.serial == stream.serial)

@@ -150,6 +150,7 @@ impl Stream {
     /// As [`synchronize`](Self::synchronize).
     #[track_caller]
     pub fn query(&self) -> Result<bool> {
+        let _poll = self.runtime().poll();
         self.host_wait(Call::new("query"), |entry| entry.handle.query())
     }
 

@@ -2,12 +2,16 @@
 //!
 //! A stream adds its work to one chain until it is dropped. Another stream may then continue that
 //! chain, if it is ordered after all the work in it. Ticks never restart, so old clocks stay valid.
-//! Work that the host knows to be done precedes all later work, so clocks leave it out.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
 
-use crate::base::clock::{Clock, Epoch};
+use super::clock::{Clock, Joins};
+use crate::base::clock::Epoch;
+
+/// How many of the latest orphans a new stream tries to continue. A sweep frees the others.
+const RECENT_ORPHANS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
@@ -20,30 +24,32 @@ enum Holder {
 
 struct Chain {
     last: u64,
-    /// The host's clock: it knows that the work up to this tick is done.
-    done: u64,
     holder: Holder,
 }
 
-/// Every chain, and what the host knows of each.
+/// Every chain, and how much of each is done.
 #[derive(Default)]
 pub(super) struct Chains {
     chains: Vec<Chain>,
-    /// Lowest first, so that a run of new streams appends to a clock and does not shift it.
+    /// Lowest first, which keeps clocks shallow.
     free: BinaryHeap<Reverse<usize>>,
+    recent_orphans: VecDeque<usize>,
+    /// The work that precedes all later work, by any thread.
+    pub(super) done: Clock,
+    pub(super) joins: Joins,
 }
 
 impl Chains {
     /// Picks a chain for a stream that is ordered after `clock`: an orphan that the stream can
     /// continue, or else a free or a new one.
     pub(super) fn acquire(&mut self, clock: &Clock) -> usize {
-        let ends_orphan = |epoch: &&Epoch| {
-            let chain = &self.chains[epoch.chain];
-            chain.holder == Holder::Orphan && chain.last == epoch.tick
+        let can_continue = |&index: &usize| {
+            let chain = &self.chains[index];
+            chain.holder == Holder::Orphan && chain.last == clock.get(index)
         };
-        let orphan = clock.epochs().iter().find(ends_orphan).map(|epoch| epoch.chain);
+        let orphan = self.recent_orphans.iter().copied().find(can_continue);
         let chain = orphan.or_else(|| self.free.pop().map(|free| free.0)).unwrap_or_else(|| {
-            self.chains.push(Chain { last: 0, done: 0, holder: Holder::Nobody });
+            self.chains.push(Chain { last: 0, holder: Holder::Nobody });
             self.chains.len() - 1
         });
         self.chains[chain].holder = Holder::Stream;
@@ -52,7 +58,9 @@ impl Chains {
 
     pub(super) fn release(&mut self, chain: usize) {
         self.chains[chain].holder = Holder::Orphan;
-        self.mark_done(Epoch { chain, tick: 0 });
+        self.recent_orphans.truncate(RECENT_ORPHANS - 1);
+        self.recent_orphans.push_front(chain);
+        self.free_if_done(chain);
     }
 
     pub(super) fn tick(&mut self, chain: usize) -> Epoch {
@@ -60,32 +68,25 @@ impl Chains {
         Epoch { chain, tick: self.chains[chain].last }
     }
 
-    /// The latest work of `chain` that the host knows to be done.
-    pub(super) fn done(&self, chain: usize) -> Epoch {
-        Epoch { chain, tick: self.chains[chain].done }
-    }
-
-    pub(super) fn is_done(&self, epoch: Epoch) -> bool {
-        epoch.tick <= self.chains[epoch.chain].done
-    }
-
-    /// Those of `epochs` that the host does not know to be done.
-    pub(super) fn pending<'a>(&self, epochs: &'a [Epoch]) -> impl Iterator<Item = &'a Epoch> {
-        epochs.iter().filter(|&&epoch| !self.is_done(epoch))
-    }
-
-    pub(super) fn mark_done(&mut self, epoch: Epoch) {
-        let chain = &mut self.chains[epoch.chain];
-        chain.done = chain.done.max(epoch.tick);
-        if chain.holder == Holder::Orphan && chain.done == chain.last {
-            chain.holder = Holder::Nobody;
-            self.free.push(Reverse(epoch.chain));
-        }
+    pub(super) fn mark_done(&mut self, clock: &Clock) {
+        let mut done = clock.clone();
+        done.join(&self.done, &mut self.joins);
+        let old = std::mem::replace(&mut self.done, done.clone());
+        done.changes(&old, &mut |chain| self.free_if_done(chain));
     }
 
     /// Counts a chain's work so far as done, which is sound once no stored access is in that chain.
     pub(super) fn write_off(&mut self, chain: usize) {
-        self.mark_done(Epoch { chain, tick: self.chains[chain].last });
+        self.done.add(Epoch { chain, tick: self.chains[chain].last });
+        self.free_if_done(chain);
+    }
+
+    fn free_if_done(&mut self, index: usize) {
+        let chain = &mut self.chains[index];
+        if chain.holder == Holder::Orphan && chain.last == self.done.get(index) {
+            chain.holder = Holder::Nobody;
+            self.free.push(Reverse(index));
+        }
     }
 
     #[cfg(test)]
@@ -96,20 +97,28 @@ impl Chains {
 
 /// Where the operation being checked stands in the order.
 pub(super) struct Now<'a> {
-    /// `None` on the host, whose accesses finish immediately.
+    /// `None` on the host, whose accesses finish immediately. A callback has its own.
     pub(super) epoch: Option<Epoch>,
-    pub(super) after: &'a [Epoch],
-    pub(super) chains: &'a Chains,
+    /// Whether it is the host's, in a callback or not.
+    pub(super) on_host: bool,
+    /// This operation, and those before it.
+    pub(super) clock: &'a Clock,
+    /// A copy of `clock` for its accesses to keep, if a callback has yet to run.
+    pub(super) kept_clock: Option<Arc<Clock>>,
+    pub(super) chains: &'a mut Chains,
 }
 
 impl Now<'_> {
     /// Whether `earlier` is this operation, or is ordered before it.
     pub(super) fn follows(&self, earlier: Epoch) -> bool {
-        self.epoch.is_some_and(|own| own.chain == earlier.chain)
-            || self.chains.is_done(earlier)
-            || self
-                .after
-                .binary_search_by_key(&earlier.chain, |epoch| epoch.chain)
-                .is_ok_and(|at| earlier.tick <= self.after[at].tick)
+        self.clock.has(earlier) || self.chains.done.has(earlier)
+    }
+
+    /// Whether it [`follows`](Self::follows) all of `earlier`.
+    pub(super) fn follows_all(&mut self, earlier: &Clock) -> bool {
+        let (mut known, mut all) = (self.clock.clone(), earlier.clone());
+        known.join(&self.chains.done, &mut self.chains.joins);
+        all.join(&known, &mut self.chains.joins);
+        all == known
     }
 }

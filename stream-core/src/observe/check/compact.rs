@@ -6,10 +6,11 @@
 //! that never synchronises.
 
 use std::cmp::Reverse;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::Map;
-use super::chains::Chains;
-use crate::base::clock::{Clock, Epoch};
+use super::clock::Clock;
+use crate::base::clock::Epoch;
 
 /// Consecutive work of one chain that lies in exactly the same clocks. It ends at `end`, and begins
 /// after the end of the chain's next earlier stretch.
@@ -25,8 +26,11 @@ struct Stretch {
 pub(super) struct Renaming {
     /// By chain, and latest first within a chain.
     stretches: Vec<Stretch>,
-    /// For each of those chains, in order, the latest work that the host knows to be done.
-    done: Vec<Epoch>,
+    done: Clock,
+    /// Whether a callback may yet declare an access.
+    pub(super) expects_callbacks: bool,
+    /// How many parts of clocks it was made from.
+    pub(super) effort: usize,
 }
 
 fn latest_first(epoch: Epoch) -> (usize, Reverse<u64>) {
@@ -34,48 +38,51 @@ fn latest_first(epoch: Epoch) -> (usize, Reverse<u64>) {
 }
 
 impl Renaming {
-    pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, chains: &Chains) -> Self {
+    pub(super) fn new<'a>(clocks: impl Iterator<Item = &'a Clock>, done: &Clock) -> Self {
+        // A set of clocks is known by the sum of their hashes, which have 64 well-mixed bits.
+        let hash = |index: usize| BuildHasherDefault::<DefaultHasher>::default().hash_one(index);
         let mut entries = Vec::new();
-        for (index, clock) in clocks.enumerate() {
-            entries.extend(chains.pending(clock.epochs()).map(|&epoch| (epoch, index)));
-        }
-        entries.sort_unstable_by_key(|&(epoch, clock)| (latest_first(epoch), clock));
+        let effort = Clock::entries(clocks.zip((0..).map(hash)), |epoch, clocks| {
+            entries.extend((!done.has(epoch)).then_some((epoch, clocks)));
+        });
+        entries.sort_unstable_by_key(|&(epoch, _)| latest_first(epoch));
 
         // Going back along a chain, each stretch lies in the clocks of the one before and some more.
-        // Those lists are interned a clock at a time, as a trie whose root is 0.
-        let mut lists = Map::default();
-        let mut stand_ins = Map::default();
-        let (mut stretches, mut done) = (Vec::new(), Vec::new());
+        let (mut stand_ins, mut stretches) = (Map::default(), Vec::new());
         for chain in entries.chunk_by(|a, b| a.0.chain == b.0.chain) {
-            done.push(chains.done(chain[0].0.chain));
-            let mut list = 0;
+            let mut clocks = 0u64;
             for tied in chain.chunk_by(|a, b| a.0 == b.0) {
-                for &(_, clock) in tied {
-                    let new = lists.len() + 1;
-                    list = *lists.entry((list, clock)).or_insert(new);
-                }
-                let stand_in = *stand_ins.entry(list).or_insert(stretches.len());
+                clocks = tied.iter().fold(clocks, |sum, entry| sum.wrapping_add(entry.1));
+                let stand_in = *stand_ins.entry(clocks).or_insert(stretches.len());
                 stretches.push(Stretch { end: tied[0].0, stand_in, used: false });
             }
         }
-        Self { stretches, done }
+        Self { stretches, done: done.clone(), expects_callbacks: false, effort }
     }
 
-    /// What stands for `epoch`, or `None` if it is done. Pending work is in its device's clock at
-    /// least, so a chain that is in no clock is all done.
+    /// What stands for `epoch`, or `None` if it is done.
     pub(super) fn rename(&mut self, epoch: Epoch) -> Option<Epoch> {
-        let chain = self.done.binary_search_by_key(&epoch.chain, |done| done.chain).ok()?;
-        if epoch.tick <= self.done[chain].tick {
-            return None;
-        }
-        let past = self.stretches.partition_point(|s| latest_first(s.end) <= latest_first(epoch));
-        let stand_in = self.stretches[past.checked_sub(1)?].stand_in;
+        let stand_in = self.stretch(epoch)?.stand_in;
         let stand_in = &mut self.stretches[stand_in];
         stand_in.used = true;
         Some(stand_in.end)
     }
 
-    /// The chains with work pending that `rename` has never returned.
+    /// Keeps the chain of `epoch` in use, for an access that is still to come.
+    pub(super) fn keep(&mut self, epoch: Epoch) {
+        self.stretch(epoch).into_iter().for_each(|stretch| stretch.used = true);
+    }
+
+    /// Pending work has one, as it is in its device's clock at least.
+    fn stretch(&mut self, epoch: Epoch) -> Option<&mut Stretch> {
+        if self.done.has(epoch) {
+            return None;
+        }
+        let past = self.stretches.partition_point(|s| latest_first(s.end) <= latest_first(epoch));
+        self.stretches.get_mut(past.checked_sub(1)?)
+    }
+
+    /// The chains with work pending that are not in use.
     pub(super) fn unused_chains(&self) -> impl Iterator<Item = usize> {
         self.stretches
             .chunk_by(|a, b| a.end.chain == b.end.chain)

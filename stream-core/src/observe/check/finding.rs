@@ -22,8 +22,8 @@ pub enum FindingKind {
     WriteAfterWrite,
     /// The host touched memory while conflicting work may have been pending.
     HostAccess,
-    /// Foreign memory was freed or reused while work on it may have been pending, or while the same
-    /// thread's open capture used it.
+    /// Foreign memory was freed or reused while work on it may have been pending, while the same
+    /// thread's open capture used it, or before a launch of a graph that uses it.
     FreedInUse,
     /// Bytes were read that nothing had written.
     UnwrittenRead,
@@ -61,6 +61,10 @@ pub struct Finding {
     pub(super) count: u64,
     /// For an unwritten read, the launch at which the allocation lost what it held.
     pub(super) wiped_by: Option<&'static Location<'static>>,
+    /// Whether the later stream writes the bytes itself, and so may not need what they held.
+    pub(super) overwrites: bool,
+    /// Whether it was found in strict mode.
+    pub(super) strict: bool,
 }
 
 impl Finding {
@@ -113,7 +117,6 @@ impl Finding {
     }
 
     fn write_fix(&self, earlier: &Side, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unlaunched = |side: &Side| side.is_captured() && side.launched_at().is_none();
         let (first, second) = (earlier.queued(), self.later.queued());
         match self.kind {
             FindingKind::Uncaptured => f.write_str(
@@ -123,17 +126,29 @@ impl Finding {
             FindingKind::FreedInUse if unlaunched(earlier) => f.write_str(
                 "keep the memory until the graph's last launch, and `stream.synchronize()` first",
             ),
-            FindingKind::HostAccess | FindingKind::FreedInUse => {
+            FindingKind::FreedInUse if self.later.is_captured() => f.write_str(
+                "keep the memory until the graph's last launch, or capture the graph again",
+            ),
+            FindingKind::HostAccess | FindingKind::FreedInUse if self.later.stream().is_none() => {
                 write!(f, "between the two, wait for {first} with `stream.synchronize()`")
             }
-            _ => write!(
-                f,
-                "between the two{}, make {second} wait for {first} with \
-                 `later.wait_stream(&earlier)` or `later.wait(&earlier.record()?)`",
-                if unlaunched(&self.later) { ", inside the capture" } else { "" },
-            ),
+            _ => {
+                write!(
+                    f,
+                    "between the two{}, make {second} wait for {first} with \
+                     `later.wait_stream(&earlier)` or `later.wait(&earlier.record()?)`",
+                    if unlaunched(&self.later) { ", inside the capture" } else { "" },
+                )?;
+                let or = "\n           or, if this is scratch memory, give each stream a separate \
+                          buffer, so that they still overlap";
+                f.write_str(if self.overwrites { or } else { "" })
+            }
         }
     }
+}
+
+fn unlaunched(side: &Side) -> bool {
+    side.is_captured() && side.launched_at().is_none()
 }
 
 impl fmt::Display for Finding {
@@ -161,6 +176,14 @@ impl fmt::Display for Finding {
             return write!(f, "\n  read: {}\n  fix:  {fix}", self.later);
         };
         write!(f, "\n  earlier: {earlier}\n  later:   {}\n  fix:     ", self.later)?;
-        self.write_fix(earlier, f)
+        self.write_fix(earlier, f)?;
+        let is_order = earlier.stream().is_some() && !unlaunched(&self.later);
+        let note = "\n  strict:  a poll, a callback or another thread's wait orders nothing; wait on \
+                    this thread, or pass an `OrderToken`";
+        f.write_str(if self.strict && is_order && self.kind != FindingKind::Uncaptured {
+            note
+        } else {
+            ""
+        })
     }
 }

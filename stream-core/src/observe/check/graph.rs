@@ -1,205 +1,164 @@
-//! Captures, which are checked as they grow, and the summaries that they leave for launches.
+//! Finished captures, and their launches.
+//!
+//! Other work comes before or after a whole launch, so a launch is checked as one piece of work. Only
+//! a callback can see a launch half done, so a graph that has one is gone through step by step.
 
-use std::collections::hash_map::Entry;
+use std::mem;
 use std::ops::Range;
 
-use super::chains::Now;
-use super::history::{History, Touch};
-use super::order::Order;
+use super::history::Touch;
 use super::report::Report;
 use super::shadow::Shadow;
 use super::spans::Spans;
-use super::{FindingKind, Map, Side};
-use crate::StreamId;
+use super::{Checker, FindingKind, Map, Side, Target, open};
 use crate::base::thread;
-use crate::observe::{GraphId, MemoryId};
+use crate::observe::{EventId, GraphId, MemoryId};
+use crate::{StreamId, StreamKind};
 
-/// What a body of work does to a run of bytes, as seen from outside it.
-#[derive(Clone, Default, PartialEq)]
-struct Usage {
-    /// The first access, if that is a read: only it depends on what the bytes held before.
-    read: Option<Side>,
-    /// The last write.
-    write: Option<Side>,
+pub(super) struct Summary {
+    pub(super) memory: Option<MemoryId>,
+    pub(super) bytes: Range<u64>,
+    pub(super) side: Side,
 }
 
-impl Usage {
-    fn add(&mut self, side: &Side) {
-        if side.write {
-            self.write = Some(side.clone());
-        } else if self.read.is_none() && self.write.is_none() {
-            self.read = Some(side.clone());
-        }
-    }
-
-    fn conflict(&self, side: &Side) -> Option<&Side> {
-        self.write.as_ref().or(self.read.as_ref().filter(|_| side.write))
-    }
+/// Something that was captured on a stream.
+pub(super) enum Step {
+    Work(Vec<Summary>),
+    Record(EventId),
+    Wait(EventId),
+    Callback(EventId),
 }
 
-#[derive(Clone, Default, PartialEq)]
-struct Cell {
-    history: History,
-    usage: Usage,
-}
-
-/// What has been done to memory while a capture is open.
 #[derive(Default)]
-struct Footprints {
-    captured: Map<Option<MemoryId>, Spans<Cell>>,
-    /// By the capturing thread, outside the capture.
-    uncaptured: Map<Option<MemoryId>, Spans<Usage>>,
-}
-
-/// An open capture.
-pub(super) struct Capture {
-    pub(super) graph: GraphId,
-    /// The token of the thread that began it. Another library's capture has none: its end is never
-    /// seen, so uncaptured work cannot be told from work that comes after it.
-    pub(super) thread: Option<u64>,
-    pub(super) order: Order,
+pub(super) struct Graph {
+    /// For each allocation, the reads and then the writes: at most one of each for a byte.
+    pub(super) accesses: Vec<Summary>,
+    /// All that was captured. A finished graph keeps this only if it has a callback.
+    pub(super) steps: Vec<(StreamId, Step)>,
+    /// The allocations whose histories it needs.
+    pub(super) held: Vec<MemoryId>,
     /// The allocations that each launch finds unwritten.
     pub(super) fresh: Vec<MemoryId>,
-    footprints: Footprints,
-}
-
-impl Capture {
-    pub(super) fn new(graph: GraphId) -> Self {
-        let (order, footprints) = Default::default();
-        Self { graph, thread: None, order, fresh: Vec::new(), footprints }
-    }
-
-    pub(super) fn is_this_threads(&self) -> bool {
-        self.thread == Some(thread::token())
-    }
-
-    /// Captures work, or a launch of another graph.
-    pub(super) fn node(&mut self, stream: StreamId, launched: Option<GraphId>) -> Node<'_> {
-        Node {
-            now: self.order.step(stream, launched),
-            footprints: &mut self.footprints,
-            foreign: self.thread.is_none(),
-        }
-    }
-
-    /// Checks an access that the capturing thread makes outside the capture.
-    pub(super) fn touch_uncaptured(&mut self, touch: &Touch<'_>, report: &mut Report) {
-        self.report_captured(FindingKind::Uncaptured, touch, report);
-        let uncaptured = self.footprints.uncaptured.entry(touch.memory).or_default();
-        uncaptured.update(&touch.bytes, Usage::default, |_, usage| usage.add(touch.side));
-    }
-
-    /// Checks a free by the capturing thread. Later captured accesses to those addresses are to a
-    /// new allocation.
-    pub(super) fn free_foreign(&mut self, touch: &Touch<'_>, report: &mut Report) {
-        self.report_captured(FindingKind::FreedInUse, touch, report);
-        if let Some(uncaptured) = self.footprints.uncaptured.get_mut(&touch.memory) {
-            uncaptured.retain_within(&touch.bytes, |_, _| false);
-        }
-    }
-
-    fn report_captured(&self, kind: FindingKind, touch: &Touch<'_>, report: &mut Report) {
-        let Some(captured) = self.footprints.captured.get(&touch.memory) else { return };
-        for (run, cell) in captured.within(&touch.bytes) {
-            if let Some(earlier) = cell.usage.conflict(touch.side) {
-                report.add(kind, Some(earlier), touch, &run);
-            }
-        }
-    }
-
-    pub(super) fn finish(self) -> Graph {
-        let (mut held, mut accesses) = (Vec::new(), Vec::<Summary>::new());
-        for (&memory, cells) in &self.footprints.captured {
-            held.extend(memory);
-            for write in [false, true] {
-                for (bytes, Cell { usage, .. }) in cells.iter() {
-                    let Some(side) = (if write { &usage.write } else { &usage.read }) else {
-                        continue;
-                    };
-                    match accesses.last_mut() {
-                        Some(last)
-                            if (last.memory, last.bytes.end) == (memory, bytes.start)
-                                && last.side == *side =>
-                        {
-                            last.bytes.end = bytes.end;
-                        }
-                        _ => accesses.push(Summary { memory, bytes, side: side.clone() }),
-                    }
-                }
-            }
-        }
-        Graph { accesses, held, fresh: self.fresh }
-    }
-}
-
-/// One operation that is being captured.
-pub(super) struct Node<'a> {
-    now: Now<'a>,
-    footprints: &'a mut Footprints,
-    /// Whether the capture is another library's.
-    foreign: bool,
-}
-
-impl Node<'_> {
-    pub(super) fn touch(&mut self, touch: &Touch<'_>, shadow: &mut Shadow, report: &mut Report) {
-        let Footprints { captured, uncaptured } = &mut *self.footprints;
-        let cells = match captured.entry(touch.memory) {
-            Entry::Occupied(cells) => cells.into_mut(),
-            Entry::Vacant(cells) => {
-                if let Some(memory) = touch.memory {
-                    shadow.hold(memory);
-                }
-                cells.insert(Spans::default())
-            }
-        };
-        cells.update(&touch.bytes, Cell::default, |run, cell| {
-            cell.usage.add(touch.side);
-            cell.history.add(touch.side, &self.now, |kind, earlier| {
-                report.add(kind, Some(earlier), touch, &run);
-            });
-        });
-        if self.foreign {
-            shadow.assume_written(touch);
-        }
-        let Some(uncaptured) = uncaptured.get(&touch.memory) else { return };
-        for (run, usage) in uncaptured.within(&touch.bytes) {
-            if let Some(earlier) = usage.conflict(touch.side) {
-                report.add(FindingKind::Uncaptured, Some(earlier), touch, &run);
-            }
-        }
-    }
-}
-
-struct Summary {
-    memory: Option<MemoryId>,
-    bytes: Range<u64>,
-    side: Side,
-}
-
-/// A finished capture, as one piece of work: at most one read and one write of each byte.
-pub(super) struct Graph {
-    /// For each allocation, the reads and then the writes.
-    accesses: Vec<Summary>,
-    held: Vec<MemoryId>,
-    fresh: Vec<MemoryId>,
+    /// The bytes that it names by address, and so does not keep alive, each with the allocation
+    /// that they were in, and one of its accesses.
+    pub(super) by_address: Spans<(Option<MemoryId>, Side)>,
+    /// Those of them that have been freed, each with the free.
+    dangling: Vec<(Summary, Side)>,
+    /// Whether a launch was checked ahead of being queued, and has not been reported as queued.
+    pub(super) is_launching: bool,
 }
 
 impl Graph {
-    /// The allocations that each launch finds unwritten.
-    pub(super) fn fresh(&self) -> &[MemoryId] {
-        &self.fresh
+    pub(super) fn callbacks(&self) -> impl Iterator<Item = EventId> {
+        self.steps.iter().filter_map(|(_, step)| match step {
+            Step::Callback(callback) => Some(*callback),
+            _ => None,
+        })
     }
 
-    pub(super) fn touches(&self) -> impl Iterator<Item = Touch<'_>> {
-        self.accesses.iter().map(|Summary { memory, bytes, side }| Touch {
-            memory: *memory,
-            bytes: bytes.clone(),
-            side,
-        })
+    /// Whether it names some of an allocation by address, and did not make that allocation itself.
+    pub(super) fn points_into(&self, memory: MemoryId, bytes: &Range<u64>) -> bool {
+        self.by_address.within(bytes).any(|(_, (named, _))| *named == Some(memory))
+            && !self.fresh.iter().rev().any(|&own| own == memory)
+    }
+
+    /// Notes a free, which is a bug only if the graph is launched afterwards.
+    pub(super) fn note_free(&mut self, free: &Touch<'_>) {
+        if self.by_address.overlaps(&free.bytes) {
+            self.by_address.retain_within(&free.bytes, |bytes, (_, side)| {
+                let access = Summary { memory: free.memory, bytes, side: side.clone() };
+                self.dangling.push((access, free.side.clone()));
+                false
+            });
+        }
+    }
+
+    /// Counts its writes as made, since its launches will not be seen.
+    pub(super) fn assume_launched(&self, shadow: &mut Shadow) {
+        for Summary { memory, bytes, side } in &self.accesses {
+            shadow.assume_written(&Touch { memory: *memory, bytes: bytes.clone(), side });
+        }
     }
 
     /// Tells `shadow` that this graph no longer needs its allocations' histories.
     pub(super) fn release(self, shadow: &mut Shadow) {
         self.held.into_iter().for_each(|memory| shadow.release(memory));
+    }
+}
+
+fn replay(
+    accesses: &[Summary],
+    launch: &Side,
+    mut to: Target<'_>,
+    shadow: &mut Shadow,
+    report: &mut Report,
+) {
+    for Summary { memory, bytes, side } in accesses {
+        let touch = Touch { memory: *memory, bytes: bytes.clone(), side: &side.replayed(launch) };
+        to.touch(&touch, shadow, report);
+    }
+}
+
+impl Checker {
+    pub(super) fn launch(
+        &mut self,
+        stream: StreamId,
+        capture: Option<GraphId>,
+        id: GraphId,
+        launch: &Side,
+    ) {
+        let Self { order, shadow, captures, graphs, report, .. } = self;
+        let Some(graph) = graphs.get_mut(&id) else {
+            return drop(Target::new(order, captures, Some(stream), capture, Some(id)));
+        };
+        if mem::take(&mut graph.is_launching) {
+            return;
+        }
+        for (Summary { memory, bytes, side }, free) in &graph.dangling {
+            let touch =
+                Touch { memory: *memory, bytes: bytes.clone(), side: &side.replayed(launch) };
+            report.add(FindingKind::FreedInUse, Some(free), &touch, bytes);
+        }
+        match capture {
+            Some(outer) => open(captures, outer).graph.fresh.extend(&graph.fresh),
+            None => graph.fresh.iter().for_each(|&memory| shadow.unwrite(memory, launch)),
+        }
+        let whole = Target::new(order, captures, Some(stream), capture, Some(id));
+        if graph.steps.is_empty() || capture.is_some() {
+            return replay(&graph.accesses, launch, whole, shadow, report);
+        }
+
+        // Each stream of the capture gets a lane, which is forked from the launch's stream.
+        drop(whole);
+        let (start, mut lanes, mut events) =
+            (order.follow(stream, None), Map::default(), Map::default());
+        for (captured_on, step) in &graph.steps {
+            let lane = *lanes.entry(*captured_on).or_insert_with(|| {
+                let lane = StreamId::new(
+                    StreamKind::External,
+                    stream.device(),
+                    0,
+                    false,
+                    thread::serial(),
+                );
+                order.follow(lane, Some(&start));
+                lane
+            });
+            match step {
+                Step::Work(accesses) => {
+                    let node = Target::new(order, captures, Some(lane), None, None);
+                    replay(accesses, launch, node, shadow, report);
+                }
+                Step::Record(event) => _ = events.insert(event, order.follow(lane, None)),
+                Step::Wait(event) => _ = order.follow(lane, events.get(event)),
+                Step::Callback(callback) => order.step_callback(lane, stream, *callback),
+            }
+        }
+        for lane in lanes.into_values() {
+            let end = order.follow(lane, None);
+            order.follow(stream, Some(&end));
+            order.drop_stream(lane);
+        }
+        order.step(stream, Some(id));
     }
 }

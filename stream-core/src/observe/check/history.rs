@@ -1,13 +1,30 @@
-//! The accesses to one run of bytes, and the rule for a race.
+//! The accesses to one allocation, and the rule for a race.
+//!
+//! An access is dropped once another is ordered after it and conflicts with all that it does: what
+//! races with the first then races with the second. Unordered writes are all kept, so that one race
+//! does not hide the next.
 
 use std::cmp::Reverse;
+use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::chains::Now;
+use super::clock::Clock;
 use super::compact::Renaming;
+use super::report::Report;
+use super::spans::Spans;
 use super::{FindingKind, Side};
 use crate::base::clock::Epoch;
 use crate::observe::MemoryId;
+
+/// A read looks at this many of the latest reads for ones that it replaces. A sweep finds the rest.
+const RECENT_READS: usize = 8;
+
+/// A read of more runs than this leaves a summary of their writes.
+const FEW_RUNS: usize = if cfg!(test) { 1 } else { 4 };
 
 /// An access that lies within one allocation, or wholly in foreign memory.
 pub(super) struct Touch<'a> {
@@ -20,72 +37,248 @@ pub(super) struct Touch<'a> {
 struct Record {
     epoch: Epoch,
     side: Side,
+    /// What it follows, if a callback had yet to run. That callback's accesses are declared later,
+    /// but may be ordered earlier.
+    clock: Option<Arc<Clock>>,
 }
 
-/// The accesses that a later one could race with.
-///
-/// An access is dropped once another is ordered after it and conflicts with all that it does: what
-/// races with the first then races with the second. Unordered writes are all kept, so that one race
-/// does not hide the next.
+impl Record {
+    fn races_with(&self, now: &Now<'_>) -> bool {
+        let is_later = || now.epoch.zip(self.clock.as_ref()).is_some_and(|(own, its)| its.has(own));
+        !(now.follows(self.epoch) || now.on_host && is_later())
+    }
+}
+
+/// Reads or writes of one run of bytes, oldest first.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct History(Vec<Record>);
+struct Records(Vec<Record>);
 
-impl History {
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
+impl Records {
+    /// Adds an access, in place of those from index `from` on that it follows.
+    fn add(&mut self, from: usize, side: &Side, now: &Now<'_>) {
+        let Some(epoch) = now.epoch else { return };
+        let replaced = self.0.extract_if(from.., |earlier| now.follows(earlier.epoch)).last();
+        // In a loop, reuse the last iteration's side, which saves cloning the `Arc`s.
+        let side =
+            replaced.map(|old| old.side).filter(|old| old.is(side)).unwrap_or_else(|| side.clone());
+        // Most runs never hold more than one.
+        self.0.reserve_exact(usize::from(self.0.is_empty()));
+        self.0.push(Record { epoch, side, clock: now.kept_clock.clone() });
     }
 
-    /// Adds an access, and calls `race` with each earlier one that it races with.
-    pub(super) fn add(
-        &mut self,
-        side: &Side,
-        now: &Now<'_>,
-        mut race: impl FnMut(FindingKind, &Side),
-    ) {
-        // If this operation already touched these bytes, it was checked against the writes then.
-        let again = self.0.iter().any(|record| Some(record.epoch) == now.epoch);
-        let mut unrecorded = now.epoch;
-        self.0.retain_mut(|earlier| {
-            if now.follows(earlier.epoch) {
-                // In a loop, reuse the last iteration's record, which saves cloning the `Arc`s.
-                if let Some(epoch) = unrecorded.take_if(|_| earlier.side.is(side)) {
-                    earlier.epoch = epoch;
-                    return true;
-                }
-                // A later read does not replace a write, unless the write is done.
-                return earlier.side.write && !side.write && !now.chains.is_done(earlier.epoch);
-            }
-            let kind = match (earlier.side.write, side.write) {
-                (false, false) => return true,
-                (true, _) if again => return true,
-                _ if now.epoch.is_none() => FindingKind::HostAccess,
-                (true, false) => FindingKind::ReadAfterWrite,
-                (false, true) => FindingKind::WriteAfterRead,
-                (true, true) => FindingKind::WriteAfterWrite,
-            };
-            race(kind, &earlier.side);
-            true
-        });
-        if let Some(epoch) = unrecorded {
-            // Most runs never hold more than one.
-            self.0.reserve_exact(usize::from(self.0.is_empty()));
-            self.0.push(Record { epoch, side: side.clone() });
-        }
+    fn racing(&self, now: &Now<'_>) -> impl Iterator<Item = &Side> {
+        self.0.iter().filter(|record| record.races_with(now)).map(|record| &record.side)
     }
 
-    /// Empties the history, and gives the accesses that are not ordered before `now`.
-    pub(super) fn drain_pending(&mut self, now: &Now<'_>) -> impl Iterator<Item = Side> {
-        self.0.drain(..).filter(|record| !now.follows(record.epoch)).map(|record| record.side)
+    fn has_own(&self, now: &Now<'_>) -> bool {
+        !now.on_host && self.0.last().is_some_and(|record| Some(record.epoch) == now.epoch)
     }
 
-    /// Drops what is done, renames the rest, and keeps the latest read and write of each chain.
-    pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
+    /// Drops what is done, renames the rest, and keeps the latest of each chain.
+    fn sweep(&mut self, renaming: &mut Renaming) {
         self.0.retain_mut(|record| {
+            record.clock.take_if(|_| !renaming.expects_callbacks);
             renaming.rename(record.epoch).map(|new| record.epoch = new).is_some()
         });
-        self.0.sort_by_key(|record| {
-            (record.side.write, record.epoch.chain, Reverse(record.epoch.tick))
+        self.0.reverse();
+        self.0.sort_by_key(|record| (record.epoch.chain, Reverse(record.epoch.tick)));
+        self.0.dedup_by_key(|record| record.epoch.chain);
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Cell {
+    writes: Records,
+    /// Never written, and not yet reported for it.
+    unwritten: bool,
+}
+
+/// The accesses that a later one could race with. Reads are kept apart from writes, so that a read
+/// of bytes that were written in many runs is still one run.
+#[derive(Default)]
+pub(super) struct History {
+    cells: Spans<Cell>,
+    reads: Spans<Records>,
+    /// For bytes that were read since their last write, a clock that has all their writes. A read
+    /// that follows that clock need not look at `cells`.
+    summaries: Spans<Option<Arc<Clock>>>,
+    /// Whether bytes with no cell are unwritten.
+    pub(super) unwritten: bool,
+    /// The last launch that made written bytes unwritten again.
+    wiped_by: Option<Side>,
+}
+
+impl History {
+    /// Checks and adds an access. Returns the effort that it took.
+    pub(super) fn add(
+        &mut self,
+        touch: &Touch<'_>,
+        now: &mut Now<'_>,
+        report: &mut Report,
+    ) -> usize {
+        if touch.side.write {
+            return self.write(touch, now, report);
+        }
+        let mut effort = 0;
+        let has_summary = self.summaries.overlaps(&touch.bytes);
+        if !has_summary {
+            effort += self.check_read(&touch.bytes, touch, now, report);
+        }
+        if has_summary || effort > 2 * FEW_RUNS {
+            effort += self.check_read_by_summaries(touch, now, report);
+        }
+        if now.epoch.is_some() {
+            self.reads.update(&touch.bytes, Records::default, |_, reads| {
+                effort += 1;
+                reads.add(reads.0.len().saturating_sub(RECENT_READS), touch.side, now);
+            });
+        }
+        effort
+    }
+
+    /// Checks `bytes`, which are some of a read's, against each of their writes.
+    fn check_read(
+        &mut self,
+        bytes: &Range<u64>,
+        touch: &Touch<'_>,
+        now: &Now<'_>,
+        report: &mut Report,
+    ) -> usize {
+        let kind = if now.on_host { FindingKind::HostAccess } else { FindingKind::ReadAfterWrite };
+        let (blank, mut effort) = (self.blank(), 0);
+        self.cells.update(bytes, blank, |run, Cell { writes, unwritten }| {
+            effort += 1 + writes.0.len();
+            let races =
+                writes.racing(now).map(|old| report.add(kind, Some(old), touch, &run)).count();
+            if races > 0 && writes.0.len() > 1 {
+                report.note_two_writers(touch, &run);
+            }
+            if mem::take(unwritten) && races == 0 {
+                report.add_unwritten(self.wiped_by.as_ref(), touch, &run);
+            }
         });
-        self.0.dedup_by_key(|record| (record.side.write, record.epoch.chain));
+        effort
+    }
+
+    /// Checks a read where no summary vouches for it, and leaves one summary for all its bytes.
+    fn check_read_by_summaries(
+        &mut self,
+        touch: &Touch<'_>,
+        now: &mut Now<'_>,
+        report: &mut Report,
+    ) -> usize {
+        let (mut summaries, mut all, mut effort) =
+            (mem::take(&mut self.summaries), Clock::default(), 0);
+        summaries.update(&touch.bytes, Option::default, |run, summary| {
+            effort += 1;
+            match summary {
+                Some(writes) if now.follows_all(writes) => all.join(writes, &mut now.chains.joins),
+                _ => {
+                    effort += self.check_read(&run, touch, now, report);
+                    let writes = self.cells.within(&run).flat_map(|(_, cell)| &cell.writes.0);
+                    writes.for_each(|write| all.add(write.epoch));
+                }
+            }
+        });
+        summaries.set(&touch.bytes, &Some(Arc::new(all)));
+        self.summaries = summaries;
+        effort
+    }
+
+    fn write(&mut self, touch: &Touch<'_>, now: &Now<'_>, report: &mut Report) -> usize {
+        let kind = |kind| if now.on_host { FindingKind::HostAccess } else { kind };
+        let (blank, mut effort, mut own_reads) = (self.blank(), 0, SmallVec::<[_; 2]>::new());
+        self.summaries.remove(&touch.bytes);
+        if self.reads.overlaps(&touch.bytes) {
+            self.reads.update(&touch.bytes, Records::default, |run, reads| {
+                effort += 1 + reads.0.len();
+                for old in reads.racing(now) {
+                    report.add(kind(FindingKind::WriteAfterRead), Some(old), touch, &run);
+                }
+                if reads.has_own(now) {
+                    match own_reads.last_mut() {
+                        Some(Range { end, .. }) if *end == run.start => *end = run.end,
+                        _ => own_reads.push(run),
+                    }
+                }
+                reads.0.retain(|read| now.epoch.is_none() || !now.follows(read.epoch));
+            });
+        }
+        self.cells.update(&touch.bytes, blank, |run, Cell { writes, unwritten }| {
+            effort += 1 + writes.0.len();
+            for old in writes.racing(now) {
+                // If this operation has touched these bytes, it was checked against the writes then.
+                let has_run = |read: &Range<u64>| read.start <= run.start && run.end <= read.end;
+                if !writes.has_own(now) && !own_reads.iter().any(has_run) {
+                    report.add(kind(FindingKind::WriteAfterWrite), Some(old), touch, &run);
+                }
+                report.note_two_writers(touch, &run);
+            }
+            writes.add(0, touch.side, now);
+            *unwritten = false;
+        });
+        effort
+    }
+
+    /// Reports and forgets all that is pending on some bytes. For a callback, the work that waits
+    /// for it stays.
+    pub(super) fn free(&mut self, touch: &Touch<'_>, now: &Now<'_>, report: &mut Report) {
+        let mut free = |run: Range<u64>, records: &mut Records| {
+            for old in records.racing(now) {
+                report.add(FindingKind::FreedInUse, Some(old), touch, &run);
+            }
+            records.0.retain(|record| !now.follows(record.epoch) && !record.races_with(now));
+            !records.0.is_empty()
+        };
+        self.cells.retain_within(&touch.bytes, |run, cell| {
+            free(run, &mut cell.writes) || cell.unwritten != self.unwritten
+        });
+        self.reads.retain_within(&touch.bytes, free);
+    }
+
+    /// Marks all bytes as unwritten again, by `launch` if that is worth naming. Returns the effort.
+    pub(super) fn unwrite(&mut self, launch: Option<&Side>) -> usize {
+        let mut effort = 0;
+        self.summaries = Spans::default();
+        self.cells.retain(|cell| {
+            effort += 1;
+            if !mem::replace(&mut cell.unwritten, true) && launch.is_some() {
+                self.wiped_by = launch.cloned();
+            }
+            true
+        });
+        effort
+    }
+
+    pub(super) fn assume_written(&mut self, bytes: &Range<u64>) {
+        self.cells.update(bytes, self.blank(), |_, cell| cell.unwritten = false);
+    }
+
+    pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
+        self.summaries = Spans::default();
+        self.cells.retain(|cell| {
+            cell.writes.sweep(renaming);
+            !cell.writes.0.is_empty() || cell.unwritten != self.unwritten
+        });
+        self.reads.retain(|reads| {
+            reads.sweep(renaming);
+            !reads.0.is_empty()
+        });
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.cells.is_empty() && self.reads.is_empty()
+    }
+
+    /// How many things a sweep would visit.
+    pub(super) fn size(&self) -> usize {
+        let writes = self.cells.iter().map(|(_, cell)| &cell.writes);
+        let all = writes.chain(self.reads.iter().map(|(_, reads)| reads));
+        1 + all.map(|records| 1 + records.0.len()).sum::<usize>()
+    }
+
+    fn blank(&self) -> impl Fn() -> Cell + use<> {
+        let unwritten = self.unwritten;
+        move || Cell { writes: Records::default(), unwritten }
     }
 }

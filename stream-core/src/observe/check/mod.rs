@@ -2,10 +2,10 @@
 //!
 //! Work is arranged in *chains*, in which each piece is ordered after the one before; [`chains`]
 //! assigns them to streams. An *epoch* is one piece of work: a chain and a position in it, its
-//! *tick*. [`order`] keeps a vector clock for each stream, event and graph, and one for the host.
-//! [`shadow`] keeps, for each run of bytes, the accesses that a later one could still race with. A
-//! capture has an order and a shadow of its own ([`graph`]), and ends as a summary that each launch
-//! applies as a single piece of work. A periodic *sweep* keeps all of it small, with [`compact`].
+//! *tick*. [`order`] keeps a vector [`clock`] for each stream, event and graph, and [`hosts`] for
+//! threads and callbacks. [`shadow`] keeps a [`history`] for each allocation: the accesses that a later
+//! one could still race with. A [`capture`] has an order and histories of its own, and ends as a
+//! [`graph`] that each launch applies. A periodic *sweep* keeps all of it small, with [`compact`].
 //!
 //! # What is guaranteed
 //!
@@ -20,16 +20,25 @@
 //! races with the same operation on the same byte, and waiting for the named one would also wait
 //! for the one left out.
 //!
+//! A callback declares its accesses only when it runs. By then an access that it races with may
+//! have been replaced by a later one that it does not, and that race is missed.
+//!
 //! # Cost
 //!
-//! An operation costs time in proportion to the runs of bytes it touches and to the streams with
-//! work pending. Runs merge once no wait can tell their accesses apart, if they share a call site.
+//! An operation takes logarithmic time for each run of bytes that it touches, and a read skips the
+//! runs that an earlier read has been through. Runs merge once no wait can tell their accesses
+//! apart, if they share a call site. A write is also compared with each access still stored for its
+//! bytes.
 
+mod capture;
 mod chains;
+mod clock;
 mod compact;
+mod direct;
 mod finding;
 mod graph;
 mod history;
+mod hosts;
 mod order;
 mod report;
 mod shadow;
@@ -39,17 +48,19 @@ mod spans;
 mod tests;
 
 use std::ops::Range;
+use std::panic::Location;
 
 pub use finding::{Finding, FindingKind};
 pub use site::Side;
 
-use self::graph::{Capture, Graph};
+use self::capture::Capture;
+use self::graph::{Graph, Step};
 use self::history::Touch;
 use self::order::Order;
 use self::report::Report;
 use self::shadow::Shadow;
 use self::site::Sites;
-use super::{Access, Action, GraphId, Operation};
+use super::{Access, Action, GraphId, MemoryId, Operation};
 use crate::StreamId;
 use crate::base::thread;
 
@@ -65,7 +76,7 @@ const SWEEP_RATIO: usize = 8;
 pub(crate) struct Checker {
     order: Order,
     shadow: Shadow,
-    /// The open captures: few, so a list.
+    /// The open captures: few, so a list, oldest first.
     captures: Vec<Capture>,
     graphs: Map<GraphId, Graph>,
     sites: Sites,
@@ -74,14 +85,19 @@ pub(crate) struct Checker {
     effort: usize,
     /// How many things the last sweep kept.
     kept: usize,
+    /// Steps taken before that, and in sweeps.
+    #[cfg(test)]
+    earlier_effort: usize,
 }
 
 impl Checker {
     /// Checks one operation, on the thread that made it. Returns the findings that are not repeats.
     pub(crate) fn observe(&mut self, operation: &Operation<'_>) -> Vec<Finding> {
         self.apply(operation);
-        let new = self.report.end_operation(|memory| self.shadow.base(memory));
+        let base = |memory| Some(self.shadow.bytes(memory)?.start);
+        let new = self.report.end_operation(self.order.hosts.is_strict(), base);
         self.effort += 1 + self.order.take_effort() + self.shadow.take_effort();
+        self.effort += self.captures.iter_mut().map(Capture::take_effort).sum::<usize>();
         if self.effort > SWEEP_FLOOR + SWEEP_RATIO * self.kept {
             self.sweep();
         }
@@ -93,10 +109,6 @@ impl Checker {
         self.report.take()
     }
 
-    pub(crate) fn forget_order(&mut self, stream: StreamId) {
-        self.order.drop_stream(stream);
-    }
-
     fn apply(&mut self, operation: &Operation<'_>) {
         let Operation { action, capture, location } = *operation;
         match action {
@@ -105,45 +117,48 @@ impl Checker {
                 self.sites.name_stream(stream, None);
                 self.orders().for_each(|order| order.drop_stream(stream));
             }
-            Action::EventDropped { event } => self.orders().for_each(|order| order.forget(event)),
+            Action::EventDropped { event } => {
+                self.orders().for_each(|order| order.forget(event));
+                self.order.hosts.drop_callback(event);
+            }
             Action::Record { stream, event } => {
                 // The latest record may have been in another capture, or in none.
                 if capture.is_some() || !self.captures.is_empty() {
                     self.orders().for_each(|order| order.forget(event));
                 }
-                self.order_of(capture).record(stream, event);
+                self.note(capture, stream, Step::Record(event)).record(stream, event);
             }
-            Action::Wait { stream, event } => self.order_of(capture).wait(stream, event),
-            Action::Synchronizing { scope } => self.order.begin_sync(thread::token(), scope),
-            Action::Synchronized { scope, done } => {
-                self.order.end_sync(thread::token(), scope, done);
+            Action::Wait { stream, event } => {
+                self.note(capture, stream, Step::Wait(event)).wait(stream, event);
             }
+            Action::Synchronizing { scope } => self.order.begin_sync(scope),
+            Action::Synchronized { scope, done } => self.order.end_sync(scope, done),
             Action::Work { stream, name, accesses } => {
                 let side = self.sites.side(name, Some(stream), capture.is_some(), location);
                 self.work(Some(stream), capture, side, accesses);
             }
             Action::HostAccess { access } => {
                 let name = if access.write { "write" } else { "read" };
-                let side = self.sites.side(name, None, false, location);
+                let side = self.host_side(name, location);
                 self.work(None, None, side, std::slice::from_ref(access));
             }
             Action::ForeignFreed { bytes } => {
-                let side = self.sites.side("free", None, false, location);
+                let side = self.host_side("free", location);
                 self.free_foreign(Side { write: true, ..side }, bytes);
             }
             Action::Allocated { memory, bytes, initialized } => {
                 self.shadow.allocate(memory, bytes, initialized);
                 if let Some(graph) = capture.filter(|_| !initialized) {
-                    open(&mut self.captures, graph).fresh.push(memory);
+                    open(&mut self.captures, graph).graph.fresh.push(memory);
                 }
             }
-            Action::Freed { memory } => self.shadow.free(memory),
+            Action::Freed { memory } => self.free(memory, location),
             Action::CaptureBegan { graph, .. } => {
                 open(&mut self.captures, graph).thread = Some(thread::token());
             }
             Action::CaptureEnded { graph, ok: true } => {
-                if let Some(at) = self.captures.iter().position(|open| open.graph == graph) {
-                    self.graphs.insert(graph, self.captures.swap_remove(at).finish());
+                if let Some(at) = self.captures.iter().position(|open| open.id == graph) {
+                    self.graphs.insert(graph, self.captures.remove(at).finish());
                 }
             }
             Action::Launch { stream, graph } => {
@@ -151,13 +166,19 @@ impl Checker {
                 self.launch(stream, capture, graph, &launch);
             }
             Action::GraphHandedOver { graph } => {
-                let touches = self.graphs.get(&graph).into_iter().flat_map(Graph::touches);
-                touches.for_each(|touch| self.shadow.assume_written(&touch));
+                self.graphs.get(&graph).inspect(|graph| graph.assume_launched(&mut self.shadow));
             }
             Action::CaptureEnded { graph, ok: false } | Action::GraphDropped { graph } => {
                 self.drop_graph(graph);
             }
             Action::EventCreated { .. } | Action::Submitting { .. } | Action::Found { .. } => {}
+        }
+    }
+
+    fn host_side(&mut self, name: &str, location: &'static Location<'static>) -> Side {
+        match self.order.hosts.current().callback {
+            Some((stream, _)) => self.sites.side("callback", Some(stream), false, location),
+            None => self.sites.side(name, None, false, location),
         }
     }
 
@@ -176,52 +197,62 @@ impl Checker {
             for access in accesses.iter().filter(|access| access.write == write) {
                 side.buffer.clone_from(&access.name);
                 for (memory, bytes) in shadow.resolve(access.memory, &access.bytes) {
+                    if let (Target::Captured(node), None) = (&mut target, access.memory) {
+                        node.graph.by_address.set(&bytes, &(memory, side.clone()));
+                    }
                     target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
                 }
             }
         }
     }
 
-    /// Other work comes before or after a whole launch, so one tick serves all its accesses.
-    fn launch(&mut self, stream: StreamId, capture: Option<GraphId>, id: GraphId, launch: &Side) {
-        let Self { order, shadow, captures, graphs, report, .. } = self;
-        let graph = graphs.get(&id);
-        let fresh = graph.map_or(&[][..], Graph::fresh);
-        match capture {
-            Some(outer) => open(captures, outer).fresh.extend(fresh),
-            None => fresh.iter().for_each(|&memory| shadow.unwrite(memory, launch)),
-        }
-        let mut target = Target::new(order, captures, Some(stream), capture, Some(id));
-        for Touch { memory, bytes, side } in graph.into_iter().flat_map(Graph::touches) {
-            target.touch(&Touch { memory, bytes, side: &side.replayed(launch) }, shadow, report);
+    fn free_foreign(&mut self, side: Side, bytes: &Range<u64>) {
+        for (memory, bytes) in self.shadow.resolve(None, bytes) {
+            let (touch, host) = (Touch { memory, bytes, side: &side }, self.order.host());
+            self.shadow.free_foreign(&touch, &host, &mut self.report);
+            for capture in &mut self.captures {
+                if capture.is_this_threads() && host.epoch.is_none() {
+                    capture.free_foreign(&touch, &mut self.report);
+                } else {
+                    capture.graph.note_free(&touch);
+                }
+            }
+            self.graphs.values_mut().for_each(|graph| graph.note_free(&touch));
         }
     }
 
-    fn free_foreign(&mut self, side: Side, bytes: &Range<u64>) {
-        for (memory, bytes) in self.shadow.resolve(None, bytes) {
-            let touch = Touch { memory, bytes, side: &side };
-            self.shadow.free_foreign(&touch, &self.order.host(), &mut self.report);
-            for capture in self.captures.iter_mut().filter(|open| open.is_this_threads()) {
-                capture.free_foreign(&touch, &mut self.report);
+    /// A graph keeps the library's memory alive, unless it names that only by address.
+    fn free(&mut self, memory: MemoryId, location: &'static Location<'static>) {
+        if self.shadow.is_held(memory)
+            && let Some(bytes) = self.shadow.bytes(memory)
+        {
+            let open = self.captures.iter_mut().map(|capture| &mut capture.graph);
+            let graphs = open.chain(self.graphs.values_mut());
+            for graph in graphs.filter(|graph| graph.points_into(memory, &bytes)) {
+                let side = Side { write: true, ..self.sites.side("free", None, false, location) };
+                graph.note_free(&Touch { memory: Some(memory), bytes: bytes.clone(), side: &side });
             }
         }
+        self.shadow.free(memory);
+        self.order.forget_users(memory.0);
     }
 
     fn drop_graph(&mut self, id: GraphId) {
         self.orders().for_each(|order| order.drop_graph(id));
-        if let Some(at) = self.captures.iter().position(|open| open.graph == id) {
-            self.captures.swap_remove(at).finish().release(&mut self.shadow);
+        if let Some(at) = self.captures.iter().position(|open| open.id == id) {
+            self.captures.remove(at).finish().release(&mut self.shadow);
         }
         if let Some(graph) = self.graphs.remove(&id) {
             graph.release(&mut self.shadow);
         }
     }
 
-    fn order_of(&mut self, capture: Option<GraphId>) -> &mut Order {
-        match capture {
-            Some(graph) => &mut open(&mut self.captures, graph).order,
-            None => &mut self.order,
-        }
+    /// Adds a record or a wait to its capture, if any, and returns the order that it belongs to.
+    fn note(&mut self, capture: Option<GraphId>, stream: StreamId, step: Step) -> &mut Order {
+        let Some(id) = capture else { return &mut self.order };
+        let capture = open(&mut self.captures, id);
+        capture.graph.steps.push((stream, step));
+        &mut capture.order
     }
 
     fn orders(&mut self) -> impl Iterator<Item = &mut Order> {
@@ -230,19 +261,23 @@ impl Checker {
 
     /// Forgets everything that can no longer affect a finding.
     fn sweep(&mut self) {
-        let mut renaming = self.order.renaming();
-        self.shadow.sweep(&mut renaming);
-        self.order.sweep(&renaming);
-        self.kept = self.order.size() + self.shadow.size();
+        self.effort += self.order.sweep(|renaming| self.shadow.sweep(renaming));
+        self.effort += self.captures.iter_mut().map(Capture::sweep).sum::<usize>();
+        let captures = self.captures.iter().map(Capture::size).sum::<usize>();
+        self.kept = self.order.size() + self.shadow.size() + captures;
+        #[cfg(test)]
+        {
+            self.earlier_effort += self.effort + self.kept;
+        }
         self.effort = 0;
     }
 
     /// How many things are stored, of every kind that could grow.
     #[cfg(test)]
     fn size(&mut self) -> usize {
-        let graphs = self.graphs.values().map(|graph| 1 + graph.touches().count());
+        let graphs = self.graphs.values().map(|graph| 1 + graph.accesses.len());
         self.order.size()
-            + self.order.chain_count()
+            + self.order.chains.count()
             + self.shadow.size()
             + self.captures.len()
             + graphs.sum::<usize>()
@@ -254,7 +289,7 @@ impl Checker {
 /// The open capture of `graph`. It is added if it is new, as another library's captures are not
 /// announced.
 fn open(captures: &mut Vec<Capture>, graph: GraphId) -> &mut Capture {
-    let at = captures.iter().position(|open| open.graph == graph).unwrap_or_else(|| {
+    let at = captures.iter().position(|open| open.id == graph).unwrap_or_else(|| {
         captures.push(Capture::new(graph));
         captures.len() - 1
     });
@@ -264,7 +299,7 @@ fn open(captures: &mut Vec<Capture>, graph: GraphId) -> &mut Capture {
 /// Where the accesses of one operation go.
 enum Target<'a> {
     Running { now: chains::Now<'a>, captures: &'a mut [Capture] },
-    Captured(graph::Node<'a>),
+    Captured(capture::Node<'a>),
 }
 
 impl<'a> Target<'a> {
@@ -281,7 +316,14 @@ impl<'a> Target<'a> {
                 Self::Captured(open(captures, graph).node(stream, launched))
             }
             (Some(stream), None) => Self::Running { now: order.step(stream, launched), captures },
-            (None, _) => Self::Running { now: order.host(), captures },
+            (None, _) => {
+                // A callback is no part of what the thread that happens to run it is capturing.
+                let now = order.host();
+                Self::Running {
+                    captures: if now.epoch.is_some() { &mut [] } else { captures },
+                    now,
+                }
+            }
         }
     }
 

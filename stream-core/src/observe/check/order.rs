@@ -1,11 +1,15 @@
 //! Every source of order: streams, events, the legacy stream, launches and host waits.
 
 use std::mem;
+use std::sync::Arc;
 
 use super::chains::{Chains, Now};
+use super::clock::Clock;
 use super::compact::Renaming;
+use super::hosts::{Host, Hosts};
 use super::{Map, shrink};
-use crate::base::clock::{Clock, Epoch};
+use crate::base::clock::Epoch;
+use crate::base::thread;
 use crate::observe::{EventId, GraphId, Scope};
 use crate::{StreamId, StreamKind};
 
@@ -39,8 +43,6 @@ struct HostWait {
 struct Queues {
     streams: Map<StreamId, Queue>,
     devices: Vec<Device>,
-    /// Clock entries handled since the last `take_effort`.
-    effort: usize,
 }
 
 impl Queues {
@@ -48,6 +50,7 @@ impl Queues {
     fn push(
         &mut self,
         chains: &mut Chains,
+        hosts: &Hosts,
         stream: StreamId,
         after: Option<&Clock>,
         work: bool,
@@ -55,6 +58,7 @@ impl Queues {
         if self.devices.len() <= stream.device() {
             self.devices.resize_with(stream.device() + 1, Device::default);
         }
+        let has_peers = self.devices.len() > 1;
         let device = &mut self.devices[stream.device()];
         let queue = self.streams.entry(stream).or_default();
         let legacy = stream.kind() == StreamKind::Default;
@@ -65,24 +69,26 @@ impl Queues {
         // stream, which `record` handles.
         if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
-            queue.clock.join(chains.pending(implied.epochs()));
-            self.effort += implied.epochs().len();
+            queue.clock.join(implied, &mut chains.joins);
         }
-        let mut add = |clock: &mut Clock, epochs: &[Epoch], chains: &Chains| {
-            clock.join(chains.pending(epochs));
-            device.all.join(chains.pending(epochs));
-            if blocking {
-                device.blocking.join(chains.pending(epochs));
+        let known = hosts.is_strict().then(|| &hosts.current().known);
+        for after in after.into_iter().chain(known) {
+            queue.clock.join(after, &mut chains.joins);
+            if has_peers {
+                device.all.join(after, &mut chains.joins);
             }
-        };
-        if let Some(after) = after {
-            add(&mut queue.clock, after.epochs(), chains);
-            self.effort += after.epochs().len();
+            if blocking {
+                device.blocking.join(after, &mut chains.joins);
+            }
         }
         let epoch = work.then(|| {
             let chain = *queue.chain.get_or_insert_with(|| chains.acquire(&queue.clock));
             let epoch = chains.tick(chain);
-            add(&mut queue.clock, &[epoch], chains);
+            queue.clock.add(epoch);
+            device.all.add(epoch);
+            if blocking {
+                device.blocking.add(epoch);
+            }
             epoch
         });
         if legacy {
@@ -95,45 +101,93 @@ impl Queues {
 /// What is ordered before what, among running work or within one capture.
 #[derive(Default)]
 pub(super) struct Order {
-    chains: Chains,
+    pub(super) chains: Chains,
+    pub(super) hosts: Hosts,
     queues: Queues,
     events: Map<EventId, Clock>,
     /// Each graph's latest launch.
     launches: Map<GraphId, Clock>,
     host_waits: Vec<HostWait>,
+    /// For each pinned buffer, partition and kept value, by its serial: the work that wrote it, and all its work.
+    users: Map<u64, [Clock; 2]>,
 }
 
 impl Order {
     /// Queues work, or a launch of `graph`.
     pub(super) fn step(&mut self, stream: StreamId, graph: Option<GraphId>) -> Now<'_> {
-        let latest = graph.map(|graph| self.launches.entry(graph).or_default());
-        let (clock, epoch) = self.queues.push(&mut self.chains, stream, latest.as_deref(), true);
+        let Self { chains, hosts, queues, launches, .. } = self;
+        let latest = graph.map(|graph| launches.entry(graph).or_default());
+        let (clock, epoch) = queues.push(chains, hosts, stream, latest.as_deref(), true);
         if let Some(latest) = latest {
             *latest = clock.clone();
         }
-        Now { epoch, after: clock.epochs(), chains: &self.chains }
+        let kept_clock = hosts.expects_callbacks().then(|| Arc::new(clock.clone()));
+        Now { epoch, on_host: false, clock, kept_clock, chains }
+    }
+
+    /// Queues a run of `callback`, which findings will say is on `shown`.
+    pub(super) fn step_callback(&mut self, stream: StreamId, shown: StreamId, callback: EventId) {
+        let now = self.step(stream, None);
+        let run = Host { known: now.clock.clone(), callback: now.epoch.map(|at| (shown, at)) };
+        self.hosts.add_run(callback, run);
     }
 
     /// Where an access that the host makes now stands in the order.
-    pub(super) fn host(&self) -> Now<'_> {
-        Now { epoch: None, after: &[], chains: &self.chains }
+    pub(super) fn host(&mut self) -> Now<'_> {
+        let Host { known, callback } = self.hosts.current();
+        let epoch = callback.map(|(_, epoch)| epoch);
+        Now { epoch, on_host: true, clock: known, kept_clock: None, chains: &mut self.chains }
+    }
+
+    /// Makes the stream wait for `after`, and returns all that it then follows.
+    pub(super) fn follow(&mut self, stream: StreamId, after: Option<&Clock>) -> Clock {
+        self.queues.push(&mut self.chains, &self.hosts, stream, after, false).0.clone()
     }
 
     pub(super) fn record(&mut self, stream: StreamId, event: EventId) {
-        let mut clock = self.queues.push(&mut self.chains, stream, None, false).0.clone();
+        let mut clock = self.follow(stream, None);
         if stream.is_blocking() {
-            clock.join(self.chains.pending(self.queues.devices[stream.device()].legacy.epochs()));
+            clock.join(&self.queues.devices[stream.device()].legacy, &mut self.chains.joins);
         }
-        self.queues.effort += clock.epochs().len();
         self.events.insert(event, clock);
     }
 
-    pub(super) fn wait(&mut self, stream: StreamId, event: EventId) {
-        self.queues.push(&mut self.chains, stream, self.events.get(&event), false);
+    /// Makes `event` stand for what the calling thread knows to be done.
+    pub(super) fn record_host(&mut self, event: EventId) {
+        self.events.insert(event, self.hosts.current().known.clone());
     }
 
-    pub(super) fn begin_sync(&mut self, thread: u64, scope: Scope) {
-        let Queues { streams, devices, effort } = &mut self.queues;
+    /// Adds the stream's work so far to the users of `used`.
+    pub(super) fn add_user(&mut self, used: u64, stream: StreamId, write: bool) {
+        let Some(queue) = self.queues.streams.get(&stream) else { return };
+        let clocks = &mut self.users.entry(used).or_default()[usize::from(!write)..];
+        clocks.iter_mut().for_each(|clock| clock.join(&queue.clock, &mut self.chains.joins));
+    }
+
+    /// Makes `event` stand for the users of `used` that conflict with a read or a write.
+    pub(super) fn record_users(&mut self, used: u64, write: bool, event: EventId) {
+        if let Some(clocks) = self.users.get(&used) {
+            self.events.insert(event, clocks[usize::from(write)].clone());
+        }
+    }
+
+    /// Takes the users of `used`, and has the calling thread know them to be done until it leaves.
+    pub(super) fn enter_after_users(&mut self, used: u64) {
+        let [_, mut known] = self.users.remove(&used).unwrap_or_default();
+        known.join(&self.hosts.current().known, &mut self.chains.joins);
+        self.hosts.nest(Host { known, callback: None });
+    }
+
+    pub(super) fn forget_users(&mut self, used: u64) {
+        self.users.remove(&used);
+    }
+
+    pub(super) fn wait(&mut self, stream: StreamId, event: EventId) {
+        self.queues.push(&mut self.chains, &self.hosts, stream, self.events.get(&event), false);
+    }
+
+    pub(super) fn begin_sync(&mut self, scope: Scope) {
+        let Queues { streams, devices } = &self.queues;
         let covers = match scope {
             Scope::Stream(stream) if stream.kind() == StreamKind::Default => {
                 devices.get(stream.device()).map(|device| &device.blocking)
@@ -143,16 +197,15 @@ impl Order {
             Scope::Device(ordinal) => devices.get(ordinal).map(|device| &device.all),
         };
         let covers = covers.cloned().unwrap_or_default();
-        *effort += covers.epochs().len();
-        self.host_waits.push(HostWait { thread, scope, covers });
+        self.host_waits.push(HostWait { thread: thread::token(), scope, covers });
     }
 
-    pub(super) fn end_sync(&mut self, thread: u64, scope: Scope, done: bool) {
-        let is_it = |wait: &HostWait| wait.thread == thread && wait.scope == scope;
+    pub(super) fn end_sync(&mut self, scope: Scope, done: bool) {
+        let is_it = |wait: &HostWait| wait.thread == thread::token() && wait.scope == scope;
         let Some(at) = self.host_waits.iter().rposition(is_it) else { return };
         let wait = self.host_waits.remove(at);
         if done {
-            wait.covers.epochs().iter().for_each(|&epoch| self.chains.mark_done(epoch));
+            self.hosts.learn(&wait.covers, &mut self.chains);
         }
     }
 
@@ -172,45 +225,45 @@ impl Order {
     }
 
     pub(super) fn take_effort(&mut self) -> usize {
-        mem::take(&mut self.queues.effort)
+        mem::take(&mut self.chains.joins.effort)
     }
 
-    /// Begins a sweep.
-    pub(super) fn renaming(&mut self) -> Renaming {
-        let (clocks, chains) = self.clocks();
-        Renaming::new(clocks.map(|clock| &*clock), chains)
-    }
-
-    /// Ends a sweep, after every access has been through `renaming`.
-    pub(super) fn sweep(&mut self, renaming: &Renaming) {
+    /// Forgets what no longer matters. `rename` must put every stored access through the renaming.
+    /// Returns the effort that it took.
+    pub(super) fn sweep(&mut self, rename: impl FnOnce(&mut Renaming)) -> usize {
+        self.hosts.sweep();
+        self.chains.joins.clear();
+        let mut renaming = Renaming::new(self.clocks(), &self.chains.done);
+        renaming.expects_callbacks = self.hosts.expects_callbacks();
+        self.hosts.all().filter_map(|host| host.callback).for_each(|(_, at)| renaming.keep(at));
+        rename(&mut renaming);
         renaming.unused_chains().for_each(|chain| self.chains.write_off(chain));
-        let (clocks, chains) = self.clocks();
-        clocks.for_each(|clock| clock.retain(|epoch| !chains.is_done(epoch)));
         shrink(&mut self.queues.streams);
         shrink(&mut self.events);
         shrink(&mut self.launches);
+        shrink(&mut self.users);
+        renaming.effort
     }
 
     /// Every clock from which a later one can be made. [`Renaming`] is unsound if one is missing.
-    fn clocks(&mut self) -> (impl Iterator<Item = &mut Clock>, &Chains) {
-        let Self { chains, queues, events, launches, host_waits } = self;
-        let devices = queues.devices.iter_mut();
-        let clocks = devices
+    fn clocks(&self) -> impl Iterator<Item = &Clock> {
+        let Self { chains: _, hosts, queues, events, launches, host_waits, users } = self;
+        (queues.devices.iter())
             .flat_map(|Device { all, blocking, legacy }| [all, blocking, legacy])
-            .chain(queues.streams.values_mut().map(|queue| &mut queue.clock))
-            .chain(events.values_mut())
-            .chain(launches.values_mut())
-            .chain(host_waits.iter_mut().map(|wait| &mut wait.covers));
-        (clocks, chains)
+            .chain(queues.streams.values().map(|queue| &queue.clock))
+            .chain(events.values())
+            .chain(launches.values())
+            .chain(host_waits.iter().map(|wait| &wait.covers))
+            .chain(users.values().flatten())
+            .chain(hosts.all().map(|host| &host.known))
     }
 
-    /// How many clocks and clock entries a sweep would visit.
-    pub(super) fn size(&mut self) -> usize {
-        self.clocks().0.map(|clock| 1 + clock.epochs().len()).sum()
-    }
-
-    #[cfg(test)]
-    pub(super) fn chain_count(&self) -> usize {
-        self.chains.count()
+    /// How many clocks there are, and how many distinct entries of theirs are pending.
+    pub(super) fn size(&self) -> usize {
+        let mut size = self.clocks().count();
+        Clock::entries(self.clocks().map(|clock| (clock, 0)), |epoch, _| {
+            size += usize::from(!self.chains.done.has(epoch));
+        });
+        size
     }
 }

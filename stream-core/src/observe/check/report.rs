@@ -41,6 +41,10 @@ impl Report {
         touch: &Touch<'_>,
         run: &Range<u64>,
     ) {
+        // A race inside a graph was reported when it was captured.
+        if earlier.is_some_and(|earlier| earlier.shares_launch(touch.side)) {
+            return;
+        }
         let mut sites = [earlier.map(call_site), Some(call_site(touch.side))];
         sites.sort_unstable();
         let at = *self.index.entry((kind, sites)).or_insert(self.entries.len());
@@ -54,6 +58,8 @@ impl Report {
                 addresses: run.clone(),
                 count: 1,
                 wiped_by: None,
+                overwrites: touch.side.write,
+                strict: false,
             };
             return self.entries.push(Entry { finding, counted: self.operation });
         };
@@ -86,11 +92,24 @@ impl Report {
         }
     }
 
+    /// Notes that both streams of the races just found on `run` write it.
+    pub(super) fn note_two_writers(&mut self, touch: &Touch<'_>, run: &Range<u64>) {
+        for Entry { finding, .. } in &mut self.entries[self.old..] {
+            let Range { start, end } = finding.addresses;
+            finding.overwrites |=
+                finding.memory == touch.memory && start < run.end && run.start < end;
+        }
+    }
+
     /// The findings that this operation added. `base` gives an allocation's first address.
-    pub(super) fn end_operation(&mut self, base: impl Fn(MemoryId) -> Option<u64>) -> Vec<Finding> {
+    pub(super) fn end_operation(
+        &mut self,
+        strict: bool,
+        base: impl Fn(MemoryId) -> Option<u64>,
+    ) -> Vec<Finding> {
         let mut new = Vec::new();
         for Entry { finding, .. } in &mut self.entries[self.old..] {
-            finding.base = finding.memory.and_then(&base);
+            (finding.base, finding.strict) = (finding.memory.and_then(&base), strict);
             new.push(finding.clone());
         }
         self.old = self.entries.len();

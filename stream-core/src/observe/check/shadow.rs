@@ -10,45 +10,23 @@ use super::compact::Renaming;
 use super::history::{History, Touch};
 use super::report::Report;
 use super::spans::Spans;
-use super::{FindingKind, Map, Side, shrink};
+use super::{Map, Side, shrink};
 use crate::observe::MemoryId;
-
-#[derive(Clone, PartialEq)]
-struct Cell {
-    history: History,
-    /// Never written, and not yet reported for it.
-    unwritten: bool,
-}
 
 /// One allocation, or all foreign memory.
 #[derive(Default)]
 struct Region {
-    cells: Spans<Cell>,
-    /// Whether bytes with no cell are unwritten.
-    unwritten: bool,
+    history: History,
     /// The allocation's addresses, if the checker saw it being made.
     bytes: Option<Range<u64>>,
     freed: bool,
-    /// The last launch that made written bytes of it unwritten again.
-    wiped_by: Option<Side>,
     /// How many graphs and open captures use it. They can touch it after it is freed.
     graphs: usize,
 }
 
 impl Region {
-    fn sweep(&mut self, renaming: &mut Renaming) {
-        self.cells.retain(|cell| {
-            cell.history.sweep(renaming);
-            cell.history.len() > 0 || cell.unwritten != self.unwritten
-        });
-    }
-
     fn is_needed(&self) -> bool {
-        self.graphs > 0 || !self.freed && (self.bytes.is_some() || !self.cells.is_empty())
-    }
-
-    fn size(&self) -> usize {
-        1 + self.cells.iter().map(|(_, cell)| 1 + cell.history.len()).sum::<usize>()
+        self.graphs > 0 || !self.freed && (self.bytes.is_some() || !self.history.is_empty())
     }
 }
 
@@ -67,7 +45,7 @@ impl Shadow {
     pub(super) fn allocate(&mut self, memory: MemoryId, bytes: &Range<u64>, initialized: bool) {
         let region = self.allocations.entry(memory).or_default();
         region.bytes = Some(bytes.clone());
-        region.unwritten = !initialized;
+        region.history.unwritten = !initialized;
         self.live.update(bytes, SmallVec::new, |_, live| live.push(memory));
     }
 
@@ -101,29 +79,24 @@ impl Shadow {
     /// Marks an allocation that began unwritten as unwritten again. Its history stays.
     pub(super) fn unwrite(&mut self, memory: MemoryId, launch: &Side) {
         let Some(region) = self.allocations.get_mut(&memory) else { return };
-        region.cells.retain(|cell| {
-            self.effort += 1;
-            if !cell.unwritten && !region.freed {
-                region.wiped_by = Some(launch.clone());
-            }
-            cell.unwritten = true;
-            true
-        });
+        self.effort += region.history.unwrite((!region.freed).then_some(launch));
     }
 
     /// Counts some bytes as written, by work whose launches are never seen.
     pub(super) fn assume_written(&mut self, touch: &Touch<'_>) {
         if touch.side.write && touch.memory.is_some() {
-            let blank = || Cell { history: History::default(), unwritten: false };
-            self.region(touch.memory)
-                .cells
-                .update(&touch.bytes, blank, |_, cell| cell.unwritten = false);
+            self.region(touch.memory).history.assume_written(&touch.bytes);
         }
     }
 
-    /// The first address of an allocation, if known.
-    pub(super) fn base(&self, memory: MemoryId) -> Option<u64> {
-        Some(self.allocations.get(&memory)?.bytes.as_ref()?.start)
+    /// The addresses of an allocation, if known.
+    pub(super) fn bytes(&self, memory: MemoryId) -> Option<Range<u64>> {
+        self.allocations.get(&memory)?.bytes.clone()
+    }
+
+    /// Whether a graph or an open capture uses the allocation.
+    pub(super) fn is_held(&self, memory: MemoryId) -> bool {
+        self.allocations.get(&memory).is_some_and(|region| region.graphs > 0)
     }
 
     /// Splits an access by allocation: foreign addresses may fall in live ones.
@@ -151,34 +124,13 @@ impl Shadow {
         pieces
     }
 
-    pub(super) fn touch(&mut self, touch: &Touch<'_>, now: &Now<'_>, report: &mut Report) {
-        let region = self.region(touch.memory);
-        let unwritten = region.unwritten;
-        let blank = || Cell { history: History::default(), unwritten };
-        let mut effort = 0;
-        region.cells.update(&touch.bytes, blank, |run, cell| {
-            effort += 1 + cell.history.len();
-            let mut raced = false;
-            cell.history.add(touch.side, now, |kind, earlier| {
-                raced = true;
-                report.add(kind, Some(earlier), touch, &run);
-            });
-            if mem::take(&mut cell.unwritten) && !touch.side.write && !raced {
-                report.add_unwritten(region.wiped_by.as_ref(), touch, &run);
-            }
-        });
-        self.effort += effort;
+    pub(super) fn touch(&mut self, touch: &Touch<'_>, now: &mut Now<'_>, report: &mut Report) {
+        self.effort += self.region(touch.memory).history.add(touch, now, report);
     }
 
     /// Reports all that is pending on some bytes, and forgets their history.
     pub(super) fn free_foreign(&mut self, touch: &Touch<'_>, host: &Now<'_>, report: &mut Report) {
-        let region = self.region(touch.memory);
-        region.cells.retain_within(&touch.bytes, |run, cell| {
-            for earlier in cell.history.drain_pending(host) {
-                report.add(FindingKind::FreedInUse, Some(&earlier), touch, &run);
-            }
-            cell.unwritten != region.unwritten
-        });
+        self.region(touch.memory).history.free(touch, host, report);
     }
 
     pub(super) fn take_effort(&mut self) -> usize {
@@ -186,9 +138,9 @@ impl Shadow {
     }
 
     pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
-        self.foreign.sweep(renaming);
+        self.foreign.history.sweep(renaming);
         self.allocations.retain(|_, region| {
-            region.sweep(renaming);
+            region.history.sweep(renaming);
             region.is_needed()
         });
         shrink(&mut self.allocations);
@@ -198,8 +150,9 @@ impl Shadow {
 
     /// How many things a sweep would visit.
     pub(super) fn size(&self) -> usize {
-        let allocations = self.allocations.values().map(Region::size).sum::<usize>();
-        allocations + self.foreign.size() + self.live.iter().count()
+        let allocations =
+            self.allocations.values().map(|region| region.history.size()).sum::<usize>();
+        allocations + self.foreign.history.size() + self.live.iter().count()
     }
 
     fn region(&mut self, memory: Option<MemoryId>) -> &mut Region {

@@ -29,7 +29,8 @@ pub struct Side {
 }
 
 impl Side {
-    /// The operation's name. On the host it is `read`, `write` or `free`.
+    /// The operation's name. On the host it is `read`, `write` or `free`, and in a host callback
+    /// `callback`.
     pub fn name(&self) -> &str {
         &self.site.name
     }
@@ -76,6 +77,11 @@ impl Side {
             (side.write, Arc::as_ptr(&side.site), side.launch.as_ref().map(Arc::as_ptr))
         };
         key(self) == key(other) && self.buffer == other.buffer
+    }
+
+    /// Whether both were launched by one call on one stream.
+    pub(super) fn shares_launch(&self, other: &Self) -> bool {
+        self.launch.as_ref().zip(other.launch.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
     }
 
     /// This captured access, as `launch` runs it.

@@ -11,29 +11,47 @@ struct Span<T> {
 }
 
 /// Disjoint, non-empty runs of bytes, by first address.
-pub(super) struct Spans<T>(BTreeMap<u64, Span<T>>);
+pub(super) struct Spans<T> {
+    /// Most buffers are only ever touched whole, so a lone run is kept out of the tree.
+    lone: Option<(u64, Span<T>)>,
+    tree: BTreeMap<u64, Span<T>>,
+}
 
 impl<T> Default for Spans<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { lone: None, tree: BTreeMap::new() }
     }
 }
 
 impl<T: Clone + PartialEq> Spans<T> {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.lone.is_none() && self.tree.is_empty()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
-        self.0.iter().map(|(&start, span)| (start..span.end, &span.value))
+        self.lone().chain(&self.tree).map(|(&start, span)| (start..span.end, &span.value))
     }
 
     /// The runs that overlap `bytes`, cut to fit, from the last to the first.
     pub(super) fn within(&self, bytes: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
         let cut = |start: u64, end: u64| start.max(bytes.start)..end.min(bytes.end);
-        let runs = self.0.range(..bytes.end).rev();
+        let runs = self.lone().chain(self.tree.range(..bytes.end).rev());
         runs.map(move |(&start, span)| (cut(start, span.end), &span.value))
             .take_while(|(run, _)| !run.is_empty())
+    }
+
+    pub(super) fn overlaps(&self, bytes: &Range<u64>) -> bool {
+        !self.is_empty() && self.within(bytes).next().is_some()
+    }
+
+    pub(super) fn set(&mut self, bytes: &Range<u64>, value: &T) {
+        self.update(bytes, || value.clone(), |_, old| old.clone_from(value));
+    }
+
+    pub(super) fn remove(&mut self, bytes: &Range<u64>) {
+        if self.overlaps(bytes) {
+            self.retain_within(bytes, |_, _| false);
+        }
     }
 
     /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up
@@ -47,17 +65,26 @@ impl<T: Clone + PartialEq> Spans<T> {
         if bytes.is_empty() {
             return;
         }
+        if self.is_empty() {
+            self.lone = Some((bytes.start, Span { end: bytes.end, value: blank() }));
+        }
+        match &mut self.lone {
+            Some((start, span)) if *bytes == (*start..span.end) => {
+                return visit(bytes.clone(), &mut span.value);
+            }
+            _ => self.tree.extend(self.lone.take()),
+        }
         // Most accesses are to the same bytes as an earlier one, or to untouched ones.
-        let past_all = self.0.last_key_value().is_none_or(|(_, last)| last.end <= bytes.start);
+        let past_all = self.tree.last_key_value().is_none_or(|(_, last)| last.end <= bytes.start);
         if !past_all
-            && let Some(span) = self.0.get_mut(&bytes.start).filter(|span| span.end == bytes.end)
+            && let Some(span) = self.tree.get_mut(&bytes.start).filter(|span| span.end == bytes.end)
         {
             return visit(bytes.clone(), &mut span.value);
         }
-        if past_all || self.within(bytes).next().is_none() {
+        if past_all || !self.overlaps(bytes) {
             let mut value = blank();
             visit(bytes.clone(), &mut value);
-            self.0.insert(bytes.start, Span { end: bytes.end, value });
+            self.tree.insert(bytes.start, Span { end: bytes.end, value });
             return;
         }
         self.split(bytes.start);
@@ -71,13 +98,13 @@ impl<T: Clone + PartialEq> Spans<T> {
                 gaps.push((gap.start, Span { end: gap.end, value }));
             }
         };
-        for (&start, span) in self.0.range_mut(bytes.clone()) {
+        for (&start, span) in self.tree.range_mut(bytes.clone()) {
             fill(at..start, &mut visit);
             visit(start..span.end, &mut span.value);
             at = span.end;
         }
         fill(at..bytes.end, &mut visit);
-        self.0.extend(gaps);
+        self.tree.extend(gaps);
         self.merge(bytes.clone());
     }
 
@@ -90,33 +117,44 @@ impl<T: Clone + PartialEq> Spans<T> {
         if bytes.is_empty() {
             return;
         }
+        self.lone.take_if(|(start, span)| {
+            *bytes == (*start..span.end) && !keep(bytes.clone(), &mut span.value)
+        });
+        if self.lone.as_ref().is_some_and(|(start, span)| *bytes != (*start..span.end)) {
+            self.tree.extend(self.lone.take());
+        }
         self.split(bytes.start);
         self.split(bytes.end);
         let mut removed = SmallVec::<[u64; 8]>::new();
-        for (&start, span) in self.0.range_mut(bytes.clone()) {
+        for (&start, span) in self.tree.range_mut(bytes.clone()) {
             if !keep(start..span.end, &mut span.value) {
                 removed.push(start);
             }
         }
         for start in removed {
-            self.0.remove(&start);
+            self.tree.remove(&start);
         }
     }
 
     /// Visits every run, removes those for which `keep` says no, and merges what ends up equal.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
-        self.0.retain(|_, span| keep(&mut span.value));
+        self.lone.take_if(|(_, span)| !keep(&mut span.value));
+        self.tree.retain(|_, span| keep(&mut span.value));
         self.merge(0..u64::MAX);
+    }
+
+    fn lone(&self) -> impl Iterator<Item = (&u64, &Span<T>)> {
+        self.lone.iter().map(|(start, span)| (start, span))
     }
 
     /// Makes `at` a boundary.
     fn split(&mut self, at: u64) {
-        if let Some((_, span)) = self.0.range_mut(..at).next_back()
+        if let Some((_, span)) = self.tree.range_mut(..at).next_back()
             && span.end > at
         {
             let tail = Span { end: span.end, value: span.value.clone() };
             span.end = at;
-            self.0.insert(at, tail);
+            self.tree.insert(at, tail);
         }
     }
 
@@ -124,7 +162,7 @@ impl<T: Clone + PartialEq> Spans<T> {
     fn merge(&mut self, bytes: Range<u64>) {
         let mut merged = SmallVec::<[u64; 8]>::new();
         let mut previous: Option<&mut Span<T>> = None;
-        for (&start, span) in self.0.range_mut(bytes) {
+        for (&start, span) in self.tree.range_mut(bytes) {
             match &mut previous {
                 Some(previous) if previous.end == start && previous.value == span.value => {
                     previous.end = span.end;
@@ -134,7 +172,7 @@ impl<T: Clone + PartialEq> Spans<T> {
             }
         }
         for start in merged {
-            self.0.remove(&start);
+            self.tree.remove(&start);
         }
     }
 }

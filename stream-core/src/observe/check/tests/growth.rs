@@ -1,4 +1,4 @@
-//! Loops that must run in constant memory.
+//! Loops that must run in constant memory, and programs that must take linear time.
 
 use super::*;
 
@@ -127,4 +127,99 @@ fn appending_to_a_buffer_and_reading_all_of_it_with_no_host_wait() {
         rig.work(a, &[cache.read(0..i + 1)]);
     });
     rig.expect_clean();
+}
+
+/// Ten times the size must take at most 15 times the steps and the memory, in a capture too.
+#[track_caller]
+fn assert_linear(size: u64, program: impl Fn(&mut Rig, StreamId, u64)) {
+    for (captured, strict) in [(false, false), (false, true), (true, false)] {
+        let [small, large] = [size, 10 * size].map(|size| {
+            let (mut rig, [stream]) = Rig::with_streams();
+            rig.checker.set_strict(strict);
+            rig.capture = captured.then_some(GraphId(0));
+            program(&mut rig, stream, size);
+            rig.checker.sweep();
+            rig.expect_clean();
+            [rig.checker.earlier_effort, rig.checker.kept]
+        });
+        let is_linear = small.into_iter().zip(large).all(|(small, large)| large <= 15 * small);
+        assert!(is_linear, "from {small:?} to {large:?}; captured: {captured}, strict: {strict}");
+    }
+}
+
+/// Writes with gaps between them never merge.
+#[test]
+fn small_writes_that_are_each_followed_by_a_whole_read() {
+    assert_linear(1000, |rig, a, size| {
+        for i in 0..size {
+            rig.work(a, &[X.write(2 * i..2 * i + 1)]);
+            rig.work(a, &[X.read(0..2 * size)]);
+        }
+    });
+}
+
+#[test]
+fn small_writes_that_lanes_read_beside_another_streams_writes() {
+    assert_linear(150, |rig, a, size| {
+        let (lanes, other) = ([(); 12].map(|()| rig.stream()), rig.stream());
+        for i in 0..size {
+            rig.work(other, &[X.write(LEN + i..LEN + i + 1)]);
+            rig.work(a, &[X.write(2 * i..2 * i + 1)]);
+            // An event that is kept tells this write apart from the next for good.
+            let fork = rig.record(a);
+            for lane in lanes {
+                rig.wait(lane, fork);
+                rig.work(lane, &[X.read(0..2 * i + 1)]);
+                rig.wait_stream(a, lane);
+            }
+        }
+    });
+}
+
+#[test]
+fn wide_forks_whose_lanes_read_what_all_the_last_ones_wrote() {
+    assert_linear(500, |rig, parent, size| {
+        let lanes: Vec<_> = (0..size).map(|_| rig.stream()).collect();
+        let buffers = [(); 5].map(|()| rig.allocate(true));
+        for pair in buffers.windows(2) {
+            let fork = rig.record(parent);
+            for (i, &lane) in (0..).zip(&lanes) {
+                rig.wait(lane, fork);
+                rig.work(lane, &[pair[0].read(0..size), pair[1].write(i..i + 1)]);
+            }
+            lanes.iter().for_each(|&lane| rig.wait_stream(parent, lane));
+        }
+        lanes.iter().for_each(|&lane| rig.sync(Scope::Stream(lane)));
+    });
+}
+
+#[test]
+fn deep_forks_with_work_at_every_level() {
+    assert_linear(500, |rig, root, size| {
+        let lanes = (0..size).map(|_| rig.stream());
+        let streams: Vec<_> = [root].into_iter().chain(lanes).collect();
+        for _ in 0..3 {
+            for (i, pair) in (0..).zip(streams.windows(2)) {
+                rig.work(pair[0], &[X.read(LEN..LEN + 8), X.write(2 * i..2 * i + 1)]);
+                rig.wait_stream(pair[1], pair[0]);
+                rig.work(pair[0], &[X.write(2 * i + 1..2 * i + 2)]);
+            }
+            streams.windows(2).rev().for_each(|pair| rig.wait_stream(pair[0], pair[1]));
+        }
+    });
+}
+
+#[test]
+fn threads_that_come_and_go_in_strict_mode() {
+    let (mut rig, [a]) = Rig::with_streams();
+    rig.checker.set_strict(true);
+    let sizes = [20, 200].map(|threads| {
+        for _ in 0..threads {
+            rig.work(a, &[X.write(0..8)]);
+            rig.on_another_thread(|rig| rig.sync(Scope::Stream(a)));
+        }
+        rig.checker.sweep();
+        rig.checker.size()
+    });
+    assert_eq!(sizes[0], sizes[1]);
 }

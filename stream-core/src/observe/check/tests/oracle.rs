@@ -30,6 +30,7 @@ struct Use {
     node: usize,
     byte: Byte,
     who: Who,
+    by_address: bool,
 }
 
 #[derive(Default)]
@@ -124,7 +125,17 @@ struct Graph {
     open: bool,
     uncaptured: Vec<Use>,
     fresh: Vec<Byte>,
+    own: Vec<MemoryId>,
     launches: Vec<usize>,
+    /// The uses whose memory was freed, each with the byte as the free knew it.
+    dangling: Vec<(Who, Byte)>,
+}
+
+impl Graph {
+    fn note_free(&mut self, freed: Byte) {
+        let uses = self.dag.uses.iter().filter(|old| old.by_address && old.byte.1 == freed.1);
+        self.dangling.extend(uses.map(|old| (old.who.clone(), freed)));
+    }
 }
 
 /// The model of a program on one thread.
@@ -186,9 +197,20 @@ impl Oracle {
                 self.unwritten.extend(blank.clone());
                 if let Some(graph) = capture {
                     self.graph(graph).fresh.extend(blank);
+                    self.graph(graph).own.extend((!initialized).then_some(memory));
                 }
             }
-            Action::Freed { memory } => self.live.retain(|_, live| *live != memory),
+            Action::Freed { memory } => {
+                for (address, _) in self.live.extract_if(|_, live| *live == memory) {
+                    let byte = (Some(memory), address);
+                    let is_freed = |old: &Use| old.by_address && old.byte == byte;
+                    for graph in self.graphs.values_mut() {
+                        if graph.dag.uses.iter().any(is_freed) && !graph.own.contains(&memory) {
+                            graph.note_free(byte);
+                        }
+                    }
+                }
+            }
             Action::CaptureBegan { graph, .. } => self.graph(graph).open = true,
             Action::CaptureEnded { graph, .. } => self.graph(graph).open = false,
             Action::Launch { stream, graph } => return self.launch(stream, graph),
@@ -225,7 +247,12 @@ impl Oracle {
             let who = Who { name: name.into(), stream, write: access.write, captured };
             for address in access.bytes.clone() {
                 let memory = access.memory.or(self.live.get(&address).copied());
-                uses.push(Use { node, byte: (memory, address), who: who.clone() });
+                uses.push(Use {
+                    node,
+                    byte: (memory, address),
+                    who: who.clone(),
+                    by_address: access.memory.is_none(),
+                });
             }
         }
         uses.sort_by_key(|new| new.who.write);
@@ -275,7 +302,16 @@ impl Oracle {
         for replayed in &mut uses {
             (replayed.node, replayed.who.stream) = (copy(replayed.node), Some(stream));
         }
-        self.run(uses)
+        let free = Who { name: "free".into(), stream: None, write: true, captured: false };
+        let dangling = graph.dangling.iter().map(|(who, byte)| Bug {
+            kind: FindingKind::FreedInUse,
+            earlier: Some(free.clone()),
+            later: Who { stream: Some(stream), ..who.clone() },
+            byte: *byte,
+        });
+        let mut bugs: Vec<_> = dangling.collect();
+        bugs.extend(self.run(uses));
+        bugs
     }
 
     fn free_foreign(&mut self, bytes: &Range<u64>) -> Vec<Bug> {
@@ -284,6 +320,10 @@ impl Oracle {
         for new in self.uses(node, "free", None, false, &[access]) {
             bugs.extend(self.dag.races(&new, self.dag.uses.len()));
             self.dag.uses.retain(|old| old.byte != new.byte);
+            self.graphs
+                .values_mut()
+                .filter(|graph| !graph.open)
+                .for_each(|graph| graph.note_free(new.byte));
             for graph in self.graphs.values_mut().filter(|graph| graph.open) {
                 bugs.extend(conflicts(&graph.dag.uses, &new, |_| FindingKind::FreedInUse));
                 graph.uncaptured.retain(|old| old.byte != new.byte);

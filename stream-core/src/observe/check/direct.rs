@@ -1,0 +1,95 @@
+//! What the library tells the checker alone, as it is no operation of the user's.
+
+use std::panic::Location;
+
+use super::graph::Step;
+use super::{Checker, open};
+use crate::StreamId;
+use crate::observe::{EventId, GraphId};
+
+impl Checker {
+    pub(crate) fn set_strict(&mut self, strict: bool) {
+        self.order.hosts.set_strict(strict, &mut self.order.chains);
+    }
+
+    /// Takes the stream's later work as not ordered after its work so far.
+    pub(crate) fn forget_order(&mut self, stream: StreamId) {
+        self.order.drop_stream(stream);
+    }
+
+    /// Notes that the capture which this thread has just begun is of a cached step.
+    pub(crate) fn begin_step(&mut self) {
+        let latest = self.captures.iter_mut().rfind(|open| open.is_this_threads());
+        latest.into_iter().for_each(|capture| capture.is_step = true);
+    }
+
+    /// Makes `event` stand for what the calling thread or callback knows to be done.
+    pub(crate) fn record_host(&mut self, event: EventId) {
+        self.order.record_host(event);
+    }
+
+    /// Adds the stream's work so far to the users of a pinned buffer, a partition or kept values, which `used` is
+    /// the serial of. The host can wait for those after the stream is gone.
+    pub(crate) fn add_user(&mut self, used: u64, stream: StreamId, write: bool) {
+        self.order.add_user(used, stream, write);
+    }
+
+    /// Makes `event` stand for the users of `used` that conflict with a read or a write.
+    pub(crate) fn record_users(&mut self, used: u64, write: bool, event: EventId) {
+        self.order.record_users(used, write, event);
+    }
+
+    pub(crate) fn forget_users(&mut self, used: u64) {
+        self.order.forget_users(used);
+    }
+
+    /// Notes a callback that is about to be queued. It is known as an event, until that is dropped.
+    pub(crate) fn add_callback(
+        &mut self,
+        callback: EventId,
+        stream: StreamId,
+        capture: Option<GraphId>,
+    ) {
+        self.order.hosts.add_callback(callback);
+        match capture {
+            Some(id) => {
+                open(&mut self.captures, id).graph.steps.push((stream, Step::Callback(callback)))
+            }
+            None => self.order.step_callback(stream, stream, callback),
+        }
+    }
+
+    /// Checks a launch that is about to be queued, as its callbacks may run before it is reported.
+    pub(crate) fn begin_launch(
+        &mut self,
+        stream: StreamId,
+        id: GraphId,
+        location: &'static Location<'static>,
+    ) {
+        let Some(graph) = self.graphs.get_mut(&id) else { return };
+        if std::mem::take(&mut graph.is_launching) {
+            // The driver refused the last launch.
+            graph.callbacks().for_each(|callback| self.order.hosts.cancel_run(callback));
+        }
+        let launch = self.sites.side("launch", Some(stream), false, location);
+        self.launch(stream, None, id, &launch);
+        self.graphs.entry(id).and_modify(|graph| graph.is_launching = true);
+    }
+
+    /// The calling thread begins to run `callback` or, with none, to poll. In strict mode, it forgets
+    /// what it learns meanwhile.
+    pub(crate) fn enter(&mut self, callback: Option<EventId>) {
+        self.order.hosts.enter(callback, &mut self.order.chains);
+    }
+
+    /// The calling thread begins to drop values that were kept for the users of `used`. Its own accesses
+    /// follow those users meanwhile, but when it runs is an accident, so nothing else does.
+    pub(crate) fn enter_after_users(&mut self, used: u64) {
+        self.order.enter_after_users(used);
+    }
+
+    /// Undoes [`enter`](Self::enter) or [`enter_after_users`](Self::enter_after_users).
+    pub(crate) fn leave(&mut self) {
+        self.order.hosts.leave();
+    }
+}
