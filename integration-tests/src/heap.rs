@@ -10,16 +10,24 @@ pub struct Heap {
     pub allocations: u64,
     /// The bytes that it has allocated, less those that it has freed.
     pub bytes: isize,
+    /// The most that `bytes` has been since [`reset_peak`](Self::reset_peak).
+    pub peak: isize,
 }
 
 thread_local! {
-    static HEAP: Cell<Heap> = const { Cell::new(Heap { allocations: 0, bytes: 0 }) };
+    static HEAP: Cell<Heap> = const { Cell::new(Heap { allocations: 0, bytes: 0, peak: 0 }) };
 }
 
 impl Heap {
     /// The calling thread's counts.
     pub fn now() -> Self {
         HEAP.get()
+    }
+
+    /// [`now`](Self::now), with the peak brought down to the present.
+    pub fn reset_peak() -> Self {
+        HEAP.set(Self { peak: Self::now().bytes, ..Self::now() });
+        Self::now()
     }
 }
 
@@ -29,7 +37,8 @@ pub struct Counting;
 
 fn count(allocations: u64, bytes: isize) {
     let heap = HEAP.get();
-    HEAP.set(Heap { allocations: heap.allocations + allocations, bytes: heap.bytes + bytes });
+    let (allocations, bytes) = (heap.allocations + allocations, heap.bytes + bytes);
+    HEAP.set(Heap { allocations, bytes, peak: heap.peak.max(bytes) });
 }
 
 // SAFETY: every call goes unchanged to the system's allocator, and counting allocates nothing.

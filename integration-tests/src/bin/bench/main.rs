@@ -5,6 +5,7 @@ mod blas;
 mod checker;
 mod cudarc_decoder;
 mod decoding;
+mod growth;
 mod host;
 mod latency;
 mod measure;
@@ -23,8 +24,8 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 7] =
-    ["host", "steps", "latency", "transfers", "decoder", "planned", "checker"];
+const GROUPS: [&str; 8] =
+    ["host", "steps", "latency", "transfers", "decoder", "planned", "checker", "growth"];
 
 fn main() -> Result<()> {
     let (mut json, mut groups) = (false, Vec::new());
@@ -73,7 +74,8 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
             }
         }
         Err(error) => {
-            let has_mock_rows = ["decoder", "planned", "checker"].into_iter().any(&wanted);
+            let has_mock_rows =
+                ["decoder", "planned", "checker", "growth"].into_iter().any(&wanted);
             ensure!(has_mock_rows, "those benchmarks need a GPU: {error}");
             report.setting = format!("No GPU, so only the mock's benchmarks ran: {error}")
         }
@@ -86,6 +88,9 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
     }
     if wanted("checker") {
         checker::run(report)?;
+    }
+    if wanted("growth") {
+        growth::run(report)?;
     }
     Ok(())
 }

@@ -1,0 +1,152 @@
+//! How time and memory grow with a program's size, through the whole core and the mock.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use integration_tests::heap::Heap;
+use stream_core::{Buffer, Device, GraphCache, Runtime, Stream};
+
+use crate::measure::{interleave, nanos_since};
+use crate::report::Report;
+
+const ROUNDS: usize = 5;
+const LIMIT: f64 = 15.0;
+
+/// Gets a stream, a buffer of zeros with two values for each unit of size, and that size.
+type Program = fn(&Stream, &Buffer<u32>, usize) -> stream_core::Result<()>;
+
+/// Each with the smaller of its two sizes.
+const PROGRAMS: [(&str, usize, Program); 10] = [
+    ("operations", 10_000, operations),
+    ("graph nodes, captured", 3_000, |stream, x, size| nodes(stream, x, size, false)),
+    ("graph nodes, planned", 3_000, |stream, x, size| nodes(stream, x, size, true)),
+    ("live temporaries, captured", 3_000, |stream, x, size| temporaries(stream, x, size, false)),
+    ("live temporaries, planned", 3_000, |stream, x, size| temporaries(stream, x, size, true)),
+    ("pinned buffers", 3_000, pinned_buffers),
+    ("streams", 3_000, streams),
+    ("fork width", 3_000, wide_forks),
+    ("fork depth", 3_000, deep_forks),
+    ("small writes, whole reads", 5_000, small_writes),
+];
+
+/// Reads the second half of `x`, and writes value `index` of the first.
+fn work(stream: &Stream, x: &Buffer<u32>, index: usize) -> stream_core::Result<()> {
+    stream.work("work").reads(&x.slice(x.len() / 2..)).writes(&x.slice(index..=index)).submit()
+}
+
+fn new_streams(device: &Device, count: usize) -> stream_core::Result<Vec<Stream>> {
+    (0..count).map(|_| device.stream()).collect()
+}
+
+fn operations(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    let streams = new_streams(&stream.device(), 8)?;
+    (0..size).try_for_each(|i| {
+        let (turn, next) = (&streams[i % 8], &streams[(i + 1) % 8]);
+        if i % 9 == 0 { next.wait_stream(turn) } else { work(turn, x, i % 8) }
+    })
+}
+
+fn nodes(stream: &Stream, x: &Buffer<u32>, size: usize, planned: bool) -> stream_core::Result<()> {
+    let mut cache = GraphCache::new().planned(planned);
+    (0..2).try_for_each(|value| {
+        cache.run(stream, |stream| (0..size).try_for_each(|i| stream.fill(&x.slice(i..=i), value)))
+    })
+}
+
+fn temporaries(
+    stream: &Stream,
+    x: &Buffer<u32>,
+    size: usize,
+    planned: bool,
+) -> stream_core::Result<()> {
+    GraphCache::new().planned(planned).run(stream, |stream| {
+        let all = (0..size).map(|_| stream.alloc_zeroed(1)).collect::<Result<Vec<_>, _>>()?;
+        (0..).zip(&all).try_for_each(|(i, temporary)| stream.copy(temporary, &x.slice(i..=i)))
+    })
+}
+
+fn pinned_buffers(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    let all = (0..size).map(|_| stream.device().pinned(1)).collect::<Result<Vec<_>, _>>()?;
+    (0..).zip(&all).try_for_each(|(i, host)| stream.copy(&x.slice(i..=i), host))?;
+    all.iter().try_for_each(|host| host.read().map(drop))
+}
+
+fn streams(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    let all = new_streams(&stream.device(), size)?;
+    (0..).zip(&all).try_for_each(|(i, stream)| work(stream, x, i))?;
+    all.iter().try_for_each(Stream::synchronize)
+}
+
+/// Twice, as the second fork's lanes each follow all of the first's.
+fn wide_forks(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    (0..2).try_for_each(|_| {
+        stream.fork(size, |lanes| (0..size).try_for_each(|i| work(lanes.get(i)?, x, i)))
+    })
+}
+
+fn deep_forks(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    let (mut forks, mut parent) = (Vec::new(), stream.clone());
+    for i in 0..size {
+        work(&parent, x, i)?;
+        let fork = parent.begin_fork(2)?;
+        parent = fork.get(1)?.clone();
+        forks.push(fork);
+    }
+    forks.into_iter().rev().try_for_each(|fork| fork.join())
+}
+
+/// As a KV cache is used. The gaps keep the writes from merging.
+fn small_writes(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::Result<()> {
+    (0..size).try_for_each(|i| {
+        stream.work("append").writes(&x.slice(2 * i..=2 * i)).submit()?;
+        stream.work("attend").reads(x).submit()
+    })
+}
+
+/// The time of one run on a new mock, up to that mock's end. `peak` gets the most heap that it held.
+fn time(program: Program, size: usize, checking: bool, peak: &mut isize) -> Result<f64> {
+    let runtime = Runtime::mock();
+    runtime.set_checking(checking);
+    let mut limits = runtime.limits();
+    (limits.fork_width, limits.streams_per_device) = (size, 2 * size);
+    runtime.set_limits(limits)?;
+    let stream = runtime.device(0)?.stream()?;
+    let x = stream.alloc_zeroed(2 * size)?;
+    stream.synchronize()?;
+
+    let (before, began) = (Heap::reset_peak().bytes, Instant::now());
+    program(&stream, &x, size)?;
+    stream.device().synchronize()?;
+    if checking {
+        runtime.assert_clean();
+    }
+    drop((x, stream, runtime));
+    *peak = Heap::now().peak - before;
+    Ok(nanos_since(began))
+}
+
+pub(crate) fn run(report: &mut Report) -> Result<()> {
+    for (name, size, program) in PROGRAMS {
+        let mut peaks = [0; 4];
+        let [a, b, c, d] = &mut peaks;
+        let all = interleave(
+            ROUNDS,
+            [
+                ("n, checker off", &mut || time(program, size, false, a)),
+                ("10n, checker off", &mut || time(program, 10 * size, false, b)),
+                ("n, checker on", &mut || time(program, size, true, c)),
+                ("10n, checker on", &mut || time(program, 10 * size, true, d)),
+            ],
+        )?;
+        let row = report.row(format!("growth on the mock: {name}, n = {size}"), &all);
+        row.at_most("time of 10n over n, checker off", all[1].over(&all[0]), LIMIT)
+            .at_most("time of 10n over n, checker on", all[3].over(&all[2]), LIMIT)
+            .at_most("memory of 10n over n, checker off", peaks[1] as f64 / peaks[0] as f64, LIMIT)
+            .at_most("memory of 10n over n, checker on", peaks[3] as f64 / peaks[2] as f64, LIMIT);
+        if name == "operations" {
+            let millions = 1e3 * (10 * size) as f64 / all[3].median();
+            row.at_least("million operations a second, checker on", millions, 1.0);
+        }
+    }
+    Ok(())
+}
