@@ -258,6 +258,11 @@ functions! {
     cuMemPoolCreate(pool: &mut usize, props: &[u32; 22]) [props[3]] { *pool = serial() }
     cuMemPoolDestroy(_: usize) [] {}
     cuMemPoolSetAttribute(_: usize, attribute: u32, value: &u32) [attribute, *value] {}
+    // A pool has reserved 0x5000 bytes, of which 0x1000 are used.
+    cuMemPoolGetAttribute(_: usize, attribute: u32, value: &mut u64) [attribute] {
+        *value = if attribute == 5 { 0x5000 } else { 0x1000 }
+    }
+    cuMemGetInfo_v2(free: &mut usize, total: &mut usize) [] { (*free, *total) = (1 << 29, 1 << 30) }
     cuMemPoolTrimTo(_: usize, keep: usize) [keep] {}
     cuMemAllocFromPoolAsync(out: &mut u64, bytes: usize, _: usize, _: usize) [bytes] {
         *out = 0x2000 + ((CURRENT.get() as u64 & 0xff) << 32)

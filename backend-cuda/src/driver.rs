@@ -14,8 +14,8 @@ use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
     CaptureState, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
-    GreenContexts, HostFunctions, Kernels, Missing, NodePatches, Optional, Pools, Reflection,
-    Required, Startup, Status, StreamIds, Timing, UserObjects, WaitValues,
+    GreenContexts, HostFunctions, Kernels, MemoryFigures, Missing, NodePatches, Optional, Pools,
+    Reflection, Required, Startup, Status, StreamIds, Timing, UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -42,6 +42,7 @@ pub struct Driver {
     pub(crate) green_contexts: Optional<GreenContexts>,
     pub(crate) host_functions: Optional<HostFunctions>,
     pub(crate) kernels: Optional<Kernels>,
+    pub(crate) memory_figures: Optional<MemoryFigures>,
     pub(crate) node_patches: Optional<NodePatches>,
     pub(crate) pools: Optional<Pools>,
     pub(crate) reflection: Optional<Reflection>,
@@ -144,6 +145,7 @@ impl Driver {
                 green_contexts: GreenContexts::resolve(library),
                 host_functions: HostFunctions::resolve(library),
                 kernels: Kernels::resolve(library),
+                memory_figures: MemoryFigures::resolve(library),
                 node_patches: NodePatches::resolve(library),
                 pools: Pools::resolve(library),
                 reflection: Reflection::resolve(library),

@@ -78,6 +78,28 @@ impl Driver {
         })
     }
 
+    /// The device's free bytes, and those that its pool keeps for reuse, if the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// The context is live.
+    pub unsafe fn memory_usage(&self, context: Context) -> Result<Option<(u64, u64)>> {
+        let Ok(api) = &self.memory_figures else { return Ok(None) };
+        let pool = context.device().allocator.get().and_then(|it| it.pool);
+        // SAFETY: the context is live, pools are never destroyed, and both attributes have 64 bits.
+        unsafe {
+            let _bound = self.enter(context)?;
+            let free = self.output(|free| api.cuMemGetInfo(free, &mut 0))?;
+            let of_pool = |attribute| match pool {
+                Some(pool) => self.output(|out| api.cuMemPoolGetAttribute(pool, attribute, out)),
+                None => Ok(0),
+            };
+            let reserved = of_pool(sys::MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
+            let used = of_pool(sys::MEMPOOL_ATTR_USED_MEM_CURRENT)?;
+            Ok(Some((free as u64, reserved.saturating_sub(used))))
+        }
+    }
+
     /// Allocates zeroed pinned memory, aligned to 4,096 bytes, that every device can reach at the
     /// host's address.
     ///

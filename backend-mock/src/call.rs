@@ -111,6 +111,8 @@ calls! {
     AddNode,
     /// Giving one node of an executable graph new work.
     PatchNode,
+    /// Asking how much memory is free.
+    MemoryUsage,
 }
 
 impl Call {

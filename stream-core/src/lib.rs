@@ -100,7 +100,7 @@ pub use base::id::{StreamId, StreamKind};
 pub use base::limits::Limits;
 pub use base::priority::Priority;
 pub use bytemuck::Pod;
-pub use driver::Source;
+pub use driver::{MemoryStats, Source};
 pub use graph::{CaptureOptions, Graph};
 pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region};
 pub use observe::{Finding, FindingKind};

@@ -185,6 +185,11 @@ tables! {
         fn cuMemFreeAsync(address: u64, stream: Handle);
     }
 
+    MemoryFigures for "memory figures" {
+        fn cuMemGetInfo "_v2" (free: &mut usize, total: &mut usize);
+        fn cuMemPoolGetAttribute(pool: Handle, attribute: u32, value: &mut u64);
+    }
+
     // Separate from `Graphs`: even if we cannot capture, we must not break another library's
     // capture.
     CaptureState for "graph capture" {

@@ -80,6 +80,25 @@ fn a_device_gets_one_pool_that_keeps_memory_and_adds_no_waits() {
 }
 
 #[test]
+fn cached_memory_is_what_the_pool_has_reserved_and_does_not_use() {
+    // SAFETY: primary contexts stay live.
+    let usage = |fake: &Fake| unsafe { fake.driver.memory_usage(fake.context(1)) }.unwrap();
+    let fake = Fake::new();
+    assert_eq!(usage(&fake), Some((1 << 29, 0)));
+    // SAFETY: the stream is live.
+    unsafe { fake.driver.alloc(fake.stream(1), 1) }.unwrap();
+    assert_eq!(
+        fake.calls("cuMem", || assert_eq!(usage(&fake), Some((1 << 29, 0x4000)))),
+        [
+            "cuMemGetInfo_v2() in 101",
+            "cuMemPoolGetAttribute(5) in 101",
+            "cuMemPoolGetAttribute(7) in 101"
+        ]
+    );
+    assert_eq!(usage(&Fake::load("no_optional").unwrap()), None);
+}
+
+#[test]
 fn pinned_memory_is_aligned_and_zeroed_and_freed_by_the_drivers_address() {
     let fake = Fake::new();
     let (driver, context) = (fake.driver, fake.context(0));

@@ -46,6 +46,16 @@ impl Driver {
         })
     }
 
+    /// The device's free bytes, and those that were freed in stream order since the last trim. As
+    /// with a driver's pool, an allocation can have either.
+    pub fn memory_usage(&self, context: Context) -> Result<(u64, u64)> {
+        self.call(Call::MemoryUsage, |state| {
+            let device = state.device_of(context)?;
+            state.check_device(device)?;
+            Ok(state.memory.usage(device))
+        })
+    }
+
     /// Allocates poisoned host memory, aligned to 4,096 bytes, that every device can reach at the
     /// same address. It is valid until it is freed or the machine is dropped.
     pub fn alloc_pinned(&self, context: Context, bytes: usize) -> Result<*mut u8> {

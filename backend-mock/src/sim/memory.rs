@@ -53,6 +53,8 @@ struct Freeing {
 #[derive(Clone, Default)]
 struct Heap {
     used: u64,
+    /// The most that `used` has been since the last trim: what a driver's pool would have taken.
+    reserved: u64,
     /// By class, the addresses whose free has run.
     spare: BTreeMap<u64, Vec<u64>>,
 }
@@ -89,7 +91,17 @@ impl Memory {
     }
 
     pub(crate) fn trim(&mut self, device: usize) {
-        self.heaps[device].spare.clear();
+        let heap = &mut self.heaps[device];
+        heap.spare.clear();
+        heap.reserved = heap.used;
+    }
+
+    /// The bytes that are free, and those that are kept for reuse.
+    pub(crate) fn usage(&self, device: usize) -> (u64, u64) {
+        let Heap { used, reserved, .. } = self.heaps[device];
+        let freeing = self.freeing.iter().filter(|((home, _), _)| *home == device);
+        let credit: u64 = freeing.map(|(_, freeing)| freeing.credit).sum();
+        (self.capacity.saturating_sub(reserved), reserved - used + credit)
     }
 
     /// Does an action that is not user code.
@@ -160,7 +172,9 @@ impl Memory {
             freeing.credit -= credit;
             due -= credit;
         }
-        self.heaps[block.device].used += due;
+        let heap = &mut self.heaps[block.device];
+        heap.used += due;
+        heap.reserved = heap.reserved.max(heap.used);
         self.allocated_bytes += block.bytes as u64;
         self.allocations.insert(address, block);
     }
@@ -295,7 +309,9 @@ impl State {
         let block = self.memory.allocation(address)?;
         self.memory.allocations.remove(&address);
         self.memory.allocated_bytes -= block.bytes as u64;
-        self.memory.heaps[block.device].used -= charge(block.bytes);
+        let heap = &mut self.memory.heaps[block.device];
+        heap.used -= charge(block.bytes);
+        heap.reserved -= charge(block.bytes);
         self.memory.retire(address, block);
         self.check_device(block.device)
     }

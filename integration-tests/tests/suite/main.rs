@@ -22,6 +22,7 @@ mod kernels;
 mod limits;
 mod locals;
 mod memory;
+mod memory_stats;
 mod names;
 mod observers;
 mod partitions;

@@ -1,4 +1,4 @@
-//! Allocating and adopting memory.
+//! Allocating, adopting and counting memory.
 
 use std::panic::Location;
 
@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::base::{Arc, Call};
 use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_device_room};
 use crate::queue::{Deferred, Flags};
-use crate::{Buffer, Device, Error, ErrorKind, PinnedBuffer, Result, Stream};
+use crate::{Buffer, Device, Error, ErrorKind, MemoryStats, PinnedBuffer, Result, Stream};
 
 impl Stream {
     /// Allocates `len` values, which hold nothing in particular until written.
@@ -21,7 +21,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If the size overflows, or there is no room even after waiting for dropped buffers.
+    /// If the size overflows, or there is no room even after waiting for dropped buffers. That
+    /// error quotes the device's [figures](Device::memory_stats) and its largest
+    /// [named](Buffer::named) buffers.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.alloc_for(Call::new("alloc"), len)
@@ -46,7 +48,8 @@ impl Stream {
         if bytes as u64 > device.info.memory {
             let message =
                 format!("{bytes} bytes are more than the device's {}", device.info.memory);
-            return Err(Error::new(ErrorKind::OutOfMemory, call.op, message));
+            let error = Error::new(ErrorKind::OutOfMemory, call.op, message);
+            return Err(device.explain_shortage(error, bytes));
         }
         if bytes == 0 {
             return Ok(Allocation::new(
@@ -62,11 +65,37 @@ impl Stream {
         {
             runtime.release_memory(Some(self.state()));
         }
-        allocation
+        allocation.map_err(|error| device.explain_shortage(error, bytes))
     }
 }
 
 impl Device {
+    /// What the device's memory is used for now. A partition gives its whole device's figures.
+    ///
+    /// It waits for nothing, frees nothing and breaks no capture. While other threads allocate, the
+    /// figures may be from slightly different moments.
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let device = stream_core::Runtime::mock().device(0)?;
+    /// let buffer = device.stream()?.alloc::<f32>(1000)?;
+    /// assert_eq!(device.memory_stats()?.live_bytes, 4000);
+    /// drop(buffer);
+    /// let stats = device.memory_stats()?;
+    /// assert_eq!((stats.live_bytes, stats.peak_bytes), (0, 4000));
+    /// println!("{stats}");
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the driver fails to tell how much is free, as it does after a device fault.
+    pub fn memory_stats(&self) -> Result<MemoryStats> {
+        self.driver().check_callable("memory_stats")?;
+        self.context().primary().memory_stats()
+    }
+
     /// Uses another library's memory as a buffer. `owner` (or `()`) is dropped once the last view
     /// is gone and the device is done with it. The checker counts it as written.
     ///

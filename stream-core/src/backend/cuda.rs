@@ -15,8 +15,9 @@ use super::INLINE_ARGUMENTS;
 use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, KernelLaunch, Memory, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
-    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, StreamInfo, Streams,
+    HostFn, KernelInfo, KernelLaunch, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork,
+    RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream,
+    StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -148,6 +149,9 @@ impl Memory for CudaBackend {
         #[inline]
         fn free(stream: RawStream, address: u64) = free(to_stream(stream), address);
         fn trim_memory(context: RawContext) = trim_memory(to_context(context));
+        fn memory_usage(context: RawContext) -> Option<MemoryUsage>
+            = memory_usage(to_context(context))
+            => |usage| usage.map(|(free, cached)| MemoryUsage::new(free, cached));
         fn alloc_pinned(context: RawContext, bytes: usize) -> *mut u8
             = alloc_pinned(to_context(context), bytes);
         fn free_pinned(context: RawContext, memory: *mut u8, _bytes: usize)

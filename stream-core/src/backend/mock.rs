@@ -13,9 +13,9 @@ use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Modul
 use super::forward::{During, forward};
 use super::{
     CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, Memory, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec,
-    RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedMemory, SimulatedWork,
-    StreamInfo, Streams,
+    HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
+    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedMemory,
+    SimulatedWork, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -178,6 +178,8 @@ impl Memory for MockBackend {
         fn alloc(stream: RawStream, bytes: usize) -> u64 = alloc(to_stream(stream), bytes);
         fn free(stream: RawStream, address: u64) = free(to_stream(stream), address);
         fn trim_memory(context: RawContext) = trim_memory(Context(context.0));
+        fn memory_usage(context: RawContext) -> Option<MemoryUsage>
+            = memory_usage(Context(context.0)) => |(free, cached)| Some(MemoryUsage::new(free, cached));
         fn alloc_pinned(context: RawContext, bytes: usize) -> *mut u8
             = alloc_pinned(Context(context.0), bytes);
         fn free_pinned(context: RawContext, memory: *mut u8, _: usize)

@@ -18,9 +18,9 @@ pub use traits::{Backend, Captures, Devices, Events, Memory, Streams};
 
 pub use types::{
     CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
-    KernelLaunch, ModuleCode, NodeEdge, NodeWork, RawArgument, RawContext, RawEvent, RawExec,
-    RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedBody, SimulatedMemory,
-    SimulatedWork, StreamInfo,
+    KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawArgument, RawContext, RawEvent,
+    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedBody,
+    SimulatedMemory, SimulatedWork, StreamInfo,
 };
 
 /// How many arguments a launch can have before it allocates.

@@ -11,8 +11,8 @@ use enum_dispatch::enum_dispatch;
 
 use super::types::{
     CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
-    KernelLaunch, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph,
-    RawKernel, RawModule, RawNode, RawStream, SimulatedWork, StreamInfo,
+    KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec,
+    RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedWork, StreamInfo,
 };
 use crate::{Error, Result};
 
@@ -396,6 +396,15 @@ pub trait Memory {
     /// The context is live.
     unsafe fn trim_memory(&self, _context: RawContext) -> Result<()> {
         Ok(())
+    }
+
+    /// How much of the device's memory is free, and how much is kept for reuse, if the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// The context is live, and is a whole device's.
+    unsafe fn memory_usage(&self, _context: RawContext) -> Result<Option<MemoryUsage>> {
+        Ok(None)
     }
 
     /// Allocates pinned host memory, aligned to 4,096 bytes, that every device can reach at the

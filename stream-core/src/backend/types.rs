@@ -119,6 +119,23 @@ impl StreamInfo {
     }
 }
 
+/// What only the backend knows of a device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// What nobody has.
+    pub free: u64,
+    /// What the backend keeps for later allocations.
+    pub cached: u64,
+}
+
+impl MemoryUsage {
+    /// With these figures.
+    pub fn new(free: u64, cached: u64) -> Self {
+        Self { free, cached }
+    }
+}
+
 /// How an event is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -152,6 +152,12 @@ impl Error {
         self
     }
 
+    /// Adds facts that may explain it.
+    pub(crate) fn with_facts(mut self, facts: &str) -> Self {
+        self.0.message = format!("{} ({facts})", self.0.message).into();
+        self
+    }
+
     /// The error for an object, such as an "event", that is used with another runtime's.
     #[cold]
     pub(crate) fn other_runtime(operation: &'static str, object: &str) -> Self {

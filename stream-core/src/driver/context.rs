@@ -1,5 +1,6 @@
 //! Contexts: a whole device, a partition of one, or a context that another library made on one.
 
+use super::accounts::Accounts;
 use super::event::EventPool;
 use super::{Binding, Driver};
 use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _};
@@ -23,6 +24,8 @@ pub(crate) struct Context {
     pub(crate) serial: u64,
     pub(crate) info: DeviceInfo,
     role: Role,
+    /// Only a primary context's are used.
+    pub(crate) accounts: Accounts,
     pub(super) events: EventPool,
     /// See [`housekeeping_stream`](Self::housekeeping_stream).
     housekeeping: Mutex<Option<RawStream>>,
@@ -34,8 +37,11 @@ impl Context {
             ..=(*info.priorities.end()).clamp(0, *StreamId::LEVELS.end());
         let immortal = driver.is_immortal() && matches!(role, Role::Primary);
         let (driver, serial) = (driver.clone(), thread::serial());
-        let (events, housekeeping) = Default::default();
-        Ref::new(Self { driver, ordinal, serial, info, role, events, housekeeping }, immortal)
+        let (accounts, events, housekeeping) = Default::default();
+        Ref::new(
+            Self { driver, ordinal, serial, info, role, accounts, events, housekeeping },
+            immortal,
+        )
     }
 
     /// The primary context of a device.

@@ -14,6 +14,11 @@ pub(crate) struct MemoryHandle {
 }
 
 impl MemoryHandle {
+    fn new(context: Ref<Context>, address: u64, size: usize) -> Self {
+        context.accounts.allocated.add(size);
+        Self { context, address, size }
+    }
+
     /// Allocates memory for use after this point in `stream`.
     ///
     /// # Safety
@@ -24,7 +29,7 @@ impl MemoryHandle {
         // SAFETY: the stream is live, and in no capture.
         let address =
             context.driver.relaxed(|backend| unsafe { backend.alloc(stream.raw, size) })?;
-        Ok(Self { context, address, size })
+        Ok(Self::new(context, address, size))
     }
 
     /// Allocates memory for use after [`Context::synchronize_housekeeping`].
@@ -33,7 +38,7 @@ impl MemoryHandle {
         let stream = context.housekeeping_stream()?;
         // SAFETY: the stream lives as long as the context, and never captures.
         let address = context.driver.relaxed(|backend| unsafe { backend.alloc(stream, size) })?;
-        Ok(Self { context, address, size })
+        Ok(Self::new(context, address, size))
     }
 
     /// Frees it once `stream` reaches this point.
@@ -42,6 +47,7 @@ impl MemoryHandle {
     ///
     /// The stream is on its device, in no capture, and ordered after every use of the memory.
     pub(crate) unsafe fn free_on(self, stream: &StreamHandle) {
+        self.context.accounts.allocated.remove(self.size);
         // SAFETY: the caller's duty is the same.
         log_failure(
             self.context
@@ -59,6 +65,7 @@ impl MemoryHandle {
         let Some(stream) = log_failure(self.context.housekeeping_stream()) else {
             return Some(self);
         };
+        self.context.accounts.allocated.remove(self.size);
         // SAFETY: the stream is on the memory's device and never captures; its uses are done.
         log_failure(
             self.context.driver.relaxed(|backend| unsafe { backend.free(stream, self.address) }),
@@ -90,6 +97,7 @@ impl PinnedHandle {
         let memory = context
             .driver
             .relaxed(|backend| unsafe { backend.alloc_pinned(context.raw(), bytes) })?;
+        context.accounts.pinned.add(bytes);
         Ok(Self { context: context.clone(), address: memory.expose_provenance(), bytes })
     }
 }
@@ -98,6 +106,7 @@ impl Drop for PinnedHandle {
     fn drop(&mut self) {
         let (context, address, bytes) = (self.context.clone(), self.address, self.bytes);
         self.context.driver.clean_up_disruptively(move |driver| {
+            context.accounts.pinned.remove(bytes);
             let memory = std::ptr::with_exposed_provenance_mut(address);
             // SAFETY: it came from `alloc_pinned`, and whoever used its address kept the handle.
             driver.relaxed(|backend| unsafe { backend.free_pinned(context.raw(), memory, bytes) })

@@ -12,6 +12,7 @@
 //! A method is `unsafe` if it needs memory or code to stay alive while the device runs, which is
 //! for the layers above to ensure.
 
+mod accounts;
 mod cleanup;
 mod context;
 mod event;
@@ -23,6 +24,7 @@ mod stream;
 
 use std::time::Duration;
 
+pub use accounts::MemoryStats;
 pub(crate) use context::Context;
 pub(crate) use event::EventHandle;
 pub(crate) use graph::{ExecHandle, GraphHandle};

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Weak;
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Allocation, Block};
+use super::{Block, LastingBuffer};
 use crate::Result;
 use crate::base::{Arc, Mutex};
 use crate::queue::{Locked, Reclaim, StreamState};
@@ -30,7 +30,7 @@ const HOLD_FLOOR: usize = 16 << 20;
 pub(crate) struct Arena(pub(crate) Mutex<ArenaState>);
 
 /// The buffers that outlived one capture, as its graph keeps them.
-pub(crate) type Lasting = Vec<Arc<Allocation>>;
+pub(crate) type Lasting = Vec<Arc<LastingBuffer>>;
 
 /// A block's size and then its age, so that a repeated step finds the same blocks in the same order.
 type Rank = (usize, u64);

@@ -3,15 +3,19 @@
 //! A [`Block`] is the driver's memory. An [`Allocation`] is what one call of `alloc` returns, and
 //! what buffers share. They differ only for a graph's temporaries, where one block serves many
 //! allocations in turn.
+//!
+//! A graph never keeps an `Allocation`, so that lives exactly as long as the user has a view of it.
+//! It keeps the block, or a [`LastingBuffer`] if the block may go on to serve other allocations.
 
+use std::ops::Range;
 use std::panic::Location;
-use std::sync::Weak;
+use std::sync::{OnceLock, Weak};
 
 use super::Arena;
 use crate::base::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, Ref, thread};
 use crate::driver::{Context, MemoryHandle};
 use crate::observe::{Action, GraphId, MemoryId};
-use crate::queue::{Deferred, Fence, Locked, RuntimeShared, Users};
+use crate::queue::{Deferred, Fence, Locked, RuntimeShared, StreamState, Users};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Block {
@@ -31,6 +35,8 @@ pub(crate) struct Block {
     pub(crate) promotions: AtomicU64,
     revoked: AtomicBool,
     is_ours: bool,
+    /// The id of the one allocation that it serves, unless it is a graph's or another library's.
+    only_use: Option<MemoryId>,
     /// What frees it. An empty block has nothing.
     release: Mutex<Option<Deferred>>,
 }
@@ -55,12 +61,14 @@ impl Block {
             promotions: AtomicU64::new(0),
             revoked: AtomicBool::new(false),
             is_ours: matches!(owner, Some(Deferred::Free(_))),
+            only_use: None,
             release: Mutex::new(owner),
         })
     }
 
     fn new(runtime: &Ref<RuntimeShared>, memory: MemoryHandle) -> Arc<Self> {
         let (context, address, size) = (memory.context.clone(), memory.address, memory.size);
+        context.accounts.in_blocks.add(size);
         Self::foreign(runtime, &context, address, size, Some(Deferred::Free(memory)))
     }
 
@@ -87,13 +95,14 @@ impl Block {
             // SAFETY: the stream is in no capture.
             unsafe { MemoryHandle::allocate_on(&stream.handle, size) }
         })?;
-        let block = Self::new(runtime, memory);
+        let mut block = Self::new(runtime, memory);
         block.users.add(stream);
         if !is_noted {
             stream.note_work();
         }
         let ready = stream.current_fence().inspect_err(|_| _ = stream.wait_instead_of_fence())?;
         *block.ready.lock() = Some(ready);
+        Arc::get_mut(&mut block).expect("it is new").only_use = Some(MemoryId(thread::serial()));
         Ok(block)
     }
 
@@ -127,7 +136,20 @@ impl Block {
     pub(super) fn free_if_revoked(&self) {
         let release = self.release.lock().take_if(|_| self.is_revoked());
         if let Some(release) = release {
-            self.runtime.retire(self.users.list(), release);
+            self.retire(self.users.list(), release);
+        }
+    }
+
+    fn retire(&self, users: impl IntoIterator<Item = Arc<StreamState>>, release: Deferred) {
+        if self.is_ours {
+            self.context.accounts.in_blocks.remove(self.size);
+        }
+        self.runtime.retire(users, release);
+    }
+
+    fn report_freed(&self, id: Option<MemoryId>) {
+        if let Some(memory) = id {
+            self.runtime.emit_drop(|| Action::Freed { memory });
         }
     }
 
@@ -165,8 +187,10 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        self.report_freed(self.only_use);
         if let Some(release) = self.release.get_mut().take() {
-            self.runtime.retire(self.users.take(), release);
+            let users = self.users.take();
+            self.retire(users, release);
         }
     }
 }
@@ -175,6 +199,9 @@ pub(crate) struct Allocation {
     /// `None` for adopted memory, which observers know by address.
     pub(crate) id: Option<MemoryId>,
     pub(crate) block: Arc<Block>,
+    bytes: usize,
+    /// The first name of a view of all of it.
+    name: OnceLock<Arc<str>>,
     pub(crate) origin: Option<CaptureOrigin>,
     /// The id of a capture that already keeps it, and has nothing to do for its further uses.
     pub(crate) kept_by: AtomicU64,
@@ -188,8 +215,27 @@ pub(crate) struct CaptureOrigin {
     pub(crate) returns: Arc<Returns>,
     /// The capture is another library's.
     pub(crate) foreign: bool,
-    /// It outlived the capture, and is an ordinary buffer from then on.
-    pub(crate) lasting: AtomicBool,
+    /// It is set if the allocation outlives the capture.
+    pub(crate) lasting: OnceLock<Arc<LastingBuffer>>,
+}
+
+/// A buffer that outlived the capture that allocated it, as graphs keep it. Once they and the user
+/// have all dropped it, its block can serve another.
+pub(crate) struct LastingBuffer {
+    id: Option<MemoryId>,
+    pub(crate) block: Arc<Block>,
+    arena: Weak<Arena>,
+    /// The end of the capture is complete, so it is an ordinary buffer from now on.
+    pub(crate) usable: AtomicBool,
+}
+
+impl Drop for LastingBuffer {
+    fn drop(&mut self) {
+        self.block.report_freed(self.id);
+        if !self.block.runtime.driver.has_forked() {
+            self.arena.upgrade().inspect(|arena| arena.offer(&self.block));
+        }
+    }
 }
 
 /// Where the allocations of one capture leave their blocks when they are dropped.
@@ -207,13 +253,65 @@ impl Allocation {
         origin: Option<CaptureOrigin>,
         location: &'static Location<'static>,
     ) -> Arc<Self> {
-        let id = block.is_ours.then(|| MemoryId(thread::serial()));
+        let id = if origin.is_some() { Some(MemoryId(thread::serial())) } else { block.only_use };
         if let Some(memory) = id {
             let bytes = &(block.address..block.address + bytes as u64);
             let action = || Action::Allocated { memory, bytes, initialized: false };
             block.runtime.hub.emit(origin.as_ref().map(|origin| origin.graph), location, action);
         }
-        Arc::new(Self { id, block, origin, kept_by: AtomicU64::new(0) })
+        if block.only_use.is_some() {
+            block.context.accounts.add_live(bytes);
+        }
+        Arc::new(Self {
+            id,
+            block,
+            bytes,
+            name: OnceLock::new(),
+            origin,
+            kept_by: AtomicU64::new(0),
+        })
+    }
+
+    /// What graphs keep of it, if it has outlived the capture that allocated it.
+    #[inline]
+    pub(crate) fn lasting(&self) -> Option<&Arc<LastingBuffer>> {
+        self.origin.as_ref()?.lasting.get()
+    }
+
+    /// Notes that it has outlived the capture that allocated it.
+    pub(crate) fn outlive_capture(&self) -> &Arc<LastingBuffer> {
+        let origin = self.origin.as_ref().expect("it was allocated in a capture");
+        origin.lasting.get_or_init(|| {
+            self.block.context.accounts.add_live(self.bytes);
+            self.list_name();
+            let (block, arena) = (self.block.clone(), origin.returns.arena.clone());
+            Arc::new(LastingBuffer { id: self.id, block, arena, usable: origin.foreign.into() })
+        })
+    }
+
+    /// Whether it counts among the device's live bytes.
+    fn is_live(&self) -> bool {
+        self.block.only_use.is_some() || self.lasting().is_some()
+    }
+
+    /// Notes that the view with these addresses was given a name.
+    pub(super) fn note_name(&self, view: &Range<u64>, name: &Arc<str>) {
+        let is_whole = view.end - view.start == self.bytes as u64;
+        if is_whole && self.name.set(name.clone()).is_ok() && self.is_live() {
+            self.list_name();
+        }
+    }
+
+    fn list_name(&self) {
+        if let Some((id, name)) = self.listing() {
+            self.block.context.accounts.named.lock().insert(id, (self.bytes, name.clone()));
+        }
+    }
+
+    /// Its key and its name in the device's list of named buffers, whose lock a forked child avoids.
+    fn listing(&self) -> Option<(u64, &Arc<str>)> {
+        let name = self.name.get().filter(|_| !self.block.runtime.driver.has_forked())?;
+        Some((self.id?.0, name))
     }
 
     #[inline]
@@ -226,8 +324,8 @@ impl Allocation {
     #[inline]
     pub(crate) fn check_usable_outside_its_capture(&self, op: &'static str) -> Result<()> {
         match &self.origin {
-            Some(origin) if origin.foreign => origin.lasting.store(true, Ordering::Release),
-            Some(origin) if !origin.lasting.load(Ordering::Acquire) => {
+            Some(origin) if origin.foreign => _ = self.outlive_capture(),
+            Some(_) if !self.lasting().is_some_and(|kept| kept.usable.load(Ordering::Acquire)) => {
                 let message = "the buffer was allocated in a capture that is still open";
                 return Err(Error::new(ErrorKind::Capture, op, message).with_help(
                     "use it on that capture's streams, or allocate it before the capture",
@@ -241,17 +339,17 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let runtime = &self.block.runtime;
-        if let Some(memory) = self.id {
-            runtime.emit_drop(|| Action::Freed { memory });
-        }
-        let Some(origin) = self.origin.as_ref().filter(|_| !runtime.driver.has_forked()) else {
-            return;
-        };
-        if origin.lasting.load(Ordering::Acquire) {
-            origin.returns.arena.upgrade().inspect(|arena| arena.offer(&self.block));
-        } else {
-            origin.returns.dropped.lock().push(origin.index);
+        let block = &self.block;
+        if self.is_live() {
+            block.context.accounts.live.remove(self.bytes);
+            if let Some((id, _)) = self.listing() {
+                block.context.accounts.named.lock().remove(&id);
+            }
+        } else if let Some(origin) = &self.origin {
+            block.report_freed(self.id);
+            if !block.runtime.driver.has_forked() {
+                origin.returns.dropped.lock().push(origin.index);
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ mod staging;
 mod view;
 
 pub(crate) use arena::{Arena, Lasting, Spares, StepBlocks, Turn};
-pub(crate) use block::{Allocation, Block, CaptureOrigin, Returns};
+pub(crate) use block::{Allocation, Block, CaptureOrigin, LastingBuffer, Returns};
 pub use buffer::Buffer;
 pub(crate) use pinned::{Pinned, Reservation};
 pub use pinned_buffer::{PinnedBuffer, PinnedMut, PinnedRef};

@@ -118,6 +118,7 @@ impl PinnedCache {
             }
             result => result,
         })
+        .map_err(|error| self.context.explain_shortage(error, size))
     }
 
     /// Pins a slab, caches all but the first of its pieces, and returns that one.

@@ -18,9 +18,15 @@ macro_rules! view {
 
             /// This view with a name for findings, errors, DOT and timelines. Views that are made
             /// from it have the name too; those that were made earlier keep theirs.
+            ///
+            /// An out-of-memory error lists a device buffer by the first name that a view of all of
+            /// it was given.
             #[must_use]
             pub fn named(mut self, name: impl Into<std::sync::Arc<str>>) -> Self {
-                self.region.name = Some(name.into());
+                let name = self.region.name.insert(name.into());
+                if let Backing::Device(allocation) = &self.region.backing {
+                    allocation.note_name(&self.region.addresses, name);
+                }
                 self
             }
 

@@ -19,8 +19,10 @@ const NO_GRAPH: GraphId = GraphId(0);
 pub(crate) struct Retained {
     pub(crate) id: GraphId,
     pub(crate) runtime: Ref<RuntimeShared>,
-    /// Buffers from outside the capture.
-    pub(super) allocations: Vec<Arc<Allocation>>,
+    /// The blocks of buffers from outside the capture.
+    outside: Vec<Arc<Block>>,
+    /// Those of the buffers that other captures allocated.
+    outside_lasting: Lasting,
     /// Buffers that outlived it. Their blocks are in `scratch`.
     pub(super) lasting: Option<Arc<Lasting>>,
     /// The blocks of the capture's own allocations, each with its count of promotions at the end.
@@ -54,7 +56,8 @@ impl Retained {
         Box::new(Self {
             id: NO_GRAPH,
             runtime: runtime.clone(),
-            allocations: Vec::with_capacity(16),
+            outside: Vec::with_capacity(16),
+            outside_lasting: Lasting::new(),
             lasting: None,
             scratch: Vec::new(),
             pinned: Vec::new(),
@@ -87,7 +90,10 @@ impl Retained {
     #[inline]
     pub(super) fn add_allocation(&mut self, allocation: &Arc<Allocation>) {
         if self.claim(&allocation.kept_by) {
-            self.allocations.push(allocation.clone());
+            self.outside.push(allocation.block.clone());
+            if let Some(lasting) = allocation.lasting() {
+                self.outside_lasting.push(lasting.clone());
+            }
         }
     }
 
@@ -124,8 +130,7 @@ impl Retained {
 
     /// All of the device memory that a launch touches.
     pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
-        let outside = self.allocations.iter().map(|allocation| &allocation.block);
-        outside.chain(self.scratch.iter().map(|(block, _)| block))
+        self.outside.iter().chain(self.scratch.iter().map(|(block, _)| block))
     }
 
     pub(crate) fn has_temporaries(&self) -> bool {
@@ -187,7 +192,8 @@ impl Retained {
         if graph != NO_GRAPH {
             self.runtime.emit_drop(|| Action::GraphDropped { graph });
         }
-        self.allocations.clear();
+        self.outside.clear();
+        self.outside_lasting.clear();
         self.lasting = None;
         self.scratch.clear();
         self.pinned.clear();

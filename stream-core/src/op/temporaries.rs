@@ -11,11 +11,11 @@
 //!
 //! The [`Placer`] says which allocations share a block.
 
-use std::sync::Weak;
+use std::sync::{OnceLock, Weak};
 
 use super::placer::{Placer, block_size, snug_size};
 use super::{Entry, Log, Member};
-use crate::base::{Arc, AtomicBool, Clock, Epoch, Mutex, Ordering};
+use crate::base::{Arc, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
 use crate::memory::{
     Allocation, Arena, Block, CaptureOrigin, Lasting, Returns, Spares, StepBlocks,
@@ -176,7 +176,7 @@ impl Log {
             if let Some(allocation) = placed.allocation.upgrade() {
                 (*lasts, is_scratch[placed.slot]) = (true, false);
                 misjudged |= allocation.block.size > snug_size(placed.bytes);
-                lasting.push(allocation);
+                lasting.push(allocation.outlive_capture().clone());
             }
         }
         retained.lasting = (!lasting.is_empty()).then(|| Arc::new(lasting));
@@ -195,12 +195,9 @@ impl Log {
                 followed = follow_earlier_launches(&arena, lasting);
             }
         }
-        for allocation in retained.lasting.iter().flat_map(|all| all.iter()) {
-            allocation.block.promotions.fetch_add(1, Ordering::Relaxed);
-            allocation
-                .origin
-                .iter()
-                .for_each(|origin| origin.lasting.store(true, Ordering::Release));
+        for buffer in retained.lasting.iter().flat_map(|all| all.iter()) {
+            buffer.block.promotions.fetch_add(1, Ordering::Relaxed);
+            buffer.usable.store(true, Ordering::Release);
         }
         for (block, promotions) in &mut retained.scratch {
             *promotions = block.promotions.load(Ordering::Relaxed);
@@ -227,7 +224,7 @@ impl Member {
                 index: temporaries.placed.len() - 1,
                 returns: temporaries.returns.clone().expect("`find` made it"),
                 foreign: recording.is_foreign(),
-                lasting: AtomicBool::new(false),
+                lasting: OnceLock::new(),
             };
             (retained.scratch[slot].0.clone(), origin)
         })?;
