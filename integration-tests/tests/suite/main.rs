@@ -3,6 +3,7 @@
 
 mod auto_traits;
 mod callbacks;
+mod callers_stream;
 mod capture;
 mod current;
 mod devices;

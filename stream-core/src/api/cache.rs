@@ -25,7 +25,8 @@ const OP: &str = "GraphCache::run";
 /// When a step's shape changes, its graph is built anew; give each shape a key to avoid that.
 ///
 /// The closure is given a stream of the cache's own, so it serves default and shared streams,
-/// and no other thread's work gets into the graph.
+/// and no other thread's work gets into the graph. For a library that is tied to one stream, see
+/// [`on_callers_stream`](Self::on_callers_stream).
 ///
 /// ```
 /// # #[cfg(feature = "mock")] {
@@ -59,6 +60,7 @@ pub struct GraphCache<K = ()> {
     capturers: Vec<StepCapturer>,
     capacity: usize,
     planned: bool,
+    on_callers_stream: bool,
     audit: bool,
     eager_first: bool,
     bypass: bool,
@@ -103,7 +105,8 @@ impl GraphCache {
     /// as it goes, so what it queued before it failed still runs, ahead of `stream`'s later work.
     /// That is so with [`bypass`](Self::bypass) and [`audit`](Self::audit), and for a key's first
     /// step with [`eager_first`](Self::eager_first). If `stream` is capturing, that work stays in
-    /// its capture. With `bypass` or `audit`, or in a capture, the given stream is `stream` itself.
+    /// its capture. With `bypass`, `audit` or [`on_callers_stream`](Self::on_callers_stream), or in
+    /// a capture, the given stream is `stream` itself.
     #[track_caller]
     pub fn run<T, E: From<Error>>(
         &mut self,
@@ -141,6 +144,7 @@ impl<K: Hash + Eq> GraphCache<K> {
             capturers: Vec::new(),
             capacity: 64,
             planned: false,
+            on_callers_stream: false,
             audit: switch_is_on("STREAM_CORE_AUDIT"),
             eager_first: false,
             bypass: switch_is_on("STREAM_CORE_NO_GRAPHS"),
@@ -191,6 +195,18 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[must_use]
     pub fn planned(mut self, planned: bool) -> Self {
         self.planned = planned;
+        self
+    }
+
+    /// Whether each step is captured or planned on the stream that it is run on, rather than on one
+    /// of the cache's own. That is for a library that takes no other stream, such as candle.
+    ///
+    /// The stream must be one that can be [captured](Stream::capture), and other threads cannot use
+    /// it during a step. The graph can still be [replayed](Self::replay_keyed) on any stream of the
+    /// same device and priority.
+    #[must_use]
+    pub fn on_callers_stream(mut self, on: bool) -> Self {
+        self.on_callers_stream = on;
         self
     }
 
@@ -335,7 +351,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         if self.uses_graphs(call, stream)?
             && let Some(Some(graph)) = self.entries.to_back(&(key, class))
             && let Some(capturer) =
-                self.capturers.iter_mut().find(|capturer| capturer.class() == class)
+                self.capturers.iter_mut().find(|capturer| capturer.class == class)
             && capturer.memory.replay(call, graph, stream.target())?
         {
             self.stats.replays += 1;
@@ -354,13 +370,12 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[track_caller]
     fn capturer_for(&mut self, stream: &Stream) -> Result<usize> {
         let class = StepClass::of(stream);
-        match self.capturers.iter().position(|capturer| capturer.class() == class) {
-            Some(index) => self.capturers[index].renew().map(|()| index),
-            None => {
-                self.capturers.push(StepCapturer::new(stream)?);
-                Ok(self.capturers.len() - 1)
-            }
-        }
+        let known = self.capturers.iter().position(|capturer| capturer.class == class);
+        let index = known.unwrap_or_else(|| {
+            self.capturers.push(StepCapturer::new(stream));
+            self.capturers.len() - 1
+        });
+        self.capturers[index].choose_stream(stream, self.on_callers_stream).map(|()| index)
     }
 
     fn store(&mut self, key: (K, StepClass), graph: Option<StepGraph>) {
@@ -369,7 +384,7 @@ impl<K: Hash + Eq> GraphCache<K> {
             self.entries.pop_front();
             self.stats.evictions += 1;
             let entries = &self.entries;
-            self.capturers.retain(|capturer| entries.keys().any(|key| key.1 == capturer.class()));
+            self.capturers.retain(|capturer| entries.keys().any(|key| key.1 == capturer.class));
         }
     }
 }

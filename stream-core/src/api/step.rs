@@ -1,4 +1,5 @@
-//! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream.
+//! Running a cache's step on a stream of the cache's own, in place of the caller's *outer* stream,
+//! or on the outer stream itself.
 
 use crate::base::{Arc, Call, log_failure, thread};
 use crate::graph::{Built, StepGraph, StepMemory};
@@ -22,38 +23,38 @@ impl StepClass {
 
 /// The stream on which the steps of one class are captured, and the memory that they share.
 pub(super) struct StepCapturer {
-    stream: Stream,
+    pub(super) class: StepClass,
+    /// `None` if steps run on the outer stream.
+    stream: Option<Stream>,
     pub(super) memory: StepMemory,
 }
 
-#[track_caller]
-fn stream_like(stream: &Stream) -> Result<Stream> {
-    let options = StreamOptions::from(Priority::exact(stream.priority())).name("cached step");
-    stream.device().stream_with(options)
-}
-
 impl StepCapturer {
-    #[track_caller]
-    pub(super) fn new(outer: &Stream) -> Result<Self> {
-        Ok(Self { stream: stream_like(outer)?, memory: StepMemory::new(outer.state()) })
+    pub(super) fn new(outer: &Stream) -> Self {
+        Self { class: StepClass::of(outer), stream: None, memory: StepMemory::new(outer.state()) }
     }
 
-    pub(super) fn class(&self) -> StepClass {
-        StepClass::of(&self.stream)
-    }
-
-    /// Replaces the stream if a step has kept a clone of it, or left it in a capture.
+    /// Readies the stream for the next step. Its own is replaced if a step has kept a clone of it,
+    /// or left it in a capture.
     #[track_caller]
-    pub(super) fn renew(&mut self) -> Result<()> {
-        if !(self.stream.inner.is_only_holder() && self.stream.target().is_free_for(None)) {
-            self.stream = stream_like(&self.stream)?;
+    pub(super) fn choose_stream(&mut self, outer: &Stream, on_outer: bool) -> Result<()> {
+        let is_free = |own: &Stream| own.inner.is_only_holder() && own.target().is_free_for(None);
+        if on_outer {
+            self.stream = None;
+        } else if !self.stream.as_ref().is_some_and(is_free) {
+            let options = StreamOptions::from(Priority::exact(outer.priority()));
+            self.stream = Some(outer.device().stream_with(options.name("cached step"))?);
         }
         Ok(())
     }
 
-    /// Its stream, and every lane that a step has forked from that.
-    fn streams(&self) -> Vec<Arc<StreamState>> {
-        let (mut streams, mut unvisited) = (Vec::new(), vec![self.stream.inner.clone()]);
+    fn stream<'a>(&'a self, outer: &'a Stream) -> &'a Stream {
+        self.stream.as_ref().unwrap_or(outer)
+    }
+
+    /// The steps' stream, and every lane that was forked from that.
+    fn streams(&self, outer: &Stream) -> Vec<Arc<StreamState>> {
+        let (mut streams, mut unvisited) = (Vec::new(), vec![self.stream(outer).inner.clone()]);
         while let Some(stream) = unvisited.pop() {
             stream.lanes.for_each(|lane| unvisited.push(lane.inner.clone()));
             streams.push(stream.state.clone());
@@ -61,19 +62,20 @@ impl StepCapturer {
         streams
     }
 
-    fn has_locals(&self) -> bool {
-        self.streams().iter().any(|stream| !stream.holder.lock().locals.is_empty())
+    fn has_locals(&self, outer: &Stream) -> bool {
+        self.streams(outer).iter().any(|stream| !stream.holder.lock().locals.is_empty())
     }
 
-    /// Calls `step` with this stream standing in for `outer`, which this thread may not use
-    /// meanwhile.
+    /// Calls `step`. If it has a stream of its own, that stands in for `outer`, which this thread may
+    /// not use meanwhile.
     fn run<T, E: From<Error>>(
         &self,
         outer: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        let _current = self.stream.stand_in_for(outer)?;
-        thread::setting(|thread| &thread.outer_stream, outer.id().to_bits(), || step(&self.stream))
+        let Some(own) = &self.stream else { return step(outer) };
+        let _current = own.stand_in_for(outer)?;
+        thread::setting(|thread| &thread.outer_stream, outer.id().to_bits(), || step(own))
     }
 
     /// Captures or plans `step`, and makes its graph, from `previous` if that can be changed in
@@ -90,7 +92,7 @@ impl StepCapturer {
             (Call { op: "capture", ..call }, self.memory.temporaries(previous.as_ref()));
         let planner = planned.then(|| self.memory.planner(previous.as_ref()));
         let mut capture =
-            Capture::begin(call, &self.stream, CaptureOptions::new(), temporaries, planner)?;
+            Capture::begin(call, self.stream(outer), CaptureOptions::new(), temporaries, planner)?;
         outer.runtime().hub.check(Checker::begin_step);
         let value = self.run(outer, step)?;
         let built = if planned {
@@ -101,18 +103,20 @@ impl StepCapturer {
         Ok((built?, value))
     }
 
-    /// Runs `step` with no capture, as a lane of `outer`.
+    /// Runs `step` with no capture, on `outer` or as a lane of it.
     pub(super) fn run_eagerly<T, E: From<Error>>(
         &mut self,
         call: Call,
         outer: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        let has_locals = self.has_locals();
+        let has_locals = self.has_locals(outer);
         self.memory
             .follow_steps(&outer.target().enter_uncaptured(call, "an eager step")?, has_locals)?;
-        self.stream.state().report_panics_through(outer.state());
-        self.stream.target().wait(call, &outer.target().record_new(call, true)?)?;
+        if let Some(own) = &self.stream {
+            own.state().report_panics_through(outer.state());
+            own.target().wait(call, &outer.target().record_new(call, true)?)?;
+        }
         let mut open = EagerStep { capturer: self, outer, call, joined: false };
         let value = open.capturer.run(outer, step)?;
         open.join()?;
@@ -131,17 +135,19 @@ struct EagerStep<'a> {
 impl EagerStep<'_> {
     fn join(&mut self) -> Result<()> {
         let (outer, call) = (self.outer.target(), self.call);
-        outer.wait(call, &self.capturer.stream.target().record_new(call, false)?)?;
+        if let Some(own) = &self.capturer.stream {
+            outer.wait(call, &own.target().record_new(call, false)?)?;
+        }
         // The next step follows the outer stream's last fence, which must cover this step.
         let entry = outer.enter_uncaptured(call, "an eager step")?;
         entry.record_fence()?;
-        if self.capturer.has_locals() {
+        if self.capturer.has_locals(self.outer) {
             self.capturer.memory.release_locals(&entry, call.location);
         }
         self.joined = true;
         // A graph would not be ordered after this step by the streams that it was captured on.
-        if entry.runtime.hub.is_active() {
-            for stream in self.capturer.streams() {
+        if entry.runtime.hub.is_active() && self.capturer.stream.is_some() {
+            for stream in self.capturer.streams(self.outer) {
                 entry.runtime.hub.check(|checker| checker.forget_order(stream.id()));
             }
         }
@@ -152,7 +158,7 @@ impl EagerStep<'_> {
 impl Drop for EagerStep<'_> {
     fn drop(&mut self) {
         if !self.joined {
-            log_failure(self.join().or_else(|_| self.capturer.stream.synchronize()));
+            log_failure(self.join().or_else(|_| self.capturer.stream(self.outer).synchronize()));
         }
     }
 }

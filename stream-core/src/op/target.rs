@@ -308,7 +308,7 @@ impl Target {
         };
         Err(Error::new(ErrorKind::Capture, op, format!("{id} cannot be captured: {why}"))
             .with_help(
-                "use `GraphCache`, which captures on a stream of its own, or `Device::stream`",
+                "use `Device::stream`, or a `GraphCache` that captures on a stream of its own",
             ))
     }
 
