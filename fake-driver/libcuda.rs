@@ -242,8 +242,21 @@ functions! {
     }
 }
 
+/// The type and the address of each side. Types 1, 2 and 4 are host, device and unified. The driver
+/// knows 0xd0 as device memory and 0xb0 as pinned, and no other address.
+const COPIES: [[(u64, u64); 2]; 6] = [
+    [(1, 0xb0), (2, 0xd0)],
+    [(4, 0xd0), (4, 0x1008)],
+    [(2, 0x1000), (2, 0x3000)],
+    [(1, 0x70), (2, 0xd0)],
+    [(2, 0xd0), (1, 0x70)],
+    [(4, 0x70), (4, 0xd0)],
+];
+
 // Graph `a` is the captured one, whose nodes are a kernel of normal priority
 // (1), an urgent kernel (2), a copy (3) and the child graph `c` (4), which has one kernel (5).
+// Graph `d` has the nodes from 7 on: the copies of `COPIES`, the allocations of 0x1000, 0x1000
+// again and 0x2000, and the frees of 0x1000, twice, and of 0x3000.
 #[cfg(not(no_optional))]
 functions! {
     needs_context: true;
@@ -282,10 +295,31 @@ functions! {
     cuGraphLaunch(_: usize, _: usize) [] {}
     cuGraphExecDestroy(_: usize) [] {}
     cuGraphGetNodes(graph: usize, out: *mut usize, count: &mut usize) [] {
-        let nodes: &[usize] = if graph == 0xc { &[5] } else { &[1, 2, 3, 4] };
+        let nodes: &[usize] = match graph {
+            0xc => &[5],
+            0xd => &[7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18],
+            _ => &[1, 2, 3, 4],
+        };
         if out.is_null() { *count = nodes.len() } else { out.copy_from(nodes.as_ptr(), *count) }
     }
-    cuGraphNodeGetType(node: usize, kind: &mut u32) [] { *kind = [0, 0, 1, 4, 0, 5][node - 1] }
+    cuGraphNodeGetType(node: usize, kind: &mut u32) [] {
+        *kind = [0, 0, 1, 4, 0, 5, 1, 1, 1, 1, 1, 1, 10, 10, 10, 11, 11, 11][node - 1]
+    }
+    cuGraphMemcpyNodeGetParams(node: usize, out: &mut [u64; 25]) [] {
+        for (side, (kind, address)) in [0, 11].into_iter().zip(COPIES[node.saturating_sub(7)]) {
+            out[side + 4] = kind;
+            out[side + if kind == 1 { 5 } else { 6 }] = address;
+        }
+    }
+    cuGraphMemAllocNodeGetParams(node: usize, out: &mut [u64; 15]) [] {
+        (out[13], out[14]) = (16, if node == 15 { 0x2000 } else { 0x1000 })
+    }
+    cuGraphMemFreeNodeGetParams(node: usize, out: &mut u64) [] {
+        *out = if node == 18 { 0x3000 } else { 0x1000 }
+    }
+    cuPointerGetAttributes(_: u32, _: &u32, kind: &*mut u32, address: u64) [address] {
+        **kind = match address { 0xd0 => 2, 0xb0 => 1, _ => 0 }
+    }
     cuGraphChildGraphNodeGetGraph(_: usize, graph: &mut usize) [] { *graph = 0xc }
     cuGraphKernelNodeGetAttribute(node: usize, _: u32, value: &mut [i32; 16]) [] {
         value[0] = if node == 2 { -5 } else { 0 }

@@ -14,8 +14,9 @@ use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
     CaptureState, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
-    GreenContexts, HostFunctions, Kernels, MemoryFigures, Missing, NodePatches, Optional, Pools,
-    Reflection, Required, Startup, Status, StreamIds, Timing, UserObjects, WaitValues,
+    GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing, NodePatches,
+    Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing, UserObjects,
+    WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -37,6 +38,7 @@ pub struct Driver {
     pub(crate) edge_data: Optional<EdgeData>,
     pub(crate) graphs: Optional<Graphs>,
     pub(crate) graph_edits: Optional<GraphEdits>,
+    pub(crate) memory_nodes: Optional<MemoryNodes>,
     pub(crate) graph_nodes: Optional<GraphNodes>,
     pub(crate) graph_updates: Optional<GraphUpdates>,
     pub(crate) green_contexts: Optional<GreenContexts>,
@@ -140,6 +142,7 @@ impl Driver {
                 edge_data: EdgeData::resolve(library),
                 graphs: CaptureState::resolve(library).and(Graphs::resolve(library)),
                 graph_edits: GraphEdits::resolve(library),
+                memory_nodes: MemoryNodes::resolve(library),
                 graph_nodes: Graphs::resolve(library).and(GraphNodes::resolve(library)),
                 graph_updates: GraphUpdates::resolve(library),
                 green_contexts: GreenContexts::resolve(library),

@@ -1,7 +1,5 @@
 //! Graphs and executable graphs.
 
-use std::ptr;
-
 use crate::error::need;
 use crate::sys::{self, GraphExecUpdateResultInfo, Handle};
 use crate::{Context, Driver, Result, Stream};
@@ -39,7 +37,8 @@ impl Driver {
         self.check(self.on_thread(|| unsafe { api.cuGraphDestroy(graph.0) }))
     }
 
-    /// Makes an executable graph, and leaves `graph` as it was.
+    /// Makes an executable graph, and leaves `graph` as it was. Each of its launches first frees
+    /// what the last one allocated and nobody has freed.
     ///
     /// # Safety
     ///
@@ -56,6 +55,7 @@ impl Driver {
         unsafe {
             let _bound = self.enter(context)?;
             let instantiate = |graph, flags| {
+                let flags = flags | sys::GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
                 self.output(|exec| api.cuGraphInstantiateWithFlags(exec, graph, flags)).map(Exec)
             };
             match priority {
@@ -132,34 +132,19 @@ impl Driver {
     ) -> Result<()> {
         const PRIORITY: u32 = sys::KERNEL_NODE_ATTRIBUTE_PRIORITY;
         let api = need(&self.graph_edits)?;
-        // SAFETY: the graph owns its nodes and children, and the list has room for `count` nodes.
+        // SAFETY: the graph is live, and only kernel nodes are asked for their priority.
         unsafe {
-            let mut count = self.output(|out| api.cuGraphGetNodes(graph, ptr::null_mut(), out))?;
-            if count == 0 {
-                return Ok(());
-            }
-            let mut nodes = vec![0; count];
-            self.check(api.cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
-
-            for node in nodes {
-                match self.output(|out| api.cuGraphNodeGetType(node, out))? {
-                    sys::GRAPH_NODE_TYPE_KERNEL => {
-                        let value: sys::KernelNodeAttrValue = self
-                            .output(|out| api.cuGraphKernelNodeGetAttribute(node, PRIORITY, out))?;
-                        if value.priority > level {
-                            self.set_priority(node, level)?;
-                            raised.push((node, value.priority));
-                        }
+            self.for_each_node(graph, &mut |node, kind| {
+                if kind == sys::GRAPH_NODE_TYPE_KERNEL {
+                    let value: sys::KernelNodeAttrValue =
+                        self.output(|out| api.cuGraphKernelNodeGetAttribute(node, PRIORITY, out))?;
+                    if value.priority > level {
+                        self.set_priority(node, level)?;
+                        raised.push((node, value.priority));
                     }
-                    sys::GRAPH_NODE_TYPE_GRAPH => {
-                        let child =
-                            self.output(|out| api.cuGraphChildGraphNodeGetGraph(node, out))?;
-                        self.raise(child, level, raised)?;
-                    }
-                    _ => {}
                 }
-            }
+                Ok(())
+            })
         }
-        Ok(())
     }
 }

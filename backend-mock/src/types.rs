@@ -171,3 +171,17 @@ pub enum NodeKind {
     /// Only orders other nodes.
     Empty,
 }
+
+/// Counts of the nodes that copy or allocate, in a graph and its child graphs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphMemory {
+    /// All copies.
+    pub copies: usize,
+    /// The copies from or to host memory that is not pinned. Running one faults the device.
+    pub unpinned_copies: usize,
+    /// All allocations.
+    pub allocations: usize,
+    /// The allocations that the graph does not free.
+    pub unfreed_allocations: usize,
+}

@@ -7,6 +7,7 @@ mod compile_fail;
 pub mod harness;
 pub mod heap;
 pub mod kernels;
+pub mod log;
 pub mod other_library;
 pub mod threads;
 

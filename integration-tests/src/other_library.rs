@@ -144,6 +144,33 @@ impl Other {
         Ok(())
     }
 
+    /// Allocates in a stream's order, which in a capture adds an allocation node.
+    pub fn alloc(&self, stream: usize, bytes: usize) -> Result<u64> {
+        Ok(match self {
+            Self::Mock(driver, context) => driver.alloc(at(context, stream), bytes)?,
+            Self::Cuda(_) => cu!(out => cuMemAllocAsync(&mut out, bytes, stream as _)),
+        })
+    }
+
+    /// Frees in a stream's order.
+    pub fn free(&self, stream: usize, address: u64) -> Result<()> {
+        match self {
+            Self::Mock(driver, context) => driver.free(at(context, stream), address)?,
+            Self::Cuda(_) => cu!(cuMemFreeAsync(address, stream as _)),
+        }
+        Ok(())
+    }
+
+    /// Queues a copy between any two kinds of memory.
+    pub fn copy(&self, stream: usize, from: u64, to: u64, bytes: usize) -> Result<()> {
+        match self {
+            // SAFETY: the tests leave host memory alone until the copy is done.
+            Self::Mock(driver, on) => unsafe { driver.copy(at(on, stream), from, to, bytes) }?,
+            Self::Cuda(_) => cu!(cuMemcpyAsync(to, from, bytes, stream as _)),
+        }
+        Ok(())
+    }
+
     /// An event that the caller must destroy.
     pub fn create_event(&self) -> Result<usize> {
         Ok(match self {

@@ -104,7 +104,9 @@ pub(crate) const MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: u32 = 3;
 pub(crate) const MEMPOOL_ATTR_RELEASE_THRESHOLD: u32 = 4;
 pub(crate) const MEMPOOL_ATTR_RESERVED_MEM_CURRENT: u32 = 5;
 pub(crate) const MEMPOOL_ATTR_USED_MEM_CURRENT: u32 = 7;
-const MEMORYTYPE_UNIFIED: u32 = 4;
+pub(crate) const POINTER_ATTRIBUTE_MEMORY_TYPE: u32 = 2;
+pub(crate) const MEMORYTYPE_HOST: u32 = 1;
+pub(crate) const MEMORYTYPE_UNIFIED: u32 = 4;
 const MEM_ALLOCATION_TYPE_PINNED: u32 = 1;
 const MEM_HANDLE_TYPE_NONE: u32 = 0;
 const MEM_LOCATION_TYPE_DEVICE: u32 = 1;
@@ -116,10 +118,14 @@ pub(crate) const STREAM_CAPTURE_STATUS_NONE: u32 = 0;
 pub(crate) const STREAM_CAPTURE_STATUS_ACTIVE: u32 = 1;
 
 pub(crate) const GRAPH_NODE_TYPE_KERNEL: u32 = 0;
+pub(crate) const GRAPH_NODE_TYPE_MEMCPY: u32 = 1;
 pub(crate) const GRAPH_NODE_TYPE_GRAPH: u32 = 4;
 pub(crate) const GRAPH_NODE_TYPE_EMPTY: u32 = 5;
+pub(crate) const GRAPH_NODE_TYPE_MEM_ALLOC: u32 = 10;
+pub(crate) const GRAPH_NODE_TYPE_MEM_FREE: u32 = 11;
 const GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC: u8 = 1;
 const GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC: u8 = 1;
+pub(crate) const GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH: u64 = 1;
 pub(crate) const GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: u64 = 8;
 pub(crate) const KERNEL_NODE_ATTRIBUTE_PRIORITY: u32 = 8;
 pub(crate) const USER_OBJECT_NO_DESTRUCTOR_SYNC: u32 = 1;
@@ -129,6 +135,7 @@ pub(crate) const DEV_RESOURCE_TYPE_SM: u32 = 1;
 pub(crate) const GREEN_CTX_DEFAULT_STREAM: u32 = 1;
 
 /// `CUmemPoolProps`. Each version gives names to more of the tail, where zero means the default.
+#[derive(Default)]
 #[repr(C, align(8))]
 pub(crate) struct MemPoolProps {
     allocation_type: u32,
@@ -178,10 +185,11 @@ pub(crate) struct KernelNodeParams {
 }
 
 /// `CUDA_MEMCPY3D_v2`, whose two sides have the same fields.
+#[derive(Default)]
 #[repr(C)]
 pub(crate) struct Memcpy3D {
-    from: Memcpy3DSide,
-    to: Memcpy3DSide,
+    pub(crate) from: Memcpy3DSide,
+    pub(crate) to: Memcpy3DSide,
     width: usize,
     height: usize,
     depth: usize,
@@ -190,11 +198,11 @@ pub(crate) struct Memcpy3D {
 /// The `src` or the `dst` fields of `CUDA_MEMCPY3D_v2`.
 #[derive(Default)]
 #[repr(C)]
-struct Memcpy3DSide {
+pub(crate) struct Memcpy3DSide {
     origin: [usize; 4],
-    memory_type: u32,
-    host: usize,
-    address: u64,
+    pub(crate) memory_type: u32,
+    pub(crate) host: usize,
+    pub(crate) address: u64,
     tail: [usize; 4],
 }
 
@@ -208,6 +216,16 @@ impl Memcpy3D {
         };
         Self { from: side(from), to: side(to), width: bytes, height: 1, depth: 1 }
     }
+}
+
+/// `CUDA_MEM_ALLOC_NODE_PARAMS_v1`.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct MemAllocNodeParams {
+    pool: MemPoolProps,
+    peers: [usize; 2],
+    pub(crate) bytes: usize,
+    pub(crate) address: u64,
 }
 
 /// `CUDA_MEMSET_NODE_PARAMS_v1`.

@@ -12,7 +12,8 @@ use libloading::Library;
 
 use super::{
     DevResource, GraphEdgeData, GraphExecUpdateResultInfo, Handle, HostFn, HostNodeParams,
-    KernelNodeAttrValue, KernelNodeParams, MemPoolProps, Memcpy3D, MemsetNodeParams,
+    KernelNodeAttrValue, KernelNodeParams, MemAllocNodeParams, MemPoolProps, Memcpy3D,
+    MemsetNodeParams,
 };
 
 /// What a driver function returned.
@@ -219,6 +220,13 @@ tables! {
         fn cuGraphChildGraphNodeGetGraph(node: Handle, graph: &mut Handle);
         fn cuGraphKernelNodeGetAttribute(node: Handle, id: u32, value: &mut KernelNodeAttrValue);
         fn cuGraphKernelNodeSetAttribute(node: Handle, id: u32, value: &KernelNodeAttrValue);
+    }
+
+    MemoryNodes for "reading a graph's copies and allocations" {
+        fn cuGraphMemcpyNodeGetParams(node: Handle, copy: &mut Memcpy3D);
+        fn cuGraphMemAllocNodeGetParams(node: Handle, allocation: &mut MemAllocNodeParams);
+        fn cuGraphMemFreeNodeGetParams(node: Handle, address: &mut u64);
+        fn cuPointerGetAttributes(count: u32, attribute: &u32, value: &*mut c_void, address: u64);
     }
 
     GraphNodes for "building graphs" {

@@ -126,6 +126,8 @@ fn every_constant_is_cudarcs() {
         MEMPOOL_ATTR_RELEASE_THRESHOLD = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
         MEMPOOL_ATTR_RESERVED_MEM_CURRENT = PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
         MEMPOOL_ATTR_USED_MEM_CURRENT = PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+        POINTER_ATTRIBUTE_MEMORY_TYPE = cu::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        MEMORYTYPE_HOST = cu::CUmemorytype::CU_MEMORYTYPE_HOST,
         MEMORYTYPE_UNIFIED = cu::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         MEM_ALLOCATION_TYPE_PINNED = cu::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         MEM_HANDLE_TYPE_NONE = cu::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE.0,
@@ -137,11 +139,16 @@ fn every_constant_is_cudarcs() {
         STREAM_CAPTURE_STATUS_NONE = cu::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
         STREAM_CAPTURE_STATUS_ACTIVE = cu::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,
         GRAPH_NODE_TYPE_KERNEL = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL,
+        GRAPH_NODE_TYPE_MEMCPY = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMCPY,
+        GRAPH_NODE_TYPE_MEM_ALLOC = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC,
+        GRAPH_NODE_TYPE_MEM_FREE = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_FREE,
         GRAPH_NODE_TYPE_GRAPH = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH,
         GRAPH_NODE_TYPE_EMPTY = cu::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY,
         GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = cu::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
         GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC =
             cu::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
+        GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH =
+            cu::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0,
         GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY =
             cu::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
         KERNEL_NODE_ATTRIBUTE_PRIORITY = cu::CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
@@ -198,6 +205,7 @@ fn every_structure_is_laid_out_as_cudarcs() {
             from = srcXInBytes,
             to = dstXInBytes,
             from.memory_type = srcMemoryType,
+            from.host = srcHost,
             from.address = srcDevice,
             to.memory_type = dstMemoryType,
             to.address = dstDevice,
@@ -207,6 +215,10 @@ fn every_structure_is_laid_out_as_cudarcs() {
         }),
         // Its fields are checked as those of `Memcpy3D`.
         stringify!(Memcpy3DSide),
+        same_layout!(MemAllocNodeParams = cu::CUDA_MEM_ALLOC_NODE_PARAMS_v1 {
+            bytes = bytesize,
+            address = dptr,
+        }),
         same_layout!(MemsetNodeParams = cu::CUDA_MEMSET_NODE_PARAMS_v1 {
             address = dst,
             pitch = pitch,

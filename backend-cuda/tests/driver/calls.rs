@@ -169,7 +169,7 @@ fn raising_a_graph_edits_the_less_urgent_kernels_and_puts_them_back() {
     // SAFETY: the fake takes any graph.
     let make = |priority| unsafe { fake.driver.instantiate(context, Graph(0xa), priority) };
     let instantiated = |priority| fake.calls("cuGraphInstantiate", || make(priority).unwrap());
-    assert_eq!(instantiated(GraphPriority::OfLaunch), ["cuGraphInstantiateWithFlags(a, 0) in 100"]);
+    assert_eq!(instantiated(GraphPriority::OfLaunch), ["cuGraphInstantiateWithFlags(a, 1) in 100"]);
     let raised = GraphPriority::AtLeast(-3);
     let edits = |make: &dyn Fn()| {
         let mut calls = fake.calls("cuGraph", make);
@@ -179,7 +179,7 @@ fn raising_a_graph_edits_the_less_urgent_kernels_and_puts_them_back() {
     let expected = [
         "cuGraphKernelNodeSetAttribute(1, 3) in 100",
         "cuGraphKernelNodeSetAttribute(5, 3) in 100",
-        "cuGraphInstantiateWithFlags(a, 8) in 100",
+        "cuGraphInstantiateWithFlags(a, 9) in 100",
         "cuGraphKernelNodeSetAttribute(1, 0) in 100",
         "cuGraphKernelNodeSetAttribute(5, 0) in 100",
     ];

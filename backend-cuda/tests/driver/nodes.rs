@@ -111,3 +111,18 @@ fn a_graph_is_made_and_counted_with_no_context_current() {
         assert_eq!(fake.driver.count_nodes(Graph(0xa)).unwrap(), 4);
     }
 }
+
+#[test]
+fn copies_of_unknown_memory_and_allocations_with_no_free_are_counted() {
+    let fake = Fake::new();
+    let count = |graph| {
+        // SAFETY: primary contexts stay live, and the fake takes any graph.
+        let found = unsafe { fake.driver.graph_memory(fake.context(0), Graph(graph)) }.unwrap();
+        [found.copies, found.unpinned_copies, found.allocations, found.unfreed_allocations]
+    };
+    assert_eq!(count(0xa), [1, 0, 0, 0]);
+    assert_eq!(count(0xd), [6, 3, 3, 1]);
+    fake.fail_once("cuGraphMemcpyNodeGetParams", 801);
+    assert_eq!(count(0xa), [1, 0, 0, 0]);
+    assert_eq!(fake.current(), 0);
+}

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::{Arc, Mutex};
 
 use crate::{
-    Call, CaptureMode, CaptureStatus, Context, Driver, Exec, Graph, GraphNode, GraphPriority,
-    Result, Stream,
+    Call, CaptureMode, CaptureStatus, Context, Driver, Exec, Graph, GraphMemory, GraphNode,
+    GraphPriority, Result, Stream,
 };
 
 impl Driver {
@@ -60,19 +60,35 @@ impl Driver {
         self.call(Call::DescribeGraph, |state| state.graph_nodes(graph))
     }
 
+    /// Counts a graph's copies and allocations.
+    pub fn graph_memory(&self, graph: Graph) -> Result<GraphMemory> {
+        self.call(Call::DescribeGraph, |state| state.graph_memory(graph))
+    }
+
     /// Destroys a graph. Executable graphs made from it live on.
     pub fn destroy_graph(&self, graph: Graph) -> Result<()> {
         self.destroy(Call::DestroyGraph, |state| state.destroy_graph(graph))
     }
 
-    /// Makes an executable graph.
+    /// Makes an executable graph. A graph that allocates can have only one at a time.
     pub fn instantiate(
         &self,
         context: Context,
         graph: Graph,
         priority: GraphPriority,
     ) -> Result<Exec> {
-        self.call(Call::Instantiate, |state| state.instantiate(context, graph, priority))
+        self.call(Call::Instantiate, |state| state.instantiate(context, graph, priority, false))
+    }
+
+    /// [`instantiate`](Self::instantiate), with launches that first free what the last one
+    /// allocated and nobody has freed.
+    pub fn instantiate_auto_free(
+        &self,
+        context: Context,
+        graph: Graph,
+        priority: GraphPriority,
+    ) -> Result<Exec> {
+        self.call(Call::Instantiate, |state| state.instantiate(context, graph, priority, true))
     }
 
     /// Gives an executable graph the arguments of `graph`. Pending launches keep theirs.

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use super::keys::{Frontier, Place, TaskIds};
 use super::{Action, State, StreamKey, TaskId};
-use crate::{Context, Error, Exec, Graph, GraphNode, GraphPriority, NodeKind, Result};
+use crate::{
+    Code, Context, Error, Exec, Graph, GraphMemory, GraphNode, GraphPriority, NodeKind, Result,
+};
 
 /// A user's value. The mutex is never locked: it only makes the value `Sync`.
 pub(super) type Retained = Arc<Mutex<Box<dyn Any + Send>>>;
@@ -40,6 +42,8 @@ pub(super) struct ExecState {
     pub(super) graph: Arc<GraphData>,
     pub(super) patches: Patches,
     pub(super) priority: GraphPriority,
+    /// Whether a launch first frees what the last one left allocated.
+    auto_free: bool,
     last_launch: Option<TaskId>,
 }
 
@@ -152,6 +156,31 @@ impl State {
         Ok(self.graphs.get(graph.0)?.nodes.iter().map(describe).collect())
     }
 
+    pub(crate) fn graph_memory(&self, graph: Graph) -> Result<GraphMemory> {
+        let (mut found, space) = (GraphMemory::default(), &self.memory.space);
+        let mut unvisited = vec![self.graphs.get(graph.0)?];
+        while let Some(graph) = unvisited.pop() {
+            for node in &graph.nodes {
+                match &node.action {
+                    &Action::Copy { from, to, .. } => {
+                        found.copies += 1;
+                        found.unpinned_copies +=
+                            usize::from(space.is_unpinned(from) || space.is_unpinned(to));
+                    }
+                    Action::Map { .. } => {
+                        found.allocations += 1;
+                        found.unfreed_allocations += 1;
+                    }
+                    // A capture frees only what it has allocated.
+                    Action::Unmap(_) => found.unfreed_allocations -= 1,
+                    Action::Graph(child) => unvisited.push(child),
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
     pub(crate) fn destroy_graph(&mut self, graph: Graph) -> Result<()> {
         let graph = self.graphs.remove(graph.0)?;
         for &node in &graph.handles {
@@ -166,10 +195,17 @@ impl State {
         context: Context,
         graph: Graph,
         priority: GraphPriority,
+        auto_free: bool,
     ) -> Result<Exec> {
         self.context(context)?;
         let graph = Arc::clone(self.graphs.get(graph.0)?);
         self.check_thread_mode()?;
+        if graph.allocations().next().is_some()
+            && self.execs.values().any(|exec| exec.source == graph.id)
+        {
+            let message = "a graph that allocates can have only one executable graph at a time";
+            return Err(Error::new(Code::NotSupported, message));
+        }
         let priority = match priority {
             GraphPriority::AtLeast(floor) => GraphPriority::AtLeast(self.clamp_priority(floor)),
             other => other,
@@ -180,6 +216,7 @@ impl State {
             graph,
             patches,
             priority,
+            auto_free,
             last_launch: None,
         })))
     }
@@ -207,7 +244,8 @@ impl State {
     }
 
     pub(crate) fn launch_graph(&mut self, exec: Exec, key: StreamKey) -> Result<()> {
-        let &ExecState { ref graph, priority: mode, last_launch, .. } = self.execs.get(exec.0)?;
+        let &ExecState { ref graph, priority: mode, auto_free, last_launch, .. } =
+            self.execs.get(exec.0)?;
         let graph = Arc::clone(graph);
         self.refuse_if_capturing(key, "given a graph to launch")?;
         self.check_legacy(key)?;
@@ -215,6 +253,10 @@ impl State {
         if device != graph.device {
             let message = format!("a graph of device {} cannot run on {device}", graph.device);
             return Err(Error::invalid(message));
+        }
+        for (_, address, _) in graph.allocations().filter(|_| auto_free) {
+            let free = self.memory.begin_free(key, address);
+            self.enqueue(key, Action::Unmap(free), last_launch.as_slice());
         }
         self.memory.check_graph(key, graph.allocations())?;
 

@@ -184,7 +184,8 @@ impl Memory {
         block.ok_or_else(|| Error::dead_address("device allocation", address))
     }
 
-    fn begin_free(&mut self, stream: StreamKey, address: u64) -> PendingFree {
+    /// Freeing an address that is not allocated does nothing.
+    pub(super) fn begin_free(&mut self, stream: StreamKey, address: u64) -> PendingFree {
         let entry = self.allocations.remove(&address).map(|block| {
             self.allocated_bytes -= block.bytes as u64;
             self.next_ticket += 1;

@@ -67,6 +67,13 @@ impl Space {
         (self.pinned_blocks, self.pinned_bytes)
     }
 
+    /// Whether the address is the host's, and in no pinned block.
+    pub(super) fn is_unpinned(&self, address: u64) -> bool {
+        let block = self.blocks.range(..=address).next_back();
+        address < DEVICE_BASE
+            && block.is_none_or(|(base, block)| address - base >= block.len() as u64)
+    }
+
     pub(super) fn map(&mut self, address: u64, len: usize, home: Option<usize>) {
         self.blocks.insert(address, Block::Device { pages: Pages::new(len), home });
     }

@@ -5,6 +5,7 @@ mod auto_traits;
 mod callbacks;
 mod callers_stream;
 mod capture;
+mod capture_mistakes;
 mod current;
 mod devices;
 mod dot;

@@ -18,6 +18,7 @@ pub struct Capture {
     recording: Option<Arc<Recording>>,
     stream: Stream,
     call: Call,
+    strict: bool,
     _thread: PhantomData<*const ()>,
 }
 
@@ -71,7 +72,8 @@ impl Stream {
     /// Queues one run of `graph`. Runs of one graph never overlap, whatever their streams.
     ///
     /// The work runs at this stream's priority. If the capture had lanes of other priorities, each
-    /// keeps its own, and is raised to this stream's if that is above the capturing stream's.
+    /// keeps its own, and is raised to this stream's if that is above the capturing stream's. They
+    /// are not raised in a graph in which another library allocates.
     ///
     /// # Errors
     ///
@@ -96,6 +98,7 @@ impl Capture {
             recording: Some(recording.clone()),
             stream: stream.clone(),
             call,
+            strict: options.strict,
             _thread: PhantomData,
         };
         if !recording.is_planned() {
@@ -109,9 +112,9 @@ impl Capture {
     /// # Errors
     ///
     /// If a stream joined the capture and was not joined back, or another library's call broke it.
-    /// The capture is over all the same.
+    /// The capture is over all the same. See also [`CaptureOptions::strict`].
     pub fn end(mut self) -> Result<Graph> {
-        Graph::new(self.finish()?.into_graph())
+        Graph::new(self.finish()?.into_graph(), self.strict)
     }
 
     /// Ends the capture, and hands over the driver's graph, a `CUgraph` on CUDA, not instantiated.
@@ -125,7 +128,9 @@ impl Capture {
         let (call, held_by_driver) = (Call::new(self.call.op), Arc::new(Mutex::new(None)));
         self.stream.runtime().driver.check_callable(call.op)?;
         self.stream.state().handle.retain_in_capture(held_by_driver.clone())?;
-        let Captured { graph, mut retained, .. } = self.finish()?.into_graph();
+        let mut captured = self.finish()?.into_graph();
+        captured.check(self.strict)?;
+        let Captured { graph, mut retained, .. } = captured;
         retained.hand_over(call.op)?;
         // The graph may outlive every handle of its device.
         retained.partitions.push(graph.context.clone());
@@ -153,6 +158,7 @@ impl Capture {
                 recording: Some(recording),
                 stream: stream.clone(),
                 call,
+                strict: self.strict,
                 _thread: PhantomData,
             };
             if stream.runtime().driver.has_forked() {

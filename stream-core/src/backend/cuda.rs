@@ -14,10 +14,10 @@ use smallvec::SmallVec;
 use super::INLINE_ARGUMENTS;
 use super::forward::{During, forward};
 use super::{
-    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, KernelLaunch, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork,
-    RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream,
-    StreamInfo, Streams,
+    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphMemory,
+    GraphPriority, HostFn, KernelInfo, KernelLaunch, Memory, MemoryUsage, ModuleCode, NodeEdge,
+    NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode,
+    RawStream, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -181,6 +181,13 @@ impl Captures for CudaBackend {
         fn create_graph(context: RawContext) -> RawGraph
             = create_graph(to_context(context)) => |graph| RawGraph(graph.0);
         fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
+        fn graph_memory(context: RawContext, graph: RawGraph) -> GraphMemory
+            = graph_memory(to_context(context), Graph(graph.0)) => |found| GraphMemory {
+                copies: found.copies,
+                unpinned_copies: found.unpinned_copies,
+                allocations: found.allocations,
+                unfreed_allocations: found.unfreed_allocations,
+            };
         fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
         fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
             = instantiate(to_context(context), Graph(graph.0), to_priority(priority))

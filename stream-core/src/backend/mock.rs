@@ -12,10 +12,10 @@ use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Modul
 
 use super::forward::{During, forward};
 use super::{
-    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphPriority,
-    HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
-    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedMemory,
-    SimulatedWork, StreamInfo, Streams,
+    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphMemory,
+    GraphPriority, HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork,
+    RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream,
+    SimulatedMemory, SimulatedWork, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -204,9 +204,16 @@ impl Captures for MockBackend {
         fn create_graph(context: RawContext) -> RawGraph
             = create_graph(Context(context.0)) => |graph| RawGraph(graph.0);
         fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
+        fn graph_memory(_: RawContext, graph: RawGraph) -> GraphMemory
+            = graph_memory(Graph(graph.0)) => |found| GraphMemory {
+                copies: found.copies,
+                unpinned_copies: found.unpinned_copies,
+                allocations: found.allocations,
+                unfreed_allocations: found.unfreed_allocations,
+            };
         fn destroy_graph(graph: RawGraph) = destroy_graph(Graph(graph.0));
         fn instantiate(context: RawContext, graph: RawGraph, priority: GraphPriority) -> RawExec
-            = instantiate(Context(context.0), Graph(graph.0), to_priority(priority))
+            = instantiate_auto_free(Context(context.0), Graph(graph.0), to_priority(priority))
             => |exec| RawExec(exec.0);
         fn update(_: RawContext, exec: RawExec, graph: RawGraph) -> bool
             = update(Exec(exec.0), Graph(graph.0));

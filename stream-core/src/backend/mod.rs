@@ -17,9 +17,9 @@ pub(crate) use traits::Dispatch;
 pub use traits::{Backend, Captures, Devices, Events, Memory, Streams};
 
 pub use types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
-    KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawArgument, RawContext, RawEvent,
-    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedBody,
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
+    KernelInfo, KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawArgument, RawContext,
+    RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedBody,
     SimulatedMemory, SimulatedWork, StreamInfo,
 };
 

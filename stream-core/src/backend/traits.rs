@@ -10,9 +10,10 @@ use auto_impl::auto_impl;
 use enum_dispatch::enum_dispatch;
 
 use super::types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphPriority, HostFn, KernelInfo,
-    KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent, RawExec,
-    RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedWork, StreamInfo,
+    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
+    KernelInfo, KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
+    RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedWork,
+    StreamInfo,
 };
 use crate::{Error, Result};
 
@@ -573,6 +574,16 @@ pub trait Captures {
         Err(Error::unsupported("count_nodes", "way to count a graph's nodes"))
     }
 
+    /// Counts a graph's copies and allocations, so that the core can warn of other libraries'
+    /// mistakes. By default it finds none.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and no other thread is using the graph.
+    unsafe fn graph_memory(&self, _context: RawContext, _graph: RawGraph) -> Result<GraphMemory> {
+        Ok(GraphMemory::default())
+    }
+
     /// Destroys a graph; executable graphs made from it live on. It is gone even if this fails.
     ///
     /// # Safety
@@ -582,7 +593,8 @@ pub trait Captures {
         Ok(())
     }
 
-    /// Makes an executable graph, and leaves `graph` as it was.
+    /// Makes an executable graph, and leaves `graph` as it was. If graphs can allocate, each launch
+    /// should first free what the last one allocated and nobody has freed.
     ///
     /// # Safety
     ///

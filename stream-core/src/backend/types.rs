@@ -184,6 +184,20 @@ pub enum GraphPriority {
     AtLeast(i32),
 }
 
+/// Counts of the nodes that copy or allocate, in a graph and its child graphs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphMemory {
+    /// All copies.
+    pub copies: usize,
+    /// The copies from or to host memory that is not pinned.
+    pub unpinned_copies: usize,
+    /// All allocations.
+    pub allocations: usize,
+    /// The allocations that the graph does not free.
+    pub unfreed_allocations: usize,
+}
+
 /// The code of a module.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

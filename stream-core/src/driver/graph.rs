@@ -3,7 +3,7 @@
 use super::Context;
 use crate::Result;
 use crate::backend::{
-    Captures as _, GraphPriority, NodeEdge, NodeWork, RawExec, RawGraph, RawNode,
+    Captures as _, GraphMemory, GraphPriority, NodeEdge, NodeWork, RawExec, RawGraph, RawNode,
 };
 use crate::base::Ref;
 
@@ -85,6 +85,12 @@ impl GraphHandle {
     pub(crate) fn count_nodes(&mut self) -> Result<usize> {
         // SAFETY: the graph is live, and `&mut self` excludes other threads.
         self.context.driver.relaxed(|backend| unsafe { backend.count_nodes(self.raw()) })
+    }
+
+    pub(crate) fn memory(&mut self) -> Result<GraphMemory> {
+        let context = &self.context;
+        // SAFETY: both are live, and `&mut self` excludes other threads.
+        context.driver.relaxed(|backend| unsafe { backend.graph_memory(context.raw(), self.raw()) })
     }
 
     pub(crate) fn raw(&self) -> RawGraph {

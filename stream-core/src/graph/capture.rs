@@ -1,6 +1,7 @@
 //! Beginning and ending a capture.
 
-use crate::backend::CaptureMode;
+use super::mistakes;
+use crate::backend::{CaptureMode, GraphMemory};
 use crate::base::{Arc, Call, thread};
 use crate::driver::GraphHandle;
 use crate::observe::Action;
@@ -16,6 +17,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct CaptureOptions {
     mode: CaptureMode,
     any_thread: bool,
+    pub(crate) strict: bool,
 }
 
 impl CaptureOptions {
@@ -39,6 +41,17 @@ impl CaptureOptions {
         self.any_thread = allowed;
         self
     }
+
+    /// Whether the capture fails, rather than warns through `tracing`, if another library has put
+    /// one of these in it:
+    ///
+    /// - A copy from or to host memory that is not pinned. Each launch uses that address again, and
+    ///   it is mostly a temporary's, so the results are wrong or the device faults.
+    /// - An allocation that is not freed. Each launch frees the last one's and allocates it anew.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.strict = strict;
+        self
+    }
 }
 
 impl From<CaptureMode> for CaptureOptions {
@@ -53,6 +66,14 @@ pub(crate) struct Captured<T = GraphHandle> {
     pub(crate) retained: Box<Retained>,
     /// For each allocation in it, whether that outlived it.
     pub(super) lasting: Pattern,
+}
+
+impl Captured {
+    /// Reports other libraries' mistakes in a graph that is no cache's.
+    pub(crate) fn check(&mut self, strict: bool) -> Result<GraphMemory> {
+        let found = self.graph.memory()?;
+        mistakes::report("the graph", found, GraphMemory::default(), strict).map(|()| found)
+    }
 }
 
 /// A capture has a graph, and a planned step a planner.

@@ -46,11 +46,14 @@ pub(super) fn priority_mode(retained: &Retained, launch: i32) -> GraphPriority {
 }
 
 impl Graph {
-    pub(crate) fn new(Captured { mut graph, retained, .. }: Captured) -> Result<Self> {
+    pub(crate) fn new(mut captured: Captured, strict: bool) -> Result<Self> {
+        // The driver allows a graph that allocates only one executable graph.
+        let may_have_more = captured.check(strict)?.allocations == 0;
+        let Captured { mut graph, retained, .. } = captured;
         let exec =
             Exec::new(&retained.runtime, graph.instantiate(priority_mode(&retained, i32::MIN))?);
         let context = graph.context.clone();
-        let template = (exec.priority != GraphPriority::OfLaunch).then_some(graph);
+        let template = (may_have_more && exec.priority != GraphPriority::OfLaunch).then_some(graph);
         Ok(Self {
             retained,
             context,

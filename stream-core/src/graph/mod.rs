@@ -2,6 +2,7 @@
 
 pub(crate) mod capture;
 mod executable;
+mod mistakes;
 mod planned;
 mod steps;
 

@@ -1,10 +1,10 @@
 //! Fails each driver call of a program in turn, and checks what is left.
 
-mod log;
 mod programs;
 
 use anyhow::{Result, ensure};
 use integration_tests::harness::Fixture;
+use integration_tests::log::logged;
 use stream_core::mock::{self, Call, Config, Live, Mock};
 use stream_core::{CaptureStatus, Error, Stream};
 
@@ -102,7 +102,8 @@ fn trial(program: Program, kind: Kind, phase: Phase, n: u64) -> (Option<Call>, R
         }
         let injection = injection.insert(mock.fail_nth_of_any(n));
         if phase != Phase::Teardown {
-            let (outcome, logged) = log::watch(|| program(&stream));
+            let (outcome, log) = logged(|| program(&stream));
+            let logged = log.iter().any(|line| line.contains("injected failure"));
             mock.clear_injections();
             judge(outcome, injection.fired(), logged, &stream, &mock)?;
             run_correctly(program, &stream)?;
