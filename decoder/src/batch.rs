@@ -1,5 +1,6 @@
 //! The device memory of some sequences that are decoded together.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use stream_core::{Buffer, Error, ErrorKind, Pod, Result, Stream};
@@ -96,6 +97,69 @@ impl Batch {
                 Activations::PerLayer => None,
             },
         })
+    }
+
+    /// A batch of its first `rows` sequences, in the same memory. A step of that leaves the others
+    /// as they are.
+    ///
+    /// # Errors
+    ///
+    /// If `rows` is 0, or more than it has.
+    pub fn first_rows(&self, rows: u32) -> Result<Self> {
+        check_count("Batch::first_rows", "rows", rows, self.rows)?;
+        let first = |buffer: &Buffer<f32>| self.part(buffer, 0..rows);
+        let cache = |all: &KvCache| KvCache { keys: first(&all.keys), values: first(&all.values) };
+        Ok(Self {
+            config: self.config,
+            rows,
+            context: self.context,
+            tokens: self.part(&self.tokens, 0..rows),
+            offsets: self.part(&self.offsets, 0..rows),
+            caches: self.caches.iter().map(cache).collect(),
+            hidden: first(&self.hidden),
+            features: first(&self.features),
+            logits: first(&self.logits),
+            scratch: self.scratch.as_ref().map(|all| Scratch {
+                normed: first(&all.normed),
+                q: first(&all.q),
+                k: first(&all.k),
+                v: first(&all.v),
+                attended: first(&all.attended),
+                gate: first(&all.gate),
+                up: first(&all.up),
+                gated: first(&all.gated),
+            }),
+        })
+    }
+
+    /// Queues copies that give row `to` the token, offset, keys and values of row `from`. That closes
+    /// the gap when a sequence ends.
+    ///
+    /// # Errors
+    ///
+    /// If it has no such rows.
+    pub fn copy_row(&self, stream: &Stream, from: u32, to: u32) -> Result<()> {
+        if from.max(to) >= self.rows {
+            let message = format!("a batch of {} rows has no row {}", self.rows, from.max(to));
+            return Err(Error::new(ErrorKind::InvalidArgument, "Batch::copy_row", message));
+        }
+        if from == to {
+            return Ok(());
+        }
+        let (from, to) = (from..from + 1, to..to + 1);
+        for all in [&self.tokens, &self.offsets] {
+            stream.copy(&self.part(all, from.clone()), &self.part(all, to.clone()))?;
+        }
+        for all in self.caches.iter().flat_map(|cache| [&cache.keys, &cache.values]) {
+            stream.copy(&self.part(all, from.clone()), &self.part(all, to.clone()))?;
+        }
+        Ok(())
+    }
+
+    /// Some rows of one of its buffers.
+    fn part<T: Pod>(&self, buffer: &Buffer<T>, rows: Range<u32>) -> Buffer<T> {
+        let width = buffer.len() / self.rows as usize;
+        buffer.slice(rows.start as usize * width..rows.end as usize * width)
     }
 
     /// How many sequences it has.

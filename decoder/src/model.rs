@@ -83,8 +83,8 @@ impl Decoder {
         let launch = Launcher { kernels, config, stream, rows: batch.rows };
         let place = Place { offsets, position, context: batch.context };
 
-        // SAFETY: the weights and the batch are whole allocations made for `config`, which is
-        // valid, and for the batch's rows and context. Each goes where its size is expected.
+        // SAFETY: the weights and the batch start where their allocations do, and fit `config`, which
+        // is valid, and the batch's rows and context. Each goes where its size is expected.
         unsafe {
             launch.embed(hidden, &weights.embedding, tokens)?;
             for (layer, cache) in weights.layers.iter().zip(&batch.caches) {

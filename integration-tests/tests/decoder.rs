@@ -13,6 +13,7 @@ on_both!(
     allocating_in_a_planned_step_adds_no_edge_and_no_patch,
     a_batch_equals_its_rows_run_alone,
     rows_can_be_at_different_positions,
+    a_row_goes_on_where_it_is_copied_to_in_a_smaller_batch,
     tokens_and_offsets_out_of_range_are_clamped,
     of_equal_logits_the_first_wins,
     what_does_not_fit_is_refused,
@@ -195,6 +196,23 @@ fn of_equal_logits_the_first_wins(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
+fn a_row_goes_on_where_it_is_copied_to_in_a_smaller_batch(runtime: &Runtime) -> Result<()> {
+    let rig = Rig::new(runtime, Config::TINY)?;
+    let expected = rig.eager(&FIRST_TOKENS)?;
+    for activations in [Activations::Kept, Activations::PerLayer] {
+        let batch = rig.batch(&FIRST_TOKENS, STEPS, activations)?;
+        (0..4).try_for_each(|position| rig.decoder.step(&rig.stream, &batch, position))?;
+        batch.copy_row(&rig.stream, 2, 0)?;
+        batch.copy_row(&rig.stream, 1, 1)?;
+        let two = batch.first_rows(2)?;
+        for (position, rows) in (0..).zip(&expected).skip(4) {
+            assert_eq!(rig.step(&two, position)?, [rows[2].clone(), rows[1].clone()]);
+        }
+        assert_eq!(rig.read(&batch)?[2], expected[3][2]);
+    }
+    Ok(())
+}
+
 fn what_does_not_fit_is_refused(runtime: &Runtime) -> Result<()> {
     let Rig { stream, decoder } = &Rig::new(runtime, Config::TINY)?;
     let batch =
@@ -204,6 +222,8 @@ fn what_does_not_fit_is_refused(runtime: &Runtime) -> Result<()> {
         (batch(tiny, 0, 4).map(drop), "rows, not 0"),
         (batch(tiny, 65536, 4).map(drop), "rows, not 65536"),
         (batch(tiny, 1, 257).map(drop), "from 1 to 256 positions"),
+        (batch(tiny, 2, 4)?.first_rows(3).map(drop), "from 1 to 2 rows, not 3"),
+        (batch(tiny, 2, 4)?.copy_row(stream, 0, 2), "has no row 2"),
         (decoder.step(stream, &batch(tiny, 1, 4)?, 4), "position 4 is past"),
         (decoder.step(stream, &batch(other, 1, 4)?, 0), "another shape"),
         (Decoder::new(stream, tiny, |_, _| Ok(vec![bf16::ONE])).map(drop), "for the shape [32]"),
