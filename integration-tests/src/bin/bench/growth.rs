@@ -9,13 +9,13 @@ use stream_core::{Buffer, Device, GraphCache, Runtime, Stream};
 use crate::measure::{interleave, nanos_since};
 use crate::report::Report;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 const LIMIT: f64 = 15.0;
 
 /// Gets a stream, a buffer of zeros with two values for each unit of size, and that size.
 type Program = fn(&Stream, &Buffer<u32>, usize) -> stream_core::Result<()>;
 
-/// Each with the smaller of its two sizes.
+/// Each with the smaller of its two sizes. The larger is within the default `Limits`.
 const PROGRAMS: [(&str, usize, Program); 10] = [
     ("operations", 10_000, operations),
     ("graph nodes, captured", 3_000, |stream, x, size| nodes(stream, x, size, false)),
@@ -23,9 +23,9 @@ const PROGRAMS: [(&str, usize, Program); 10] = [
     ("live temporaries, captured", 3_000, |stream, x, size| temporaries(stream, x, size, false)),
     ("live temporaries, planned", 3_000, |stream, x, size| temporaries(stream, x, size, true)),
     ("pinned buffers", 3_000, pinned_buffers),
-    ("streams", 3_000, streams),
-    ("fork width", 3_000, wide_forks),
-    ("fork depth", 3_000, deep_forks),
+    ("streams", 1_000, streams),
+    ("fork width", 100, wide_forks),
+    ("fork depth", 1_000, deep_forks),
     ("small writes, whole reads", 5_000, small_writes),
 ];
 
@@ -107,9 +107,6 @@ fn small_writes(stream: &Stream, x: &Buffer<u32>, size: usize) -> stream_core::R
 fn time(program: Program, size: usize, checking: bool, peak: &mut isize) -> Result<f64> {
     let runtime = Runtime::mock();
     runtime.set_checking(checking);
-    let mut limits = runtime.limits();
-    (limits.fork_width, limits.streams_per_device) = (size, 2 * size);
-    runtime.set_limits(limits)?;
     let stream = runtime.device(0)?.stream()?;
     let x = stream.alloc_zeroed(2 * size)?;
     stream.synchronize()?;

@@ -277,7 +277,10 @@ impl World<'_> {
             13..15 if was_free(pinned.try_read().map(drop))? => (true, users(false)),
             15..19 if stream.query()? => (true, end),
             19..22 if event.query()? => (true, vec![*recorded]),
-            22.. => return Ok(self.mock.run_until_idle()),
+            22.. => {
+                self.mock.run_until_idle();
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         if !(is_poll && self.model.strict) {

@@ -17,6 +17,18 @@ use crate::{StreamId, StreamKind};
 struct Queue {
     clock: Clock,
     chain: Option<usize>,
+    /// Its latest work, unless it has waited since. A clock with that has all of `clock`.
+    latest: Option<Epoch>,
+}
+
+impl Queue {
+    fn join(&mut self, other: &Clock, chains: &mut Chains) {
+        if self.latest.take().is_some_and(|latest| other.has(latest)) {
+            self.clock.clone_from(other);
+        } else {
+            self.clock.join(other, &mut chains.joins);
+        }
+    }
 }
 
 /// The clocks of a whole device, which outlive its streams.
@@ -69,11 +81,11 @@ impl Queues {
         // stream, which `record` handles.
         if legacy || blocking && work {
             let implied = if legacy { &device.blocking } else { &device.legacy };
-            queue.clock.join(implied, &mut chains.joins);
+            queue.join(implied, chains);
         }
         let known = hosts.is_strict().then(|| &hosts.current().known);
         for after in after.into_iter().chain(known) {
-            queue.clock.join(after, &mut chains.joins);
+            queue.join(after, chains);
             if has_peers {
                 device.all.join(after, &mut chains.joins);
             }
@@ -85,6 +97,7 @@ impl Queues {
             let chain = *queue.chain.get_or_insert_with(|| chains.acquire(&queue.clock));
             let epoch = chains.tick(chain);
             queue.clock.add(epoch);
+            queue.latest = Some(epoch);
             device.all.add(epoch);
             if blocking {
                 device.blocking.add(epoch);
