@@ -4,13 +4,13 @@ use std::panic::Location;
 
 use super::Captured;
 use super::executable::priority_mode;
-use super::planned::{Patch, PlannedGraph};
+use super::planned::PlannedGraph;
 use crate::Result;
 use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
 use crate::memory::{Arena, Turn};
-use crate::op::{Entry, Exec, Op, Pattern, Planner, Retained, Target, Temporaries};
+use crate::op::{Changes, Entry, Exec, Op, Pattern, Plan, Planner, Retained, Target, Temporaries};
 use crate::queue::{Locked, ObservedPoint, StreamState};
 
 /// The latest step of one key, ready to launch.
@@ -67,29 +67,51 @@ impl StepGraph {
         previous: Option<Self>,
         outer: &StreamState,
     ) -> Result<Built> {
-        let Captured { graph: mut planner, retained, lasting } = captured;
-        let (priority, mut edges) = (priority_mode(&retained, outer.handle.priority), None);
-        if let Some(Self { mut exec, retained: replaced, planned: Some(mut planned), .. }) =
+        let Captured { graph: mut planner, mut retained, lasting } = captured;
+        let priority = priority_mode(&retained, outer.handle.priority);
+        let Some(Self { mut exec, retained: mut replaced, planned: Some(mut planned), .. }) =
             previous
+        else {
+            let mut plan = Arc::default();
+            planner.draft.apply(&mut plan);
+            plan.retain_in(&mut retained);
+            let edges = plan.infer_edges();
+            return Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer);
+        };
+        let Changes { shape, touches, kept } = planner.draft.apply(&mut planned.plan);
+        if kept {
+            planned.plan.retain_in(&mut retained);
+        } else {
+            retained.inherit(&mut replaced);
+        }
+        // A pointer that moved may have made or removed a conflict.
+        let edges = (shape || touches).then(|| planned.plan.infer_edges());
+        if !shape
             && exec.priority == priority
+            && edges.as_ref().is_none_or(|new| *new == planned.edges)
         {
             exec.span(&retained.partitions);
-            // SAFETY: a `StepGraph` has the executable graph that was made from its planned one.
-            match unsafe { planned.patch(&mut exec, &mut planner.plan) }? {
-                Patch::Done(nodes) => {
-                    let graph = Self { exec, retained, lasting, planned: Some(planned) };
-                    let leftovers = Leftovers {
-                        _captured: None,
-                        retained: Some(replaced),
-                        planner: Some(planner),
-                    };
-                    return Ok(Built { graph, updated: Some(nodes), leftovers });
-                }
-                Patch::Impossible(inferred) => edges = inferred,
+            // SAFETY: a `StepGraph` has the executable graph that was made from its planned one, and
+            // the shape and the edges were just compared.
+            if let updated @ Some(_) = unsafe { planned.patch(&mut exec, &planner.draft) }? {
+                let graph = Self { exec, retained, lasting, planned: Some(planned) };
+                let leftovers =
+                    Leftovers { _captured: None, retained: Some(replaced), planner: Some(planner) };
+                return Ok(Built { graph, updated, leftovers });
             }
         }
-        let plan = std::mem::take(&mut planner.plan);
-        let edges = edges.unwrap_or_else(|| Edges::infer(&plan.accesses));
+        let (plan, edges) = (planned.plan, edges.unwrap_or(planned.edges));
+        Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer)
+    }
+
+    /// Builds the graph of a step's `plan`, whose edges are `edges`.
+    fn build(
+        Captured { graph: planner, retained, lasting }: Captured<Box<Planner>>,
+        plan: Arc<Plan>,
+        edges: Edges,
+        outer: &StreamState,
+    ) -> Result<Built> {
+        let priority = priority_mode(&retained, outer.handle.priority);
         let mut planned = PlannedGraph::build(outer.context(), &retained, plan, edges)?;
         let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
         let graph = Self { exec, retained, lasting, planned: Some(planned) };
@@ -101,10 +123,10 @@ impl StepGraph {
     }
 
     pub(crate) fn to_dot(&self) -> String {
-        let topology = &self.retained.topology;
-        self.planned
-            .as_ref()
-            .map_or_else(|| topology.to_dot(), |planned| topology.plan_to_dot(&planned.edges))
+        match &self.planned {
+            Some(planned) => planned.plan.to_dot(&planned.edges),
+            None => self.retained.topology.to_dot(),
+        }
     }
 }
 
@@ -143,7 +165,7 @@ impl StepMemory {
     /// A planner for a new step of the key whose latest step is `previous`.
     pub(crate) fn planner(&mut self, previous: Option<&StepGraph>) -> Box<Planner> {
         let mut planner = self.planner.take().unwrap_or_default();
-        planner.start(previous.and_then(|step| Some(&step.planned.as_ref()?.plan)));
+        planner.draft.start(previous.and_then(|step| Some(&step.planned.as_ref()?.plan)));
         planner
     }
 

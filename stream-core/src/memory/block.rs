@@ -33,6 +33,8 @@ pub(crate) struct Block {
     /// How often it has changed from a graph's temporary into a buffer that the user keeps. A graph
     /// that was captured before the last time may not run again.
     pub(crate) promotions: AtomicU64,
+    /// The id of a capture that already keeps it as a buffer from outside.
+    pub(crate) kept_by: AtomicU64,
     revoked: AtomicBool,
     is_ours: bool,
     /// The id of the one allocation that it serves, unless it is a graph's or another library's.
@@ -59,6 +61,7 @@ impl Block {
             users: Users::default(),
             ready: Mutex::default(),
             promotions: AtomicU64::new(0),
+            kept_by: AtomicU64::new(0),
             revoked: AtomicBool::new(false),
             is_ours: matches!(owner, Some(Deferred::Free(_))),
             only_use: None,
@@ -203,8 +206,6 @@ pub(crate) struct Allocation {
     /// The first name of a view of all of it.
     name: OnceLock<Arc<str>>,
     pub(crate) origin: Option<CaptureOrigin>,
-    /// The id of a capture that already keeps it, and has nothing to do for its further uses.
-    pub(crate) kept_by: AtomicU64,
 }
 
 /// Where an allocation was made in a capture.
@@ -262,14 +263,7 @@ impl Allocation {
         if block.only_use.is_some() {
             block.context.accounts.add_live(bytes);
         }
-        Arc::new(Self {
-            id,
-            block,
-            bytes,
-            name: OnceLock::new(),
-            origin,
-            kept_by: AtomicU64::new(0),
-        })
+        Arc::new(Self { id, block, bytes, name: OnceLock::new(), origin })
     }
 
     /// What graphs keep of it, if it has outlived the capture that allocated it.

@@ -25,7 +25,7 @@ impl Code {
 pub(crate) struct Function {
     pub(crate) name: Box<str>,
     pub(crate) code: Arc<Code>,
-    raw: RawKernel,
+    pub(super) raw: RawKernel,
     /// The size of each parameter, if known.
     parameters: Option<Vec<usize>>,
     info: KernelInfo,
@@ -35,9 +35,9 @@ pub(crate) struct Function {
 
 /// A launch that the user has vouched for.
 pub(crate) struct Launch<'a> {
-    function: &'a Function,
-    grid: &'a Grid,
-    arguments: &'a [RawArgument<'a>],
+    pub(super) function: &'a Arc<Function>,
+    pub(super) grid: &'a Grid,
+    pub(super) arguments: &'a [RawArgument<'a>],
 }
 
 impl<'a> Launch<'a> {
@@ -45,7 +45,7 @@ impl<'a> Launch<'a> {
     ///
     /// If the arguments are of the right sizes, the kernel touches only what its operation declares.
     pub(crate) unsafe fn new(
-        function: &'a Function,
+        function: &'a Arc<Function>,
         grid: &'a Grid,
         arguments: &'a [RawArgument<'a>],
     ) -> Self {

@@ -5,8 +5,11 @@
 //! is in, or, for a planned step, to that recording's [`Planner`]. Records and waits are not work,
 //! and have their own rules in [`order`].
 
+mod arguments;
 mod callback;
+mod child;
 mod kernel;
+mod node;
 mod order;
 mod placer;
 mod plan;
@@ -22,7 +25,7 @@ mod twin;
 pub(crate) use callback::{Body, Callback};
 pub(crate) use kernel::{Code, Function, Launch};
 pub(crate) use order::EventState;
-pub(crate) use plan::Plan;
+pub(crate) use plan::{Changes, Draft, Plan};
 pub(crate) use planner::Planner;
 pub(crate) use recording::{Log, Member, Recording};
 pub(crate) use retained::Retained;

@@ -1,7 +1,7 @@
 //! Recording a planned step.
 //!
 //! Its streams count as capturing, but the driver is not told: a kernel, copy, fill or callback
-//! becomes a node of the [`Plan`] with no call. Only what the library cannot see into, a closure, is
+//! becomes a node of the [`Draft`] with no call. Only what the library cannot see into, a closure, is
 //! really captured, into a child graph. So is a kernel on a partition, since only a capture ties a
 //! node to one.
 //!
@@ -9,8 +9,10 @@
 //! run at once, ahead of the step. So a stream whose handle is known is *watched*: between closures
 //! it is kept in a capture of the driver's, and the step fails if that catches anything.
 
-use super::plan::{Child, Fingerprint};
-use super::{BROKEN_CAPTURE_HELP, Entry, Kind, Log, Member, Op, Plan, Recording, Retained};
+use super::child::{Child, Fingerprint};
+use super::{
+    BROKEN_CAPTURE_HELP, Draft, Entry, Kind, Launch, Log, Member, Op, Recording, Retained,
+};
 use crate::backend::CaptureMode;
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
@@ -19,9 +21,7 @@ use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(crate) struct Planner {
-    pub(crate) plan: Plan,
-    /// The child graphs of the key's last step.
-    earlier_children: Vec<Arc<Child>>,
+    pub(crate) draft: Draft,
     /// The values that the step took from its streams outside closures. Any closure may use them.
     locals: Vec<Arc<Local>>,
     /// The child graph that is being captured.
@@ -43,11 +43,6 @@ struct OpenChild {
 }
 
 impl Planner {
-    /// Readies it for a step whose key last had the plan `earlier`.
-    pub(crate) fn start(&mut self, earlier: Option<&Plan>) {
-        self.earlier_children.extend(earlier.iter().flat_map(|plan| &plan.children).cloned());
-    }
-
     /// Ends the step, and says whether the plan is all of it.
     pub(crate) fn finish(&mut self) -> Result<()> {
         while let Some(stream) = self.watched.last().cloned() {
@@ -58,8 +53,7 @@ impl Planner {
 
     /// Drops all that it has of the last step. That may run users' destructors.
     pub(crate) fn clear(&mut self) {
-        self.plan.clear();
-        self.earlier_children.clear();
+        self.draft.clear();
         self.locals.clear();
     }
 
@@ -137,8 +131,26 @@ impl Log {
 }
 
 impl Member {
+    /// Adds `op`, which is `launch`, to a plan if the last step had just that at the same place. It
+    /// is then known to be valid.
+    #[inline(always)]
+    pub(super) fn repeat(&self, entry: &Entry<'_>, op: &Op<'_>, launch: &Launch<'_>) -> bool {
+        let recording = &*self.recording;
+        recording.is_planned()
+            && launch.code().module.context.is(entry.context())
+            && recording.note(
+                #[inline(always)]
+                |log| {
+                    let (is_setting_up, (planner, _)) = (log.is_setting_up(), log.planning());
+                    !is_setting_up
+                        && planner.child.is_none()
+                        && planner.draft.repeat(op, launch, recording.id, entry.handle.priority)
+                },
+            )
+    }
+
     /// Adds `op` to the plan.
-    #[inline]
+    #[inline(never)]
     pub(super) fn plan(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
         let (call, priority, twins) =
             (entry.call, entry.handle.priority, entry.context().driver.runs_twins);
@@ -151,16 +163,12 @@ impl Member {
             log.check_not_nested(call.op, false)?;
             self.retain_in(log, entry, op)?;
             let (barrier, (planner, retained)) = (log.is_setting_up(), log.planning());
-            op.commands(
-                twins,
-                true,
-                #[inline(always)]
-                |command| {
-                    planner.plan.add_command(op, command, priority, barrier, call.location);
-                    retained.topology.add_work(0, op.name, op.uses);
-                    Ok(())
-                },
-            )
+            op.commands(twins, true, |command| {
+                let node = planner.draft.add(op, self.recording.id, priority, barrier);
+                node.set_command(op, command, call.location);
+                retained.topology.work += 1;
+                Ok(())
+            })
         })?
     }
 
@@ -175,8 +183,9 @@ impl Member {
             let is_current = |local: &Arc<Local>, child: &Child| {
                 child.stream == entry.serial && local.is_ready_for(Some(self.recording.id))
             };
-            let earlier = planner.earlier_children.get(planner.plan.children.len());
-            Ok(earlier
+            Ok(planner
+                .draft
+                .earlier_child()
                 .filter(|child| fingerprint.is_some() && child.fingerprint == fingerprint)
                 .filter(|child| child.locals.iter().all(|local| is_current(local, child)))
                 .cloned())
@@ -204,8 +213,9 @@ impl Member {
             let (barrier, (planner, retained)) = (log.is_setting_up(), log.planning());
             retained.uses_locals |= !child.locals.is_empty();
             retained.kept.get_mut().push(Box::new(child.clone()));
-            retained.topology.add_work(0, op.name, op.uses);
-            planner.plan.add_child(op, child, priority, barrier);
+            retained.topology.work += 1;
+            planner.draft.note_child(&child);
+            planner.draft.add(op, self.recording.id, priority, barrier).set_child(op, child);
         })?;
         issued
     }

@@ -182,6 +182,7 @@ impl Recording {
     }
 
     /// [`edit`](Self::edit), for a note that no longer matters if the capture is over.
+    #[inline(always)]
     pub(super) fn note<R: Default>(&self, edit: impl FnOnce(&mut Log) -> R) -> R {
         self.log.with(|log| log.as_mut().map(edit)).flatten().unwrap_or_default()
     }
@@ -300,12 +301,16 @@ impl Member {
     ) -> Result<()> {
         for used in op.uses {
             match &used.region.backing {
+                // A plan's nodes keep their buffers, and its edges order the uses of its own blocks.
+                Backing::Device(allocation) if self.recording.planned => {
+                    if !allocation.is_from(self.recording.id) {
+                        let usable = allocation.check_usable_outside_its_capture(entry.call.op);
+                        usable.map_err(|error| used.region.blame(error))?;
+                    }
+                }
                 Backing::Device(allocation) if allocation.origin.is_none() => {
                     log.retained.add_allocation(allocation)
                 }
-                // A plan's edges order the uses of its own blocks, and it keeps those already.
-                Backing::Device(allocation)
-                    if self.recording.planned && allocation.is_from(self.recording.id) => {}
                 _ => self
                     .retain_memory(entry, log, used)
                     .map_err(|error| used.region.blame(error))?,

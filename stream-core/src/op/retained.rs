@@ -7,7 +7,7 @@ use super::{Callback, Code, Kind, Op};
 use crate::Result;
 use crate::base::{Arc, AtomicU64, Mutex, Ordering, Ref};
 use crate::driver::Context;
-use crate::memory::{Allocation, Block, Lasting, Pinned};
+use crate::memory::{Allocation, Block, Lasting, LastingBuffer, Pinned};
 use crate::observe::{Action, GraphId, MemoryId};
 use crate::queue::{Deferred, Kept, Local, RuntimeShared, Users};
 
@@ -19,10 +19,7 @@ const NO_GRAPH: GraphId = GraphId(0);
 pub(crate) struct Retained {
     pub(crate) id: GraphId,
     pub(crate) runtime: Ref<RuntimeShared>,
-    /// The blocks of buffers from outside the capture.
-    outside: Vec<Arc<Block>>,
-    /// Those of the buffers that other captures allocated.
-    outside_lasting: Lasting,
+    outside: Vec<Outside>,
     /// Buffers that outlived it. Their blocks are in `scratch`.
     pub(super) lasting: Option<Arc<Lasting>>,
     /// The blocks of the capture's own allocations, each with its count of promotions at the end.
@@ -50,6 +47,34 @@ pub(crate) struct Retained {
     pub(super) users: Users,
 }
 
+/// What a graph keeps of a buffer from outside its capture.
+#[derive(Clone)]
+pub(super) struct Outside {
+    block: Arc<Block>,
+    /// If another capture allocated it. Any other buffer is the only one that its block ever has.
+    lasting: Option<Arc<LastingBuffer>>,
+}
+
+impl Outside {
+    #[inline]
+    pub(super) fn of(allocation: &Allocation) -> Self {
+        Self { block: allocation.block.clone(), lasting: allocation.lasting().cloned() }
+    }
+
+    #[inline(always)]
+    pub(super) fn is(&self, allocation: &Allocation) -> bool {
+        let is_same = |known| allocation.lasting().is_some_and(|its| Arc::ptr_eq(its, known));
+        Arc::ptr_eq(&self.block, &allocation.block) && self.lasting.as_ref().is_none_or(is_same)
+    }
+}
+
+impl PartialEq for Outside {
+    fn eq(&self, other: &Self) -> bool {
+        let lasting = |buffer: &Self| buffer.lasting.as_ref().map(Arc::as_ptr);
+        Arc::ptr_eq(&self.block, &other.block) && lasting(self) == lasting(other)
+    }
+}
+
 impl Retained {
     /// Boxed, as it is large and a cached step moves it several times.
     pub(super) fn new(runtime: &Ref<RuntimeShared>) -> Box<Self> {
@@ -57,7 +82,6 @@ impl Retained {
             id: NO_GRAPH,
             runtime: runtime.clone(),
             outside: Vec::with_capacity(16),
-            outside_lasting: Lasting::new(),
             lasting: None,
             scratch: Vec::new(),
             pinned: Vec::new(),
@@ -89,21 +113,35 @@ impl Retained {
     /// Keeps a buffer from outside the capture.
     #[inline]
     pub(super) fn add_allocation(&mut self, allocation: &Arc<Allocation>) {
-        if self.claim(&allocation.kept_by) {
-            self.outside.push(allocation.block.clone());
-            if let Some(lasting) = allocation.lasting() {
-                self.outside_lasting.push(lasting.clone());
-            }
+        if self.claim(&allocation.block.kept_by) {
+            self.outside.push(Outside::of(allocation));
         }
+    }
+
+    pub(super) fn add_outside(&mut self, buffer: &Outside) {
+        if self.claim(&buffer.block.kept_by) {
+            self.outside.push(buffer.clone());
+        }
+    }
+
+    #[inline]
+    pub(super) fn add_code(&mut self, code: &Arc<Code>) {
+        if self.claim(&code.kept_by) {
+            self.code.push(code.clone());
+        }
+    }
+
+    /// Takes over the buffers and the code of the last step, whose nodes had the same.
+    pub(crate) fn inherit(&mut self, earlier: &mut Self) {
+        std::mem::swap(&mut self.outside, &mut earlier.outside);
+        std::mem::swap(&mut self.code, &mut earlier.code);
     }
 
     /// Keeps what `op` needs besides its memory.
     #[inline(always)]
     pub(super) fn add_code_and_values(&mut self, op: &mut Op<'_>) {
         match &op.kind {
-            Kind::Kernel(launch) if self.claim(&launch.code().kept_by) => {
-                self.code.push(launch.code().clone());
-            }
+            Kind::Kernel(launch) => self.add_code(launch.code()),
             Kind::Host(callback) => {
                 self.callbacks.push(callback.clone());
                 self.kept.get_mut().push(callback.keep_alive());
@@ -130,7 +168,8 @@ impl Retained {
 
     /// All of the device memory that a launch touches.
     pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
-        self.outside.iter().chain(self.scratch.iter().map(|(block, _)| block))
+        let outside = self.outside.iter().map(|buffer| &buffer.block);
+        outside.chain(self.scratch.iter().map(|(block, _)| block))
     }
 
     pub(crate) fn has_temporaries(&self) -> bool {
@@ -193,7 +232,6 @@ impl Retained {
             self.runtime.emit_drop(|| Action::GraphDropped { graph });
         }
         self.outside.clear();
-        self.outside_lasting.clear();
         self.lasting = None;
         self.scratch.clear();
         self.pinned.clear();

@@ -13,7 +13,21 @@ use crate::{Error, ErrorKind, Result};
 
 impl Entry<'_> {
     /// Queues `op` on the stream, or adds it to the stream's capture or plan.
+    #[inline(always)]
     pub(crate) fn submit(&self, op: &mut Op<'_>) -> Result<()> {
+        if let Kind::Kernel(launch) = &op.kind
+            && self.member().is_some_and(|member| member.repeat(self, op, launch))
+        {
+            if self.runtime.hub.is_active() {
+                self.emit(Action::Submitting { stream: self.reported_id() });
+                self.report(op);
+            }
+            return Ok(());
+        }
+        self.submit_new(op)
+    }
+
+    fn submit_new(&self, op: &mut Op<'_>) -> Result<()> {
         self.validate(op)?;
         if matches!(&op.kind, Kind::Kernel(launch) if launch.is_empty()) {
             return Ok(());

@@ -4,7 +4,6 @@ use std::fmt::Write as _;
 use std::sync::Arc;
 
 use crate::StreamId;
-use crate::base::edges::Edges;
 use crate::base::{Clock, Epoch};
 use crate::memory::Use;
 
@@ -17,11 +16,9 @@ pub(crate) struct Topology {
     waits: Vec<Clock>,
     /// The names of all work, end to end.
     names: String,
-    /// The first `buffer_count` are the named buffers of all work, each with whether it is read and
-    /// written. The rest are an earlier step's, kept because the next step mostly has the same names.
+    /// The named buffers of all work, each with whether it is read and written.
     buffers: Vec<(Arc<str>, [bool; 2])>,
-    buffer_count: usize,
-    /// How many pieces of work there are.
+    /// How many pieces of work there are. A planned step notes only this, and only for new nodes.
     pub(super) work: usize,
 }
 
@@ -41,7 +38,6 @@ impl Topology {
             waits: Vec::with_capacity(8),
             names: String::with_capacity(512),
             buffers: Vec::new(),
-            buffer_count: 0,
             work: 0,
         }
     }
@@ -51,56 +47,35 @@ impl Topology {
         self.events.clear();
         self.waits.clear();
         self.names.clear();
-        (self.buffer_count, self.work) = (0, 0);
+        self.buffers.clear();
+        self.work = 0;
     }
 
     #[inline(always)]
     pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
         self.work += 1;
         self.names.push_str(name);
-        let mut count = self.buffer_count;
         for &Use { region, read, write } in uses {
-            let Some(name) = &region.name else { continue };
-            match self.buffers.get_mut(count) {
-                Some((known, access)) if Arc::ptr_eq(known, name) => *access = [read, write],
-                Some(other) => *other = (name.clone(), [read, write]),
-                None => self.buffers.push((name.clone(), [read, write])),
-            }
-            count += 1;
+            region.name.iter().for_each(|name| self.buffers.push((name.clone(), [read, write])));
         }
-        self.buffer_count = count;
-        self.events.push((stream as u32, Event::Work(self.names.len() as u32, count as u32)));
+        let ends = Event::Work(self.names.len() as u32, self.buffers.len() as u32);
+        self.events.push((stream as u32, ends));
     }
 
-    /// For each piece of work, escaped: its name, and a line for each buffer that has a name.
     fn labels(&self) -> impl Iterator<Item = String> {
         let (mut name, mut buffers) = (0..0, 0..0);
         self.events.iter().filter_map(move |(_, event)| {
             let &Event::Work(name_end, buffers_end) = event else { return None };
             (name, buffers) = (name.end..name_end as usize, buffers.end..buffers_end as usize);
-            let mut label = self.names[name.clone()].to_owned();
-            for (buffer, access) in &self.buffers[buffers.clone()] {
-                for (verb, _) in ["reads", "writes"].iter().zip(access).filter(|(_, does)| **does) {
-                    _ = write!(label, "\n{verb} {buffer}");
-                }
-            }
-            Some(escape(&label))
+            let buffers =
+                self.buffers[buffers.clone()].iter().map(|(name, access)| (&**name, *access));
+            Some(label(&self.names[name.clone()], buffers))
         })
     }
 
     pub(super) fn add_wait(&mut self, stream: usize, clock: &Clock) {
         self.events.push((stream as u32, Event::Wait(self.waits.len() as u32)));
         self.waits.push(clock.clone());
-    }
-
-    /// A planned step, whose order is `edges` and has nothing to do with its streams.
-    pub(crate) fn plan_to_dot(&self, edges: &Edges) -> String {
-        let mut dot = String::from("digraph {\n  node [shape=box];\n");
-        for (node, label) in self.labels().enumerate() {
-            _ = writeln!(dot, "  n{node} [label=\"{label}\"];");
-            edges.before(node).iter().for_each(|from| _ = writeln!(dot, "  n{from} -> n{node};"));
-        }
-        dot + "}\n"
     }
 
     pub(crate) fn to_dot(&self) -> String {
@@ -142,6 +117,18 @@ impl Topology {
         }
         dot + &edges + "}\n"
     }
+}
+
+/// The label of a piece of work, escaped: its name, and a line for each read and each write of its
+/// named buffers.
+pub(super) fn label<'a>(name: &str, buffers: impl Iterator<Item = (&'a str, [bool; 2])>) -> String {
+    let mut label = name.to_owned();
+    for (buffer, access) in buffers {
+        for (verb, _) in ["reads", "writes"].iter().zip(access).filter(|(_, does)| *does) {
+            _ = write!(label, "\n{verb} {buffer}");
+        }
+    }
+    escape(&label)
 }
 
 /// Makes text safe between DOT's quotes, where backslashes and entities are read too.

@@ -34,7 +34,7 @@ pub(crate) struct Touch {
 }
 
 /// What each of a sequence of operations touches. An operation's touches may overlap.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Default)]
 pub(crate) struct Accesses {
     touches: Vec<Touch>,
     /// Where each operation's touches end.
@@ -43,12 +43,6 @@ pub(crate) struct Accesses {
 }
 
 impl Accesses {
-    pub(crate) fn clear(&mut self) {
-        self.touches.clear();
-        self.ends.clear();
-        self.barriers.clear();
-    }
-
     /// Adds a touch to the operation that the next `end_operation` ends.
     #[inline]
     pub(crate) fn touch(&mut self, touch: Touch) {

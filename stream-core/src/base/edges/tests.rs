@@ -36,14 +36,13 @@ fn check(accesses: &Accesses, case: &str) {
 
 #[test]
 fn random_sequences_get_exactly_the_edges_of_a_full_search() {
-    let mut accesses = Accesses::default();
     for seed in 0..1500 {
         let mut rng = Rng::with_seed(seed);
         let count = if seed % 100 == 0 { 700 } else { rng.usize(..50) };
         let (space, writes) = (1 << rng.u32(1..11), rng.u8(1..10));
         let base = if rng.bool() { 0 } else { u64::MAX - 2 * space };
         let barriers = rng.bool();
-        accesses.clear();
+        let mut accesses = Accesses::default();
         for _ in 0..count {
             for _ in 0..rng.u8(..4) {
                 let longest = if rng.u8(..6) == 0 { space } else { 2 };

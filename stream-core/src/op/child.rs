@@ -1,0 +1,63 @@
+//! Child graphs, and telling whether an operation is what it was in the last step.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use super::node::Access;
+use super::{Kind, Op};
+use crate::Grid;
+use crate::backend::{KernelLaunch, RawArgument, RawKernel};
+use crate::base::edges::Touch;
+use crate::base::{Arc, Mutex};
+use crate::driver::GraphHandle;
+use crate::queue::{Kept, Local};
+
+/// An operation that was captured into a graph of its own, because it cannot be made into nodes.
+pub(super) struct Child {
+    pub(super) graph: GraphHandle,
+    /// A later operation with the same fingerprint can use the graph again.
+    pub(super) fingerprint: Option<Fingerprint>,
+    /// The serial of the stream that it was captured on.
+    pub(super) stream: u64,
+    /// The streams' values that it uses.
+    pub(super) locals: Vec<Arc<Local>>,
+    /// The mutex only makes it `Sync`.
+    pub(super) _kept: Mutex<Kept>,
+}
+
+/// All that an operation's work depends on.
+#[derive(PartialEq)]
+pub(super) struct Fingerprint {
+    name: String,
+    location: &'static Location<'static>,
+    touches: Vec<Touch>,
+    duration: Option<Duration>,
+    /// A kernel's function, twin and grid.
+    kernel: Option<(RawKernel, usize, Grid)>,
+    /// A kernel's arguments, or a closure's key.
+    bytes: Vec<u8>,
+    /// The serial of its stream's context, and that stream's priority.
+    place: (u64, i32),
+}
+
+impl Fingerprint {
+    /// `None` for a closure with no key, which may depend on anything.
+    pub(super) fn of(
+        op: &Op<'_>,
+        location: &'static Location<'static>,
+        place: (u64, i32),
+    ) -> Option<Self> {
+        let (kernel, bytes) = match &op.kind {
+            Kind::Kernel(launch) => {
+                let KernelLaunch { kernel, grid, arguments } = launch.raw();
+                let bytes = arguments.iter().flat_map(RawArgument::bytes).copied().collect();
+                (Some((kernel, op.simulation.map_or(0, |twin| twin.twin_id), grid)), bytes)
+            }
+            Kind::Closure { key, .. } => (None, (*key)?.to_vec()),
+            _ => return None,
+        };
+        let touches = op.uses.iter().filter_map(Access::touch_of).collect();
+        let duration = op.simulation.map(|simulation| simulation.duration);
+        Some(Self { name: op.name.to_owned(), location, touches, duration, kernel, bytes, place })
+    }
+}

@@ -1,0 +1,296 @@
+//! One node of a plan: its work, and the memory that it touches.
+
+use std::ops::Range;
+use std::panic::Location;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::arguments::Arguments;
+use super::child::{Child, Fingerprint};
+use super::retained::Outside;
+use super::{Callback, Function, Kind, Launch, Op};
+use crate::Grid;
+use crate::backend::{
+    INLINE_ARGUMENTS, KernelLaunch, NodeWork, RawArgument, RawModule, SimulatedBody, SimulatedWork,
+};
+use crate::base::Arc;
+use crate::base::edges::Touch;
+use crate::memory::{Backing, Use};
+use crate::observe::GraphId;
+
+#[derive(Clone, Default)]
+pub(crate) struct Node {
+    pub(super) work: Work,
+    pub(super) name: String,
+    /// The launch that it stands for, whatever form its work has.
+    pub(super) kernel: Option<KernelCall>,
+    arguments: Arguments,
+    pub(super) accesses: Vec<Access>,
+    /// It runs after all earlier nodes, and before all later ones.
+    pub(super) barrier: bool,
+    pub(crate) priority: i32,
+    /// It is a kernel that may start before its predecessors end, as it waits for them itself.
+    pub(crate) overlaps: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) enum Work {
+    /// The node is only room for a later one.
+    #[default]
+    Nothing,
+    Kernel,
+    Simulated(Arc<Simulated>),
+    Copy {
+        from: u64,
+        to: u64,
+        bytes: usize,
+    },
+    /// Its one argument is the pattern.
+    Fill {
+        address: u64,
+        stride: usize,
+        count: usize,
+    },
+    Host(Arc<Callback>),
+    Child(Arc<Child>),
+}
+
+#[derive(Clone)]
+pub(super) struct KernelCall {
+    pub(super) function: Arc<Function>,
+    grid: Grid,
+    /// On a simulated device, its twin's id and its duration.
+    twin: Option<(usize, Duration)>,
+}
+
+pub(super) struct Simulated {
+    duration: Duration,
+    body: Option<Arc<SimulatedBody>>,
+    module: Option<RawModule>,
+    fingerprint: Option<Fingerprint>,
+}
+
+/// A [`Use`] as a plan keeps it.
+#[derive(Clone)]
+pub(super) struct Access {
+    /// Empty for a staging block, which one operation alone uses.
+    addresses: Range<u64>,
+    pub(super) name: Option<Arc<str>>,
+    /// The buffer, if it is in device memory and from outside the step. A temporary is not kept, so
+    /// that its block can be used again.
+    pub(super) buffer: Option<Outside>,
+    pub(super) read: bool,
+    pub(super) write: bool,
+}
+
+impl Access {
+    fn new(used: &Use<'_>, step: GraphId) -> Self {
+        let buffer = match &used.region.backing {
+            Backing::Device(allocation) if !allocation.is_from(step) => {
+                Some(Outside::of(allocation))
+            }
+            _ => None,
+        };
+        let addresses = Self::touch_of(used).map_or(0..0, |touch| touch.start..touch.end);
+        Self {
+            addresses,
+            name: used.region.name.clone(),
+            buffer,
+            read: used.read,
+            write: used.write,
+        }
+    }
+
+    /// `None` for what cannot conflict.
+    pub(super) fn touch_of(used: &Use<'_>) -> Option<Touch> {
+        let Range { start, end } = used.region.addresses;
+        let is_staged = matches!(used.region.backing, Backing::Staging(_));
+        (start < end && !is_staged).then_some(Touch { start, end, write: used.write })
+    }
+
+    /// Whether it stands for `used` of the open `step` too, which then needs no check, and nothing
+    /// else to keep it alive.
+    #[inline(always)]
+    fn is(&self, &Use { region, read, write }: &Use<'_>, step: GraphId) -> bool {
+        let is_same_memory = match (&region.backing, &self.buffer) {
+            (Backing::Device(allocation), Some(known)) => known.is(allocation),
+            (Backing::Device(allocation), None) => allocation.is_from(step),
+            (Backing::Foreign { uncapturable: None, .. }, None) => true,
+            _ => false,
+        };
+        is_same_memory
+            && self.addresses == region.addresses
+            && self.read == read
+            && self.write == write
+            && match (&self.name, &region.name) {
+                (Some(known), Some(name)) => Arc::ptr_eq(known, name) || known == name,
+                (known, name) => known.is_none() && name.is_none(),
+            }
+    }
+}
+
+impl Op<'_> {
+    #[inline(always)]
+    fn twin(&self) -> Option<(usize, Duration)> {
+        self.simulation.map(|simulation| (simulation.twin_id, simulation.duration))
+    }
+}
+
+impl Node {
+    /// Makes it one of the commands of `op`, which was called at `location`.
+    pub(super) fn set_command(
+        &mut self,
+        op: &Op<'_>,
+        command: NodeWork<'_>,
+        location: &'static Location<'static>,
+    ) {
+        self.set_call(op);
+        self.overlaps = matches!(&op.kind, Kind::Kernel(launch) if launch.code().module.overlaps);
+        self.work = match (command, &op.kind) {
+            (NodeWork::Kernel(_), _) => Work::Kernel,
+            (NodeWork::Simulated(SimulatedWork { duration, body, module, .. }), _) => {
+                let fingerprint = Fingerprint::of(op, location, (0, self.priority));
+                Work::Simulated(Arc::new(Simulated { duration, body, module, fingerprint }))
+            }
+            (NodeWork::Copy { from, to, bytes }, _) => Work::Copy { from, to, bytes },
+            (NodeWork::Fill { address, pattern, stride, count }, _) => {
+                self.arguments.set(&[RawArgument::Value(pattern)]);
+                Work::Fill { address, stride, count }
+            }
+            (_, Kind::Host(callback)) => Work::Host(callback.clone()),
+            _ => unreachable!("an operation has no other commands"),
+        };
+    }
+
+    /// Makes it the graph that `op` was captured into.
+    pub(super) fn set_child(&mut self, op: &Op<'_>, child: Arc<Child>) {
+        self.set_call(op);
+        (self.work, self.overlaps) = (Work::Child(child), false);
+    }
+
+    fn set_call(&mut self, op: &Op<'_>) {
+        op.name.clone_into(&mut self.name);
+        let launch = if let Kind::Kernel(launch) = &op.kind { Some(launch) } else { None };
+        self.arguments.set(launch.map_or(&[], |launch| launch.arguments));
+        self.kernel = launch.map(|launch| KernelCall {
+            function: launch.function.clone(),
+            grid: *launch.grid,
+            twin: op.twin(),
+        });
+    }
+
+    pub(super) fn set_uses(&mut self, uses: &[Use<'_>], step: GraphId) {
+        self.accesses.extend(uses.iter().map(|used| Access::new(used, step)));
+    }
+
+    /// Lets go of all that it keeps alive, and keeps its room.
+    pub(super) fn clear(&mut self) {
+        (self.work, self.kernel) = (Work::Nothing, None);
+        self.accesses.clear();
+    }
+
+    /// Whether its accesses stand for `uses` of the open `step` too.
+    #[inline(always)]
+    pub(super) fn has_uses(&self, uses: &[Use<'_>], step: GraphId) -> bool {
+        if self.accesses.len() != uses.len() {
+            return false;
+        }
+        // Unlike `all`, a loop is inlined whole.
+        for (access, used) in self.accesses.iter().zip(uses) {
+            if !access.is(used, step) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Whether it is a node for `op`, which is `launch`, in the open `step`.
+    #[inline(always)]
+    pub(super) fn is_launch(&self, op: &Op<'_>, launch: &Launch<'_>, step: GraphId) -> bool {
+        let Some(KernelCall { function, grid, twin }) = &self.kernel else { return false };
+        Arc::ptr_eq(function, launch.function)
+            && self.arguments.are(launch.arguments)
+            && (grid, *twin) == (launch.grid, op.twin())
+            && !matches!(self.work, Work::Child(_))
+            && self.has_uses(op.uses, step)
+    }
+
+    /// The bytes that it touches. Using a stream's value counts as writing it.
+    pub(super) fn touches(&self) -> impl Iterator<Item = Touch> {
+        let locals = if let Work::Child(child) = &self.work { &child.locals[..] } else { &[] };
+        let locals = locals.iter().map(|local| Arc::as_ptr(local).addr() as u64);
+        let memory = self.accesses.iter().filter(|access| !access.addresses.is_empty());
+        let memory = memory.map(|Access { addresses, write, .. }| Touch {
+            start: addresses.start,
+            end: addresses.end,
+            write: *write,
+        });
+        memory.chain(locals.map(|start| Touch { start, end: start + 1, write: true }))
+    }
+
+    /// The buffers from outside the step that it keeps.
+    pub(super) fn buffers(&self) -> impl Iterator<Item = &Outside> {
+        self.accesses.iter().flat_map(|access| &access.buffer)
+    }
+
+    /// Whether a graph's node that was built for `other` can be patched into it.
+    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
+        let shape =
+            |node: &Self| (std::mem::discriminant(&node.work), node.priority, node.overlaps);
+        shape(self) == shape(other)
+    }
+
+    /// Whether such a node needs no patch.
+    pub(super) fn has_work_of(&self, other: &Self) -> bool {
+        let kernel = |node: &Self| node.kernel.as_ref().map(|call| (call.function.raw, call.grid));
+        self.arguments == other.arguments
+            && match (&self.work, &other.work) {
+                (Work::Kernel, Work::Kernel) => kernel(self) == kernel(other),
+                (Work::Simulated(a), Work::Simulated(b)) => {
+                    a.fingerprint.is_some() && a.fingerprint == b.fingerprint
+                }
+                (Work::Copy { from: a, to: b, bytes: c }, Work::Copy { from, to, bytes }) => {
+                    (a, b, c) == (from, to, bytes)
+                }
+                (
+                    Work::Fill { address: a, stride: b, count: c },
+                    Work::Fill { address, stride, count },
+                ) => (a, b, c) == (address, stride, count),
+                (Work::Child(a), Work::Child(b)) => Arc::ptr_eq(a, b),
+                _ => false,
+            }
+    }
+
+    /// Lends `take` its work, in the form that a backend takes.
+    #[inline]
+    pub(crate) fn with_work<T>(&self, take: impl FnOnce(NodeWork<'_>) -> T) -> T {
+        let mut arguments = SmallVec::<[_; INLINE_ARGUMENTS]>::new();
+        self.arguments.iter().for_each(|argument| arguments.push(argument));
+        take(match (&self.work, &self.kernel) {
+            (Work::Kernel, Some(KernelCall { function, grid, .. })) => {
+                NodeWork::Kernel(KernelLaunch {
+                    kernel: function.raw,
+                    grid: *grid,
+                    arguments: &arguments,
+                })
+            }
+            (Work::Simulated(work), _) => {
+                let Simulated { duration, ref body, module, .. } = **work;
+                NodeWork::Simulated(SimulatedWork {
+                    name: &self.name,
+                    duration,
+                    body: body.clone(),
+                    module,
+                })
+            }
+            (&Work::Copy { from, to, bytes }, _) => NodeWork::Copy { from, to, bytes },
+            (&Work::Fill { address, stride, count }, _) => {
+                NodeWork::Fill { address, pattern: arguments[0].bytes(), stride, count }
+            }
+            (Work::Host(callback), _) => NodeWork::Host(callback.host_fn()),
+            (Work::Child(child), _) => NodeWork::Child(child.graph.raw()),
+            (Work::Nothing | Work::Kernel, _) => unreachable!("a plan's nodes have their work"),
+        })
+    }
+}
