@@ -31,6 +31,7 @@ mod partitions;
 mod pinned;
 mod planned;
 mod planned_closures;
+mod planned_edits;
 mod pool;
 mod pool_model;
 mod prelude;
