@@ -17,7 +17,7 @@ const HEADER: &str = ".version 8.0 .target sm_90 .address_size 64";
 const PROLOGUE: &str = " { .reg .u32 blocks, more; .reg .pred few; mov.u32 blocks, %nctaid.x; \
     mov.u32 more, %nctaid.y; mul.lo.u32 blocks, blocks, more; \
     mov.u32 more, %nctaid.z; mul.lo.u32 blocks, blocks, more; setp.le.u32 few, blocks, 1024; \
-    griddepcontrol.wait; @few griddepcontrol.launch_dependents; }";
+    @few griddepcontrol.launch_dependents; griddepcontrol.wait; }";
 
 /// Statements of a body, and what each becomes.
 const STATEMENTS: &[(&str, &str)] = &[

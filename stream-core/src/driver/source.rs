@@ -44,8 +44,8 @@ impl Source {
     /// running, which hides the time between them. Results do not change. Default: `false`.
     ///
     /// The PTX is rewritten as it is loaded. Each kernel starts with
-    /// `griddepcontrol.wait` and then, if its grid has at most 1,024 blocks,
-    /// `griddepcontrol.launch_dependents`. Non-coherent loads become plain ones, and the version and target are
+    /// `griddepcontrol.launch_dependents`, if its grid has at most 1,024 blocks, and then
+    /// `griddepcontrol.wait`. Non-coherent loads become plain ones, and the version and target are
     /// raised to at least 7.8 and `sm_90`.
     ///
     /// This does nothing for a binary, on a device before `sm_90`, or with a driver before CUDA

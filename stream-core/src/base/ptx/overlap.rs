@@ -1,6 +1,6 @@
 //! Rewriting PTX so that a kernel may be launched before the one that it depends on has finished.
 //!
-//! Each entry first waits for its own dependencies, and then lets its dependents launch. That is
+//! Each entry first lets its dependents launch, and then waits for its own dependencies. That is
 //! sound only if no access to memory can happen before the wait, or can be served from a cache that
 //! was filled before it. So non-coherent loads become plain ones, and every other statement must be
 //! of a kind that is known to be safe. The text is read once, and what is not edited is copied.
@@ -11,11 +11,14 @@ use super::tokens::Tokens;
 /// launch saves. So only a grid of at most 1,024 blocks signals, and a larger one's dependents launch
 /// as it ends. The count may wrap around, as the signal decides speed alone.
 ///
+/// The signal comes before the wait so that launches can run several kernels ahead. The other order
+/// makes a graph that was just patched a tenth slower.
+///
 /// It has no line break, so that the driver's messages give the lines of the original.
 const PROLOGUE: &str = "{ { .reg .u32 blocks, more; .reg .pred few; mov.u32 blocks, %nctaid.x; \
     mov.u32 more, %nctaid.y; mul.lo.u32 blocks, blocks, more; \
     mov.u32 more, %nctaid.z; mul.lo.u32 blocks, blocks, more; setp.le.u32 few, blocks, 1024; \
-    griddepcontrol.wait; @few griddepcontrol.launch_dependents; }";
+    @few griddepcontrol.launch_dependents; griddepcontrol.wait; }";
 
 /// The first version and target that have `griddepcontrol`.
 const VERSION: (u32, u32) = (7, 8);
