@@ -13,6 +13,7 @@ on_both!(
     a_panic_is_reported_once_by_its_stream,
     a_panic_is_not_passed_to_the_streams_next_holder,
     the_device_reports_the_panics_that_no_stream_will,
+    a_panic_is_reported_by_a_lane_that_a_later_step_runs_on,
     a_repeating_callbacks_values_are_dropped_outside_it,
     the_owners_of_borrowed_objects_are_dropped_outside_a_callback,
     only_a_repeating_callback_can_be_captured,
@@ -110,6 +111,14 @@ fn the_device_reports_the_panics_that_no_stream_will(runtime: &Runtime) -> Resul
     }
     device.synchronize()?;
     refused(held.synchronize(), ErrorKind::Callback, "held");
+    Ok(())
+}
+
+fn a_panic_is_reported_by_a_lane_that_a_later_step_runs_on(runtime: &Runtime) -> Result<()> {
+    let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed().eager_first(true));
+    let lane = cache.run_keyed(1, &stream, |s| s.fork(2, |lanes| lanes.get(1).cloned()))?;
+    cache.run_keyed(2, &lane, |s| s.callback(|| panic!("in a step")))?;
+    refused(lane.synchronize(), ErrorKind::Callback, "in a step");
     Ok(())
 }
 

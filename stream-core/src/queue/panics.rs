@@ -15,9 +15,13 @@ pub(crate) struct PanicReport {
 }
 
 impl PanicReport {
+    /// It, and each report that its message is passed on to.
+    fn chain(self: &Arc<Self>) -> impl Iterator<Item = Arc<Self>> {
+        std::iter::successors(Some(self.clone()), |it| it.forward.lock().clone())
+    }
+
     pub(crate) fn report(self: &Arc<Self>, message: String) {
-        let chain = std::iter::successors(Some(self.clone()), |it| it.forward.lock().clone());
-        chain.last().inspect(|last| _ = last.message.lock().get_or_insert(message));
+        self.chain().last().inspect(|last| _ = last.message.lock().get_or_insert(message));
     }
 
     /// Fails, once, if a callback has panicked.
@@ -78,6 +82,13 @@ impl StreamState {
     /// Has its callbacks' panics reported by `other`, as nobody waits for this stream itself.
     pub(crate) fn report_panics_through(&self, other: &Self) {
         let (ours, theirs) = (self.panic_report(), other.panic_report());
+        // `other` may be a lane that was once forked from this stream, and must then stop reporting
+        // through it. A new report has no holder but its stream and `ours`, and needs no search.
+        if Arc::strong_count(&ours) > 2 {
+            for report in theirs.chain() {
+                report.forward.lock().take_if(|next| Arc::ptr_eq(next, &ours));
+            }
+        }
         *ours.forward.lock() = Some(theirs);
     }
 }
