@@ -49,10 +49,10 @@ fn a_download_that_is_dropped_keeps_its_staging_until_it_has_run(runtime: &Runti
     assert!(futures_lite::future::block_on(stream.download_async(&buffer))? == values);
     kernels.spin(&stream, 10 * SLOW)?;
     drop(stream.download_async(&buffer));
-    let others = [device.pinned::<u8>(4 * MIB)?, device.pinned(4 * MIB)?];
+    let others = [device.pinned::<u8>(2 * MIB)?, device.pinned(2 * MIB)?];
     stream.synchronize()?;
     for other in others {
-        assert!(*other.read()? == *vec![0; 4 * MIB]);
+        assert!(*other.read()? == *vec![0; 2 * MIB]);
     }
     Ok(())
 }
@@ -93,11 +93,11 @@ fn a_copy_between_pinned_buffers_works_in_graphs(runtime: &Runtime) -> Result<()
 /// The mock does not block as the driver does, so this looks at what the driver is given.
 #[test]
 fn a_copy_between_pinned_buffers_passes_through_one_small_device_buffer() {
-    with_mock(&Config::new().memory(5 << 20), |runtime, mock| {
+    with_mock(&Config::new().memory(3 << 20), |runtime, mock| {
         let (device, stream) = open(runtime)?;
         let (from, to) = (device.pinned::<u8>(8 * MIB)?, device.pinned(8 * MIB)?);
         let calls = calls_of(mock, || Ok(stream.copy(&from, &to)?))?;
-        assert_eq!([calls.of(Call::Alloc), calls.of(Call::Copy)], [1, 4]);
+        assert_eq!([calls.of(Call::Alloc), calls.of(Call::Copy)], [1, 8]);
         Ok(())
     });
 }

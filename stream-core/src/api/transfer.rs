@@ -18,8 +18,8 @@ use crate::{AsRegion, Buffer, Elements, Error, ErrorKind, Region, Result, Stream
 /// A value that would take more strided fills than this is quicker to copy.
 const MAX_FILLS: usize = 8;
 
-/// The size of a large transfer's pieces.
-const PIECE: usize = 4 << 20;
+/// The size of a large transfer's pieces. Larger ones fall out of the processor's caches.
+const PIECE: usize = 2 << 20;
 
 /// How much staging memory a stream's pending uploads may hold before another waits for them.
 const UPLOAD_WINDOW: usize = 32 << 20;
@@ -71,7 +71,7 @@ impl Stream {
     /// Copies between device buffers, pinned buffers, or one of each. The host does not wait.
     ///
     /// Between two pinned buffers the driver would make it wait, so those values pass through a
-    /// temporary device buffer of up to 4 MiB. Either buffer may be on another device than the
+    /// temporary device buffer of up to 2 MiB. Either buffer may be on another device than the
     /// stream; between such a buffer and a pinned one, the values take that way too.
     ///
     /// # Errors
@@ -83,11 +83,10 @@ impl Stream {
         let uses = [Use::read(from), Use::write(to)];
         check_lengths(
             "copy",
-            (from.len(), Some(&uses[0].region)),
-            (to.len(), Some(&uses[1].region)),
+            (from.len(), Some(uses[0].region)),
+            (to.len(), Some(uses[1].region)),
         )?;
-        let call = Call::new("copy");
-        let [from, to] = [&*uses[0].region, &*uses[1].region];
+        let (call, [from, to]) = (Call::new("copy"), uses.map(|used| used.region));
         let is_indirect = match (&from.backing, &to.backing) {
             // Empty and overlapping copies take the usual way, which skips or refuses them.
             (Backing::Pinned(_), Backing::Pinned(_)) => {

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 mod confined;
+mod copy;
 pub(crate) mod edges;
 pub(crate) mod env;
 pub(crate) mod error;
@@ -22,6 +23,7 @@ use std::panic::Location;
 
 pub(crate) use clock::{Clock, Epoch};
 pub(crate) use confined::Confined;
+pub(crate) use copy::copy_past_caches;
 pub(crate) use env::switch_is_on;
 pub(crate) use error::log_failure;
 pub(crate) use lease::{Lease, Leased};

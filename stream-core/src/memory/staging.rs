@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::{Backing, Region, size_class, with_room};
-use crate::base::{Arc, Mutex, Ref};
+use crate::base::{Arc, Mutex, Ref, copy_past_caches};
 use crate::driver::{Context, PinnedHandle};
 use crate::queue::{Deferred, RuntimeShared, Users};
 use crate::{ErrorKind, Result};
@@ -17,6 +17,8 @@ use crate::{ErrorKind, Result};
 const SLAB: usize = 256 << 10;
 /// The largest block that counts as small.
 pub(crate) const SMALL_BLOCK: usize = SLAB / 4;
+/// A download's piece of this size is not worth keeping in the processor's caches.
+const UNCACHED_COPY: usize = 2 << 20;
 /// When more than this is idle and none of it fits, it is freed before more is pinned.
 const IDLE_LIMIT: usize = 256 << 20;
 
@@ -162,7 +164,12 @@ impl HostBlock {
     pub(crate) unsafe fn read_into(&self, bytes: &mut [u8]) {
         assert!(bytes.len() <= self.piece.size);
         // SAFETY: the block has that many initialised bytes, and nothing writes them now.
-        unsafe { self.as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        let staged = unsafe { std::slice::from_raw_parts(self.as_ptr(), bytes.len()) };
+        if bytes.len() < UNCACHED_COPY {
+            bytes.copy_from_slice(staged);
+        } else {
+            copy_past_caches(staged, bytes);
+        }
         self.users.clear();
     }
 
