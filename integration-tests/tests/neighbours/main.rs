@@ -5,6 +5,7 @@ mod context;
 mod cublas;
 mod cudarc_streams;
 mod exit;
+mod like_candle;
 mod load;
 mod nccl;
 mod pytorch;

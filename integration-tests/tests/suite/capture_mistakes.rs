@@ -13,6 +13,9 @@ on_both!(
     a_graph_with_an_unfreed_allocation_is_warned_of_and_launches_again,
     a_graph_that_allocates_launches_at_a_higher_priority,
     a_graph_that_is_handed_over_is_checked_too,
+    a_cache_warns_once_while_a_key_repeats_a_mistake,
+    a_strict_cache_launches_no_step_with_a_mistake,
+    what_a_step_left_allocated_outlives_later_steps,
 );
 
 const UNPINNED: &str = "host memory that is not pinned (1)";
@@ -162,4 +165,122 @@ fn a_graph_that_is_handed_over_is_checked_too(runtime: &Runtime, other: &Other) 
     let capture = capture(CaptureOptions::new())?;
     drop(other.own_graph(warns(&[UNPINNED], || capture.end_raw())?));
     Ok(())
+}
+
+fn a_cache_warns_once_while_a_key_repeats_a_mistake(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (x, pinned) = (stream.alloc::<u32>(1)?, device.pinned::<u32>(1)?);
+    let mut cache = GraphCache::new();
+    let mut step = |from| cache.prepare(&stream, |s| other.copy(s.raw(), from, address(&x), 4));
+    for _ in 0..2 {
+        quietly(|| step(address(&pinned)))?;
+        // The graph has the same shape, so the driver may update it in place.
+        warns(&[UNPINNED], || step(unpinned()))?;
+        quietly(|| step(unpinned()))?;
+    }
+    Ok(())
+}
+
+fn a_strict_cache_launches_no_step_with_a_mistake(runtime: &Runtime, other: &Other) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, mut cache) = (stream.alloc::<u32>(1)?, GraphCache::new().strict(true));
+    let upload = |s: &Stream| {
+        other.copy(s.raw(), unpinned(), address(&x), 4).map_err(stream_core::Error::other)
+    };
+    cache.run(&stream, |s| s.fill(&x, 1))?;
+    for _ in 0..2 {
+        refused(cache.run(&stream, upload), ErrorKind::CaptureFailed, UNPINNED);
+        refused(cache.run(&stream, |s| duplicate(other, s, &x)), ErrorKind::CaptureFailed, UNFREED);
+    }
+    assert!(!cache.replay(&stream)?);
+    assert_eq!(stream.download(&x)?, [1]);
+    cache.run(&stream, |s| s.fill(&x, 2))?;
+    assert_eq!(stream.download(&x)?, [2]);
+    Ok(())
+}
+
+fn what_a_step_left_allocated_outlives_later_steps(runtime: &Runtime, other: &Other) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, mut cache) = (stream.alloc::<u32>(1)?, GraphCache::new());
+    let step =
+        |value| cache.run(&stream, |s| s.fill(&x, value).and_then(|()| duplicate(other, s, &x)));
+    let results = warns(&[UNFREED], || (1..4).map(step).collect::<Result<Vec<_>, _>>())?;
+    assert!(cache.replay(&stream)?);
+    for (value, result) in (1..).zip(results) {
+        assert_eq!(read(other, &stream, result)?, value);
+        other.free(stream.raw(), result)?;
+    }
+    Ok(stream.synchronize()?)
+}
+
+#[test]
+fn a_warm_step_is_searched_only_if_it_copies_or_allocates() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (_, stream) = open(runtime)?;
+        let (x, y) = (stream.alloc_zeroed::<u32>(2)?, stream.alloc::<u32>(2)?);
+        for (copies, searches) in [(false, 1), (true, 5)] {
+            let mut cache = GraphCache::new();
+            let step = |s: &Stream| if copies { s.copy(&x, &y) } else { fill_by_lanes(s, &x, 1) };
+            let calls = calls_of(mock, || Ok((0..5).try_for_each(|_| cache.run(&stream, step))?))?;
+            assert_eq!(calls.of(Call::DescribeGraph), searches);
+        }
+        Ok(())
+    });
+}
+
+/// The mock calls no device closure.
+mod planned_closures {
+    use super::*;
+
+    integration_tests::on_gpu!(
+        an_unpinned_copy_is_reported_with_the_works_name,
+        one_that_allocates_fails_the_step_with_the_cure,
+    );
+
+    fn an_unpinned_copy_is_reported_with_the_works_name(
+        runtime: &Runtime,
+        other: &Other,
+    ) -> Result<()> {
+        let (_, stream) = open(runtime)?;
+        let x = stream.alloc::<u32>(1)?;
+        let step = |key: u32| {
+            let x = &x;
+            move |s: &Stream| {
+                let work = s.work("table").writes(x).key(key);
+                work.device(|gpu| Ok(other.copy(gpu.raw_stream(), unpinned(), gpu.ptr(x)?, 4)?))
+                    .submit()
+            }
+        };
+        let mut cache = GraphCache::new().planned(true);
+        warns(&["work \"table\"", UNPINNED], || cache.run(&stream, step(0)))?;
+        for key in [0, 1] {
+            quietly(|| cache.run(&stream, step(key)))?;
+        }
+        assert_eq!(stream.download(&x)?, [5]);
+        // The child graph is the last step's, and is not captured again.
+        refused(cache.strict(true).run(&stream, step(1)), ErrorKind::CaptureFailed, UNPINNED);
+        Ok(())
+    }
+
+    fn one_that_allocates_fails_the_step_with_the_cure(
+        runtime: &Runtime,
+        other: &Other,
+    ) -> Result<()> {
+        let (_, stream) = open(runtime)?;
+        let outcome = GraphCache::new().planned(true).run(&stream, |s| {
+            let work = s
+                .work("gemm")
+                .device(|gpu| Ok(other.free(gpu.raw_stream(), other.alloc(gpu.raw_stream(), 4)?)?));
+            work.submit()
+        });
+        let error = fails(outcome, ErrorKind::Unsupported).to_string();
+        assert!(
+            error.contains("work \"gemm\" allocates") && error.contains("workspace"),
+            "{error}"
+        );
+        assert_usable(&stream)
+    }
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use hashlink::LinkedHashMap;
 
-use super::step::{StepCapturer, StepClass};
+use super::step::{BuildOptions, StepCapturer, StepClass};
 use crate::base::{Call, switch_is_on, thread};
 use crate::graph::{Built, StepGraph};
 use crate::{Error, Result, Stream};
@@ -54,12 +54,12 @@ const OP: &str = "GraphCache::run";
 /// gives back temporaries and returned buffers that were dropped. The keys that used them cannot be
 /// [replayed](Self::replay_keyed) until they have run again.
 pub struct GraphCache<K = ()> {
-    /// The least recently used first. A key has no graph after its eager first step, or a failure
-    /// of the driver.
+    /// The least recently used first. A key has no graph after its eager first step, or a step
+    /// whose graph could not be built.
     entries: LinkedHashMap<(K, StepClass), Option<StepGraph>>,
     capturers: Vec<StepCapturer>,
     capacity: usize,
-    planned: bool,
+    options: BuildOptions,
     on_callers_stream: bool,
     audit: bool,
     eager_first: bool,
@@ -143,7 +143,7 @@ impl<K: Hash + Eq> GraphCache<K> {
             entries: LinkedHashMap::new(),
             capturers: Vec::new(),
             capacity: 64,
-            planned: false,
+            options: BuildOptions::default(),
             on_callers_stream: false,
             audit: switch_is_on("STREAM_CORE_AUDIT"),
             eager_first: false,
@@ -194,7 +194,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// ```
     #[must_use]
     pub fn planned(mut self, planned: bool) -> Self {
-        self.planned = planned;
+        self.options.planned = planned;
         self
     }
 
@@ -207,6 +207,15 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[must_use]
     pub fn on_callers_stream(mut self, on: bool) -> Self {
         self.on_callers_stream = on;
+        self
+    }
+
+    /// Whether a step fails if another library has made one of the mistakes that
+    /// [`CaptureOptions::strict`](crate::CaptureOptions::strict) lists. Its key is then left with no
+    /// graph. By default a step only warns, and not again while its key's steps repeat the mistake.
+    #[must_use]
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.options.strict = strict;
         self
     }
 
@@ -319,7 +328,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         let turn = capturer.memory.turn();
         let previous = self.entries.get_mut(&key).unwrap_or(&mut none);
         let (Built { mut graph, updated, leftovers }, value) =
-            capturer.build(call, stream, self.planned, previous, step)?;
+            capturer.build(call, stream, self.options, previous, step)?;
         *(if updated.is_some() {
             &mut self.stats.updates
         } else {

@@ -21,6 +21,13 @@ impl StepClass {
     }
 }
 
+/// How a cache makes its graphs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BuildOptions {
+    pub(super) planned: bool,
+    pub(super) strict: bool,
+}
+
 /// The stream on which the steps of one class are captured, and the memory that they share.
 pub(super) struct StepCapturer {
     pub(super) class: StepClass,
@@ -84,7 +91,7 @@ impl StepCapturer {
         &mut self,
         call: Call,
         outer: &Stream,
-        planned: bool,
+        BuildOptions { planned, strict }: BuildOptions,
         previous: &mut Option<StepGraph>,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<(Built, T), E> {
@@ -96,9 +103,14 @@ impl StepCapturer {
         outer.runtime().hub.check(Checker::begin_step);
         let value = self.run(outer, step)?;
         let built = if planned {
-            StepGraph::planned(capture.finish_plan()?, previous.take(), outer.state())
+            StepGraph::planned(capture.finish_plan()?, previous.take(), outer.state(), strict)
         } else {
-            StepGraph::captured(capture.finish()?.into_graph(), previous.take(), outer.priority())
+            StepGraph::captured(
+                capture.finish()?.into_graph(),
+                previous.take(),
+                outer.priority(),
+                strict,
+            )
         };
         Ok((built?, value))
     }

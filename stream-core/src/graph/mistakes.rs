@@ -1,7 +1,24 @@
 //! Mistakes that another library can make in a capture, and that the driver accepts.
 
 use crate::backend::GraphMemory;
+use crate::op::Planner;
 use crate::{Error, ErrorKind, Result};
+
+/// [`report`] for each closure of a planned step. One that allocates is always an error, as the
+/// driver takes no such child graph.
+pub(super) fn report_closures(planner: &Planner, strict: bool) -> Result<()> {
+    planner.draft.suspects().try_for_each(|((name, found), earlier)| {
+        if found.allocations > 0 {
+            let message = format!("work {name:?} allocates, which a planned step's closure cannot");
+            return Err(Error::new(ErrorKind::Unsupported, "capture", message).with_help(
+                "give the library its memory beforehand, such as a workspace for cuBLAS, or use a \
+                 captured step",
+            ));
+        }
+        let earlier = earlier.map(|(_, found)| *found).unwrap_or_default();
+        report(&format!("work {name:?}"), *found, earlier, strict)
+    })
+}
 
 /// Warns of the mistakes that were `found` in `subject`, or with `strict` fails with them. A kind
 /// of mistake that the step's `earlier` graph had too is not warned of again.

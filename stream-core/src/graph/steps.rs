@@ -2,10 +2,11 @@
 
 use std::panic::Location;
 
-use super::Captured;
 use super::executable::priority_mode;
 use super::planned::PlannedGraph;
+use super::{Captured, mistakes};
 use crate::Result;
+use crate::backend::GraphMemory;
 use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
@@ -20,6 +21,8 @@ pub(crate) struct StepGraph {
     /// For each allocation of the step, whether it outlived the step.
     lasting: Pattern,
     planned: Option<PlannedGraph>,
+    /// What was found in a captured step.
+    found: GraphMemory,
 }
 
 /// A step's graph, and how it came about.
@@ -45,19 +48,35 @@ impl StepGraph {
         captured: Captured,
         previous: Option<Self>,
         priority: i32,
+        strict: bool,
     ) -> Result<Built> {
         let Captured { mut graph, retained, lasting } = captured;
         let priority = priority_mode(&retained, priority);
-        let previous =
-            previous.filter(|step| step.exec.priority == priority && step.planned.is_none());
+        let earlier = previous.as_ref().map(|step| step.found).unwrap_or_default();
+        // What the last step left allocated is its caller's now, and no launch may free it.
+        let previous = previous.filter(|step| {
+            step.exec.priority == priority
+                && step.planned.is_none()
+                && earlier.unfreed_allocations == 0
+        });
         let (mut exec, replaced) = previous.map(|step| (step.exec, step.retained)).unzip();
         let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
+        // An update changes no node's kind, so most steps need not be searched again.
+        let mut found = GraphMemory::default();
+        if updated.is_none() || earlier != found {
+            found = graph.memory()?;
+            mistakes::report("the step", found, earlier, strict)?;
+        }
         let exec = match exec.filter(|_| updated.is_some()) {
             Some(exec) => exec,
             None => Exec::new(&retained.runtime, graph.instantiate(priority)?),
         };
         let leftovers = Leftovers { _captured: Some(graph), retained: replaced, planner: None };
-        Ok(Built { graph: Self { exec, retained, lasting, planned: None }, updated, leftovers })
+        Ok(Built {
+            graph: Self { exec, retained, lasting, planned: None, found },
+            updated,
+            leftovers,
+        })
     }
 
     /// Patches `previous` into a new plan if it can be, and builds the plan's graph if not. `outer`
@@ -66,11 +85,14 @@ impl StepGraph {
         captured: Captured<Box<Planner>>,
         previous: Option<Self>,
         outer: &StreamState,
+        strict: bool,
     ) -> Result<Built> {
         let Captured { graph: mut planner, mut retained, lasting } = captured;
+        mistakes::report_closures(&planner, strict)?;
         let priority = priority_mode(&retained, outer.handle.priority);
-        let Some(Self { mut exec, retained: mut replaced, planned: Some(mut planned), .. }) =
-            previous
+        let Some(Self {
+            mut exec, retained: mut replaced, planned: Some(mut planned), found, ..
+        }) = previous
         else {
             let mut plan = Arc::default();
             planner.draft.apply(&mut plan);
@@ -94,7 +116,7 @@ impl StepGraph {
             // SAFETY: a `StepGraph` has the executable graph that was made from its planned one, and
             // the shape and the edges were just compared.
             if let updated @ Some(_) = unsafe { planned.patch(&mut exec, &planner.draft) }? {
-                let graph = Self { exec, retained, lasting, planned: Some(planned) };
+                let graph = Self { exec, retained, lasting, planned: Some(planned), found };
                 let leftovers =
                     Leftovers { _captured: None, retained: Some(replaced), planner: Some(planner) };
                 return Ok(Built { graph, updated, leftovers });
@@ -114,7 +136,8 @@ impl StepGraph {
         let priority = priority_mode(&retained, outer.handle.priority);
         let mut planned = PlannedGraph::build(outer.context(), &retained, plan, edges)?;
         let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
-        let graph = Self { exec, retained, lasting, planned: Some(planned) };
+        let graph =
+            Self { exec, retained, lasting, planned: Some(planned), found: GraphMemory::default() };
         Ok(Built {
             graph,
             updated: None,

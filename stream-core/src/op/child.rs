@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::node::Access;
 use super::{Kind, Op};
 use crate::Grid;
-use crate::backend::{KernelLaunch, RawArgument, RawKernel};
+use crate::backend::{GraphMemory, KernelLaunch, RawArgument, RawKernel};
 use crate::base::edges::Touch;
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
@@ -15,6 +15,7 @@ use crate::queue::{Kept, Local};
 /// An operation that was captured into a graph of its own, because it cannot be made into nodes.
 pub(super) struct Child {
     pub(super) graph: GraphHandle,
+    pub(super) suspect: Option<Box<Suspect>>,
     /// A later operation with the same fingerprint can use the graph again.
     pub(super) fingerprint: Option<Fingerprint>,
     /// The serial of the stream that it was captured on.
@@ -61,3 +62,6 @@ impl Fingerprint {
         Some(Self { name: op.name.to_owned(), location, touches, duration, kernel, bytes, place })
     }
 }
+
+/// The name of work whose child graph allocates or copies unpinned memory, and what it has of those.
+pub(crate) type Suspect = (String, GraphMemory);

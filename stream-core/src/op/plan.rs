@@ -7,7 +7,7 @@
 
 use std::mem::swap;
 
-use super::child::Child;
+use super::child::{Child, Suspect};
 use super::node::{Node, Work};
 use super::topology::label;
 use super::{Launch, Op, Retained};
@@ -90,6 +90,13 @@ pub(crate) struct Changes {
 }
 
 impl Draft {
+    /// The step's closures that allocate or copy unpinned memory, each with one that the last step
+    /// had, if any.
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = (&Suspect, Option<&Suspect>)> {
+        let earlier = || self.base.as_ref()?.children.iter().find_map(|old| old.suspect.as_deref());
+        self.children.iter().filter_map(move |child| Some((child.suspect.as_deref()?, earlier())))
+    }
+
     pub(crate) fn start(&mut self, base: Option<&Arc<Plan>>) {
         self.base = base.cloned();
     }

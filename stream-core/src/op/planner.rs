@@ -13,7 +13,7 @@ use super::child::{Child, Fingerprint};
 use super::{
     BROKEN_CAPTURE_HELP, Draft, Entry, Kind, Launch, Log, Member, Op, Recording, Retained,
 };
-use crate::backend::CaptureMode;
+use crate::backend::{CaptureMode, GraphMemory};
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
 use crate::queue::{Kept, Local, StreamState};
@@ -199,13 +199,16 @@ impl Member {
                 let capture = ChildCapture::begin(self, entry)?;
                 // SAFETY: the step keeps the operation's memory and code, and the child its values.
                 let issued = unsafe { entry.issue(op) };
-                let (graph, OpenChild { stream, locals, has_set_up }) = match capture.end() {
+                let ((graph, found), OpenChild { stream, locals, has_set_up }) = match capture.end()
+                {
                     Ok(ended) => ended,
                     Err(error) => return issued.and(Err(error)),
                 };
                 let fingerprint = fingerprint.filter(|_| issued.is_ok() && !has_set_up);
                 let _kept = Mutex::new(kept.map(std::mem::take::<Kept>).unwrap_or_default());
-                (Arc::new(Child { graph, fingerprint, stream, locals, _kept }), issued)
+                let suspect = (found.unpinned_copies + found.allocations > 0)
+                    .then(|| Box::new((op.name.to_owned(), found)));
+                (Arc::new(Child { graph, suspect, fingerprint, stream, locals, _kept }), issued)
             }
         };
         // What a closure queued before it failed stays in the step, as it would stay on a stream.
@@ -247,12 +250,13 @@ impl<'a> ChildCapture<'a> {
         })?
     }
 
-    fn end(self) -> Result<(GraphHandle, OpenChild)> {
+    fn end(self) -> Result<((GraphHandle, GraphMemory), OpenChild)> {
         std::mem::ManuallyDrop::new(self).close(false)
     }
 
-    fn close(&self, has_panicked: bool) -> Result<(GraphHandle, OpenChild)> {
+    fn close(&self, has_panicked: bool) -> Result<((GraphHandle, GraphMemory), OpenChild)> {
         let (entry, graph) = (self.entry, self.entry.handle.end_capture());
+        let graph = graph.and_then(|mut graph| graph.memory().map(|found| (graph, found)));
         let child = self.member.recording.edit(entry.call.op, |log| {
             let (planner, _) = log.planning();
             let child = planner.child.take().expect("`begin` opened it");
