@@ -13,7 +13,7 @@ use crate::gate_slots::GatePages;
 use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
-    CaptureState, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
+    CaptureState, Copies2d, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
     GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing, NodePatches,
     Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing, UserObjects,
     WaitValues,
@@ -35,6 +35,7 @@ const LOAD: &str = "load the CUDA driver";
 pub struct Driver {
     pub(crate) api: Required,
     pub(crate) capture_state: Optional<CaptureState>,
+    pub(crate) copies_2d: Optional<Copies2d>,
     pub(crate) edge_data: Optional<EdgeData>,
     pub(crate) graphs: Optional<Graphs>,
     pub(crate) graph_edits: Optional<GraphEdits>,
@@ -139,6 +140,7 @@ impl Driver {
             Ok(Box::leak(Box::new(Self {
                 api,
                 capture_state: CaptureState::resolve(library),
+                copies_2d: Copies2d::resolve(library),
                 edge_data: EdgeData::resolve(library),
                 graphs: CaptureState::resolve(library).and(Graphs::resolve(library)),
                 graph_edits: GraphEdits::resolve(library),

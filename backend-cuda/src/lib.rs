@@ -36,6 +36,7 @@
 
 mod capture;
 mod context;
+mod copy_2d;
 mod device;
 mod driver;
 mod error;
@@ -53,6 +54,7 @@ mod stream;
 mod sys;
 
 pub use capture::{CaptureMode, CaptureStatus};
+pub use copy_2d::Copy2d;
 pub use device::DeviceInfo;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind, Result};

@@ -8,7 +8,7 @@ use crate::sys::{
     self, GraphEdgeData, Handle, HostNodeParams, KernelNodeAttrValue, KernelNodeParams, Memcpy3D,
     MemsetNodeParams,
 };
-use crate::{Context, Driver, Error, ErrorKind, Exec, Graph, Launch, Result};
+use crate::{Context, Copy2d, Driver, Error, ErrorKind, Exec, Graph, Launch, Result};
 
 /// A `CUgraphNode`. It lives as long as its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub enum NodeWork<'a> {
         /// How many bytes; at least one.
         bytes: usize,
     },
+    /// Copies rows, as [`Driver::copy_2d`] does.
+    Copy2d(Copy2d),
     /// Writes a pattern, as [`Driver::fill`] does.
     Fill {
         /// The first byte written.
@@ -118,6 +120,9 @@ impl Driver {
                     let copy = Memcpy3D::linear(from, to, bytes);
                     api.cuGraphAddMemcpyNode(out, graph, after, count, &copy, on)
                 }
+                NodeWork::Copy2d(copy) => self.with_copy_graph(context, copy, |child| {
+                    api.cuGraphAddChildGraphNode(out, graph, after, count, child)
+                })?,
                 NodeWork::Fill { address, pattern, stride, count: writes } => {
                     let fill = memset(address, pattern, stride, writes)?;
                     api.cuGraphAddMemsetNode(out, graph, after, count, &fill, on)
@@ -170,6 +175,9 @@ impl Driver {
                     let copy = Memcpy3D::linear(from, to, bytes);
                     api.cuGraphExecMemcpyNodeSetParams(exec, node, &copy, on)
                 }
+                NodeWork::Copy2d(copy) => self.with_copy_graph(context, copy, |child| {
+                    api.cuGraphExecChildGraphNodeSetParams(exec, node, child)
+                })?,
                 NodeWork::Fill { address, pattern, stride, count } => {
                     let fill = memset(address, pattern, stride, count)?;
                     api.cuGraphExecMemsetNodeSetParams(exec, node, &fill, on)

@@ -45,7 +45,7 @@ pub use driver::{Driver, KernelBody, NodeWork};
 pub use error::{Code, Error, Result};
 pub use inject::Injection;
 pub use types::{
-    CaptureMode, CaptureStatus, Context, ContextInfo, Edge, Event, Exec, Gate, Graph, GraphMemory,
-    GraphNode, GraphPriority, Module, Node, NodeKind, POISON, Stream, StreamInfo,
+    CaptureMode, CaptureStatus, Context, ContextInfo, Copy2d, Edge, Event, Exec, Gate, Graph,
+    GraphMemory, GraphNode, GraphPriority, Module, Node, NodeKind, POISON, Stream, StreamInfo,
 };
 pub use world::DeviceMemory;

@@ -185,3 +185,20 @@ pub struct GraphMemory {
     /// The allocations that the graph does not free.
     pub unfreed_allocations: usize,
 }
+
+/// A copy of rows that are a fixed distance apart on each side. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Copy2d {
+    /// The first byte read.
+    pub from: u64,
+    /// From the start of one row that is read to that of the next; at least `width`.
+    pub from_stride: usize,
+    /// The first byte written.
+    pub to: u64,
+    /// From the start of one row that is written to that of the next; at least `width`.
+    pub to_stride: usize,
+    /// The size of a row; at least one.
+    pub width: usize,
+    /// How many rows; at least one.
+    pub rows: usize,
+}

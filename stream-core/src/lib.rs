@@ -102,6 +102,6 @@ pub use base::priority::Priority;
 pub use bytemuck::Pod;
 pub use driver::{MemoryStats, Source};
 pub use graph::{CaptureOptions, Graph};
-pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region};
+pub use memory::{AsRegion, Buffer, Elements, PinnedBuffer, PinnedMut, PinnedRef, Region, Strided};
 pub use observe::{Finding, FindingKind};
 pub use op::TwinContext;

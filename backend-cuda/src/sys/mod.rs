@@ -9,6 +9,8 @@ mod tests;
 use std::ffi::c_void;
 use std::mem::offset_of;
 
+use crate::Copy2d;
+
 /// Any of the driver's opaque pointers. None is dereferenced here.
 pub(crate) type Handle = usize;
 
@@ -184,6 +186,40 @@ pub(crate) struct KernelNodeParams {
     pub(crate) context: Handle,
 }
 
+/// `CUDA_MEMCPY2D_v2`, whose two sides have the same fields.
+#[repr(C)]
+pub(crate) struct Memcpy2D {
+    from: Memcpy2DSide,
+    to: Memcpy2DSide,
+    width: usize,
+    height: usize,
+}
+
+/// The `src` or the `dst` fields of `CUDA_MEMCPY2D_v2`.
+#[derive(Default)]
+#[repr(C)]
+struct Memcpy2DSide {
+    origin: [usize; 2],
+    memory_type: u32,
+    host: usize,
+    address: u64,
+    array: Handle,
+    pitch: usize,
+}
+
+impl Memcpy2D {
+    /// The driver tells each side's kind of memory from its address.
+    pub(crate) fn new(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) -> Self {
+        let side = |address, pitch| Memcpy2DSide {
+            memory_type: MEMORYTYPE_UNIFIED,
+            address,
+            pitch,
+            ..Default::default()
+        };
+        Self { from: side(from, from_stride), to: side(to, to_stride), width, height: rows }
+    }
+}
+
 /// `CUDA_MEMCPY3D_v2`, whose two sides have the same fields.
 #[derive(Default)]
 #[repr(C)]
@@ -203,10 +239,23 @@ pub(crate) struct Memcpy3DSide {
     pub(crate) memory_type: u32,
     pub(crate) host: usize,
     pub(crate) address: u64,
-    tail: [usize; 4],
+    array: Handle,
+    reserved: usize,
+    pitch: usize,
+    height: usize,
 }
 
 impl Memcpy3D {
+    /// A copy of one layer of rows.
+    pub(crate) fn new(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) -> Self {
+        let mut copy = Self::linear(from, to, width);
+        if rows > 1 {
+            (copy.from.pitch, copy.to.pitch) = (from_stride, to_stride);
+            (copy.from.height, copy.to.height, copy.height) = (rows, rows, rows);
+        }
+        copy
+    }
+
     /// A copy of one row. The driver tells each side's kind of memory from its address.
     pub(crate) fn linear(from: u64, to: u64, bytes: usize) -> Self {
         let side = |address| Memcpy3DSide {

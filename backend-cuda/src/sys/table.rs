@@ -12,7 +12,7 @@ use libloading::Library;
 
 use super::{
     DevResource, GraphEdgeData, GraphExecUpdateResultInfo, Handle, HostFn, HostNodeParams,
-    KernelNodeAttrValue, KernelNodeParams, MemAllocNodeParams, MemPoolProps, Memcpy3D,
+    KernelNodeAttrValue, KernelNodeParams, MemAllocNodeParams, MemPoolProps, Memcpy2D, Memcpy3D,
     MemsetNodeParams,
 };
 
@@ -129,6 +129,10 @@ tables! {
         fn cuMemsetD2D32Async(
             to: u64, pitch: usize, value: u32, width: usize, height: usize, stream: Handle
         );
+    }
+
+    Copies2d for "copies of rows" {
+        fn cuMemcpy2DAsync "_v2" (copy: &Memcpy2D, stream: Handle);
     }
 
     StreamIds for "stream ids" {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod contexts;
+mod copies_2d;
 mod fake;
 mod kernels;
 mod loader;

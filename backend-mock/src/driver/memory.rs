@@ -1,7 +1,7 @@
 //! Device and pinned memory.
 
 use crate::sim::{Action, Fill};
-use crate::{Call, Context, Driver, Result, Stream};
+use crate::{Call, Context, Copy2d, Driver, Result, Stream};
 
 impl Driver {
     /// Allocates poisoned device memory, aligned to 256 bytes, for use after this point in the
@@ -90,6 +90,15 @@ impl Driver {
         self.queue(Call::Copy, stream, |state, key| {
             state.submit(key, &Action::copy(from, to, bytes, None)?)
         })
+    }
+
+    /// Queues a copy of rows, whose sides are as for [`copy`](Self::copy).
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), for the rows.
+    pub unsafe fn copy_2d(&self, stream: Stream, copy: Copy2d) -> Result<()> {
+        self.queue(Call::Copy, stream, |state, key| state.submit(key, &Action::copy_2d(copy)?))
     }
 
     /// Queues a copy between the memory of two contexts, on a stream of any device. It cannot be

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sim::{Action, Body, Fill};
-use crate::{Call, Context, DeviceMemory, Driver, Edge, Exec, Graph, Module, Node, Result};
+use crate::{Call, Context, Copy2d, DeviceMemory, Driver, Edge, Exec, Graph, Module, Node, Result};
 
 /// A kernel's body. An error or a panic in it faults the device.
 pub type KernelBody = dyn Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync;
@@ -35,6 +35,8 @@ pub enum NodeWork<'a> {
         /// How many bytes.
         bytes: usize,
     },
+    /// Copies rows, as [`Driver::copy_2d`] does.
+    Copy2d(Copy2d),
     /// Writes a pattern, as [`Driver::fill`] does.
     Fill {
         /// The first byte written.
@@ -60,6 +62,7 @@ impl fmt::Debug for NodeWork<'_> {
             Self::Delay(duration) => write!(f, "Delay({duration:?})"),
             Self::Kernel { name, .. } => write!(f, "Kernel({name:?})"),
             Self::Copy { from, to, bytes } => write!(f, "Copy({from:#x}, {to:#x}, {bytes})"),
+            Self::Copy2d(copy) => copy.fmt(f),
             Self::Fill { address, count, .. } => write!(f, "Fill({address:#x}, {count})"),
             Self::Host(_) => f.write_str("Host"),
             Self::Child(graph) => write!(f, "Child({graph:?})"),
@@ -95,8 +98,8 @@ impl Driver {
     /// does the graph that the node is in, which must still be live.
     ///
     /// It changes nothing and returns `false` if the executable graph was not made with that node,
-    /// or the work differs in its kind, in a kernel's device or partition, or in a fill's shape
-    /// unless neither fill has gaps. A child graph follows the rules of [`update`](Self::update).
+    /// or the work differs in its kind, in a kernel's device or partition, or in the shape of a copy or
+    /// a fill that has gaps. A child graph follows the rules of [`update`](Self::update).
     ///
     /// # Safety
     ///
@@ -131,6 +134,7 @@ impl Driver {
                 Action::Kernel { duration, body }
             }
             NodeWork::Copy { from, to, bytes } => Action::copy(from, to, bytes, None)?,
+            NodeWork::Copy2d(copy) => Action::copy_2d(copy)?,
             NodeWork::Fill { address, pattern, stride, count } => {
                 Action::Fill(Fill::new(address, pattern, stride, count)?)
             }

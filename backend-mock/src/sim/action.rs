@@ -7,7 +7,7 @@ use super::fill::Fill;
 use super::graph::GraphData;
 use super::keys::StampId;
 use super::memory::PendingFree;
-use crate::{Error, KernelBody, Result};
+use crate::{Copy2d, Error, KernelBody, Result};
 
 pub(crate) struct Body {
     pub(crate) name: String,
@@ -35,6 +35,7 @@ pub(crate) enum Action {
         /// The devices that read and write, unless the one that runs the copy does both.
         peers: Option<[usize; 2]>,
     },
+    Copy2d(Copy2d),
     Fill(Fill),
     /// Makes an allocation's addresses usable, when its stream reaches it.
     Map {
@@ -56,6 +57,18 @@ impl Action {
             return Err(Error::invalid("a copy's ranges may be neither empty nor overlapping"));
         }
         Ok(Self::Copy { from, to, bytes, peers })
+    }
+
+    pub(crate) fn copy_2d(copy: Copy2d) -> Result<Self> {
+        let Copy2d { from, from_stride, to, to_stride, width, rows } = copy;
+        let fits = |start: u64, stride: usize| {
+            let span = rows.checked_mul(stride).and_then(|span| start.checked_add(span as u64));
+            stride >= width && span.is_some()
+        };
+        if width == 0 || rows == 0 || !fits(from, from_stride) || !fits(to, to_stride) {
+            return Err(Error::invalid("a copy's rows may be neither empty nor overlapping"));
+        }
+        Ok(Self::Copy2d(copy))
     }
 
     pub(super) fn is_kernel(&self) -> bool {

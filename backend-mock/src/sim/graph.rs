@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use super::keys::{Frontier, Place, TaskIds};
 use super::{Action, State, StreamKey, TaskId};
 use crate::{
-    Code, Context, Error, Exec, Graph, GraphMemory, GraphNode, GraphPriority, NodeKind, Result,
+    Code, Context, Copy2d, Error, Exec, Graph, GraphMemory, GraphNode, GraphPriority, NodeKind,
+    Result,
 };
 
 /// A user's value. The mutex is never locked: it only makes the value `Sync`.
@@ -63,7 +64,7 @@ impl Node {
         match &self.action {
             Action::Kernel { .. } => NodeKind::Kernel,
             Action::Host(_) => NodeKind::Host,
-            Action::Copy { .. } => NodeKind::Copy,
+            Action::Copy { .. } | Action::Copy2d(_) => NodeKind::Copy,
             Action::Fill(fill) => NodeKind::Fill(u32::from_le_bytes(fill.value)),
             Action::Map { .. } => NodeKind::Alloc,
             Action::Unmap(_) => NodeKind::Free,
@@ -100,6 +101,10 @@ impl Action {
             | (Self::Copy { .. }, Self::Copy { .. })
             | (Self::Host(_), Self::Host(_))
             | (Self::Marker, Self::Marker) => true,
+            // As for a fill with gaps, only the addresses may change.
+            (Self::Copy2d(old), Self::Copy2d(new)) => {
+                *new == Copy2d { from: new.from, to: new.to, ..*old }
+            }
             (Self::Fill(old), Self::Fill(new)) => {
                 (old.width, old.span, old.count) == (new.width, new.span, new.count)
             }
@@ -162,7 +167,7 @@ impl State {
         while let Some(graph) = unvisited.pop() {
             for node in &graph.nodes {
                 match &node.action {
-                    &Action::Copy { from, to, .. } => {
+                    &Action::Copy { from, to, .. } | &Action::Copy2d(Copy2d { from, to, .. }) => {
                         found.copies += 1;
                         found.unpinned_copies +=
                             usize::from(space.is_unpinned(from) || space.is_unpinned(to));

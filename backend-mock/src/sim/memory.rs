@@ -111,6 +111,13 @@ impl Memory {
                 let [reader, writer] = peers.unwrap_or([device; 2]);
                 return self.space.copy((reader, from), (writer, to), bytes);
             }
+            Action::Copy2d(copy) => {
+                let at = |start: u64, offset: usize| (device, start + offset as u64);
+                for row in 0..copy.rows {
+                    let from = at(copy.from, row * copy.from_stride);
+                    self.space.copy(from, at(copy.to, row * copy.to_stride), copy.width)?;
+                }
+            }
             Action::Fill(fill) => return self.space.fill(device, fill),
             &Action::Map { address, bytes } => self.space.map(address, bytes, Some(device)),
             Action::Unmap(free) => self.complete_free(free),

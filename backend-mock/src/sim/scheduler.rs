@@ -312,6 +312,7 @@ impl Scheduler {
         let bytes = match action {
             Action::Kernel { duration, .. } => return nanos(duration.as_nanos()),
             Action::Copy { bytes, .. } => *bytes,
+            Action::Copy2d(copy) => copy.rows * copy.width,
             Action::Fill(fill) => fill.count * fill.width,
             _ => 0,
         };

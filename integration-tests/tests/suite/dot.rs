@@ -16,7 +16,7 @@ on_both!(
 );
 
 /// The label of each node, as written, and the edges by their labels.
-fn parse(dot: &str) -> (Vec<&str>, BTreeSet<(&str, &str)>) {
+pub(crate) fn parse(dot: &str) -> (Vec<&str>, BTreeSet<(&str, &str)>) {
     assert!(dot.starts_with("digraph {") && dot.ends_with("}\n"), "{dot}");
     let lines = || dot.lines().map(str::trim);
     let nodes: BTreeMap<_, _> =

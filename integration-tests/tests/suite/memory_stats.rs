@@ -91,6 +91,13 @@ fn a_dropped_buffer_that_a_graph_uses_is_held_by_graphs(runtime: &Runtime) -> Re
     drop(graph);
     device.synchronize()?;
     assert_eq!(since.held()?, [0, 0, 0]);
+    for planned in [false, true] {
+        let (buffer, mut cache) = (stream.alloc::<u8>(MIB)?, GraphCache::new().planned(planned));
+        (0..3).try_for_each(|value| cache.run(&stream, |stream| stream.fill(&buffer, value)))?;
+        drop(buffer);
+        device.synchronize()?;
+        assert_eq!(since.held()?, [0, MIB, 0]);
+    }
     Ok(())
 }
 

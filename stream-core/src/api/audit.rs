@@ -1,6 +1,8 @@
 //! Checking that a kernel leaves its `In` arguments as they were. See
 //! [`GraphCache::audit`](crate::GraphCache::audit).
 
+use std::ops::Range;
+
 use super::arguments::sealed::Erased;
 use super::transfer::zeroed_vec;
 use crate::base::Call;
@@ -25,30 +27,33 @@ impl Kernel {
         let (mut inputs, mut written) = (Vec::new(), Vec::new());
         for (index, argument) in arguments.iter().enumerate() {
             match argument {
-                Erased::Memory(region, role) if role.write => written.push(&region.addresses),
-                Erased::Memory(region, _) => inputs.push((index, region)),
+                Erased::Memory(region, role) if role.write => written.push(region),
+                Erased::Memory(region, _) => {
+                    inputs.extend(region.runs().map(|run| (index, region, run)))
+                }
                 Erased::Value(_) => {}
             }
         }
-        let download = |region: &Region| {
-            let mut bytes = zeroed_vec::<u8>(call.op, region.bytes())?;
-            stream.download_bytes(call, region, &mut bytes).map(|()| bytes)
+        let download = |region: &Region, run: &Range<u64>| {
+            let [start, end] =
+                [run.start, run.end].map(|at| (at - region.addresses.start) as usize);
+            let mut bytes = zeroed_vec::<u8>(call.op, end - start)?;
+            stream.download_bytes(call, &region.part(start..end), &mut bytes).map(|()| bytes)
         };
-        let before =
-            inputs.iter().map(|(_, region)| download(region)).collect::<Result<Vec<_>>>()?;
+        let before = inputs
+            .iter()
+            .map(|(_, region, run)| download(region, run))
+            .collect::<Result<Vec<_>>>()?;
         submit(op)?;
         stream.synchronize_for(call)?;
-        for ((index, region), before) in inputs.iter().zip(before) {
-            let after = download(region)?;
+        for ((index, region, run), before) in inputs.into_iter().zip(before) {
+            let after = download(region, &run)?;
+            let mut changed =
+                run.zip(before.iter().zip(&after)).filter(|(_, (old, new))| old != new);
             // A kernel that works in place is given the same bytes as an `Out` too.
-            let is_declared = |offset: usize| {
-                written
-                    .iter()
-                    .any(|range| range.contains(&(region.addresses.start + offset as u64)))
-            };
-            if let Some(offset) =
-                (0..after.len()).find(|&at| before[at] != after[at] && !is_declared(at))
-            {
+            let is_declared = |at: u64| written.iter().any(|other| other.has_run(&(at..at + 1)));
+            if let Some((address, _)) = changed.find(|(at, _)| !is_declared(*at)) {
+                let offset = address - region.addresses.start;
                 let (kernel, argument) =
                     (self.name(), region.describe(&format!("argument {index}")));
                 let message = format!(

@@ -122,7 +122,8 @@ impl Runtime {
 
     #[track_caller]
     fn host_access(&self, region: &Region, write: bool) {
-        if let Some(access) = &region.access(write) {
+        for access in region.accesses(write) {
+            let access = &access;
             self.shared().hub.emit(None, Location::caller(), || Action::HostAccess { access });
         }
     }

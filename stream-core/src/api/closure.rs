@@ -44,7 +44,8 @@ impl DeviceContext<'_> {
         self.entry.member().is_some()
     }
 
-    /// The device address of declared memory, or of a part of it.
+    /// The device address of declared memory, or of a part of it. For a list of pages, it is that of
+    /// their buffer.
     ///
     /// # Errors
     ///
@@ -62,8 +63,12 @@ impl DeviceContext<'_> {
         write: bool,
     ) -> Result<u64> {
         let wanted = memory.addresses();
+        let declares = |region: &Region| {
+            region.contains(&wanted)
+                && (region.layout.is_none() || region.covers(&memory.borrow_region()))
+        };
         if wanted.is_empty()
-            || self.uses.iter().any(|used| used.write >= write && used.region.contains(&wanted))
+            || self.uses.iter().any(|used| used.write >= write && declares(used.region))
         {
             return Ok(wanted.start);
         }

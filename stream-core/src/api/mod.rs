@@ -13,6 +13,7 @@ mod callback;
 mod capture;
 mod checking;
 mod closure;
+mod copy_2d;
 mod device;
 mod event;
 mod fork;

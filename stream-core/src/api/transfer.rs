@@ -19,7 +19,7 @@ use crate::{AsRegion, Buffer, Elements, Error, ErrorKind, Region, Result, Stream
 const MAX_FILLS: usize = 8;
 
 /// The size of a large transfer's pieces. Larger ones fall out of the processor's caches.
-const PIECE: usize = 2 << 20;
+pub(super) const PIECE: usize = 2 << 20;
 
 /// How much staging memory a stream's pending uploads may hold before another waits for them.
 const UPLOAD_WINDOW: usize = 32 << 20;
@@ -80,13 +80,14 @@ impl Stream {
     /// a planned step, also if a buffer is on another device.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &impl Elements<T>, to: &impl Elements<T>) -> Result<()> {
-        let uses = [Use::read(from), Use::write(to)];
-        check_lengths(
-            "copy",
-            (from.len(), Some(uses[0].region)),
-            (to.len(), Some(uses[1].region)),
-        )?;
-        let (call, [from, to]) = (Call::new("copy"), uses.map(|used| used.region));
+        let (source, destination) = (Use::read(from).region, Use::write(to).region);
+        check_lengths("copy", (from.len(), Some(source)), (to.len(), Some(destination)))?;
+        self.copy_regions(Call::new("copy"), source, destination)
+    }
+
+    /// [`copy`](Self::copy), for regions of one size that have no gaps.
+    #[inline]
+    pub(super) fn copy_regions(&self, call: Call, from: &Region, to: &Region) -> Result<()> {
         let is_indirect = match (&from.backing, &to.backing) {
             // Empty and overlapping copies take the usual way, which skips or refuses them.
             (Backing::Pinned(_), Backing::Pinned(_)) => {
@@ -103,19 +104,25 @@ impl Stream {
         if is_indirect {
             return self.copy_through_device(call, from, to);
         }
-        self.target().enter(call)?.submit(&mut Op::new("copy", &uses, Kind::Copy))
+        self.queue_copy(call, call.op, from, to)
     }
 
     fn copy_through_device(&self, call: Call, from: &Region, to: &Region) -> Result<()> {
         let between = self.alloc_for::<u8>(call, to.bytes().min(PIECE))?;
         pieces(to.bytes()).try_for_each(|piece| {
             let between = between.borrow_region().part(0..piece.len());
-            self.queue_copy(call, "copy", &from.part(piece.clone()), &between)?;
-            self.queue_copy(call, "copy", &between, &to.part(piece))
+            self.queue_copy(call, call.op, &from.part(piece.clone()), &between)?;
+            self.queue_copy(call, call.op, &between, &to.part(piece))
         })
     }
 
-    fn queue_copy(&self, call: Call, name: &str, from: &Region, to: &Region) -> Result<()> {
+    pub(super) fn queue_copy(
+        &self,
+        call: Call,
+        name: &str,
+        from: &Region,
+        to: &Region,
+    ) -> Result<()> {
         let uses = [Use::read(from), Use::write(to)];
         self.target().enter(call)?.submit(&mut Op::new(name, &uses, Kind::Copy))
     }

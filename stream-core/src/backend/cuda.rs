@@ -14,10 +14,10 @@ use smallvec::SmallVec;
 use super::INLINE_ARGUMENTS;
 use super::forward::{During, forward};
 use super::{
-    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphMemory,
-    GraphPriority, HostFn, KernelInfo, KernelLaunch, Memory, MemoryUsage, ModuleCode, NodeEdge,
-    NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode,
-    RawStream, StreamInfo, Streams,
+    CaptureMode, CaptureStatus, Captures, Copy2d, DeviceInfo, Devices, EventFlags, Events,
+    GraphMemory, GraphPriority, HostFn, KernelInfo, KernelLaunch, Memory, MemoryUsage, ModuleCode,
+    NodeEdge, NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule,
+    RawNode, RawStream, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -159,6 +159,7 @@ impl Memory for CudaBackend {
         #[inline]
         fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
             = copy(to_stream(stream), from, to, bytes);
+        fn copy_2d(stream: RawStream, copy: Copy2d) = copy_2d(to_stream(stream), to_copy_2d(copy));
         fn copy_peer(stream: RawStream, from: (RawContext, u64), to: (RawContext, u64), bytes: usize)
             = copy_peer(to_stream(stream), (to_context(from.0), from.1), (to_context(to.0), to.1), bytes);
         #[inline]
@@ -290,6 +291,7 @@ fn to_work<'a>(work: &NodeWork<'a>, pointers: &'a mut Pointers) -> Result<cuda::
             return Err(Error::unsupported("graph node", "simulated kernels"));
         }
         NodeWork::Copy { from, to, bytes } => cuda::NodeWork::Copy { from, to, bytes },
+        NodeWork::Copy2d(copy) => cuda::NodeWork::Copy2d(to_copy_2d(copy)),
         NodeWork::Fill { address, pattern, stride, count } => {
             cuda::NodeWork::Fill { address, pattern, stride, count }
         }
@@ -297,6 +299,10 @@ fn to_work<'a>(work: &NodeWork<'a>, pointers: &'a mut Pointers) -> Result<cuda::
         NodeWork::Child(graph) => cuda::NodeWork::Child(Graph(graph.0)),
         NodeWork::Empty => cuda::NodeWork::Empty,
     })
+}
+
+fn to_copy_2d(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) -> cuda::Copy2d {
+    cuda::Copy2d { from, from_stride, to, to_stride, width, rows }
 }
 
 fn to_image(code: ModuleCode<'_>) -> &[u8] {

@@ -12,10 +12,10 @@ use backend_mock::{self as sim, Code, Context, Driver, Event, Exec, Graph, Modul
 
 use super::forward::{During, forward};
 use super::{
-    CaptureMode, CaptureStatus, Captures, DeviceInfo, Devices, EventFlags, Events, GraphMemory,
-    GraphPriority, HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge, NodeWork,
-    RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream,
-    SimulatedMemory, SimulatedWork, StreamInfo, Streams,
+    CaptureMode, CaptureStatus, Captures, Copy2d, DeviceInfo, Devices, EventFlags, Events,
+    GraphMemory, GraphPriority, HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge,
+    NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode,
+    RawStream, SimulatedMemory, SimulatedWork, StreamInfo, Streams,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -186,6 +186,7 @@ impl Memory for MockBackend {
             = free_pinned(Context(context.0), memory);
         fn copy(stream: RawStream, from: u64, to: u64, bytes: usize)
             = copy(to_stream(stream), from, to, bytes);
+        fn copy_2d(stream: RawStream, copy: Copy2d) = copy_2d(to_stream(stream), to_copy_2d(copy));
         fn copy_peer(stream: RawStream, from: (RawContext, u64), to: (RawContext, u64), bytes: usize)
             = copy_peer(to_stream(stream), (Context(from.0.0), from.1), (Context(to.0.0), to.1), bytes);
         fn fill(stream: RawStream, address: u64, pattern: &[u8], stride: usize, count: usize)
@@ -311,6 +312,7 @@ unsafe fn to_work(work: NodeWork<'_>) -> Result<sim::NodeWork<'_>> {
             }
         }
         NodeWork::Copy { from, to, bytes } => sim::NodeWork::Copy { from, to, bytes },
+        NodeWork::Copy2d(copy) => sim::NodeWork::Copy2d(to_copy_2d(copy)),
         NodeWork::Fill { address, pattern, stride, count } => {
             sim::NodeWork::Fill { address, pattern, stride, count }
         }
@@ -322,6 +324,10 @@ unsafe fn to_work(work: NodeWork<'_>) -> Result<sim::NodeWork<'_>> {
         NodeWork::Child(graph) => sim::NodeWork::Child(Graph(graph.0)),
         NodeWork::Empty => sim::NodeWork::Empty,
     })
+}
+
+fn to_copy_2d(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) -> sim::Copy2d {
+    sim::Copy2d { from, from_stride, to, to_stride, width, rows }
 }
 
 fn to_stream(stream: RawStream) -> sim::Stream {

@@ -17,7 +17,7 @@ pub(crate) use traits::Dispatch;
 pub use traits::{Backend, Captures, Devices, Events, Memory, Streams};
 
 pub use types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
+    CaptureMode, CaptureStatus, Copy2d, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
     KernelInfo, KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawArgument, RawContext,
     RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedBody,
     SimulatedMemory, SimulatedWork, StreamInfo,

@@ -10,7 +10,7 @@ use auto_impl::auto_impl;
 use enum_dispatch::enum_dispatch;
 
 use super::types::{
-    CaptureMode, CaptureStatus, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
+    CaptureMode, CaptureStatus, Copy2d, DeviceInfo, EventFlags, GraphMemory, GraphPriority, HostFn,
     KernelInfo, KernelLaunch, MemoryUsage, ModuleCode, NodeEdge, NodeWork, RawContext, RawEvent,
     RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode, RawStream, SimulatedWork,
     StreamInfo,
@@ -431,6 +431,18 @@ pub trait Memory {
     /// The stream is live. The ranges do not overlap, and until the copy is done they stay
     /// allocated and the host makes no access that conflicts with it.
     unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()>;
+
+    /// Queues a copy of rows, whose sides are as for [`copy`](Self::copy). By default each row is a
+    /// copy of its own.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), for the rows. Those of one side may lie between the other's.
+    unsafe fn copy_2d(&self, stream: RawStream, copy: Copy2d) -> Result<()> {
+        // SAFETY: the caller meets the conditions of `copy` for each row.
+        copy.each_row()
+            .try_for_each(|(from, to)| unsafe { self.copy(stream, from, to, copy.width) })
+    }
 
     /// Queues a copy of device memory of which a side, or both, is on another device than the
     /// stream. Each address comes with its device's context. By default it is a plain copy.

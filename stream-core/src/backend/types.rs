@@ -316,6 +316,33 @@ impl fmt::Debug for SimulatedWork<'_> {
     }
 }
 
+/// A copy of rows that are a fixed distance apart on each side. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Copy2d {
+    /// The first byte read.
+    pub from: u64,
+    /// From the start of one row that is read to that of the next; at least `width`.
+    pub from_stride: usize,
+    /// The first byte written.
+    pub to: u64,
+    /// From the start of one row that is written to that of the next; at least `width`.
+    pub to_stride: usize,
+    /// The size of a row; at least one.
+    pub width: usize,
+    /// How many rows; at least one.
+    pub rows: usize,
+}
+
+impl Copy2d {
+    /// The addresses at which each row is read and written.
+    pub fn each_row(self) -> impl Iterator<Item = (u64, u64)> {
+        let at = move |start: u64, stride: usize, row: usize| start + (row * stride) as u64;
+        (0..self.rows).map(move |row| {
+            (at(self.from, self.from_stride, row), at(self.to, self.to_stride, row))
+        })
+    }
+}
+
 /// What a node of a graph does.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -333,6 +360,8 @@ pub enum NodeWork<'a> {
         /// How many bytes; at least one.
         bytes: usize,
     },
+    /// Copies rows, as [`Memory::copy_2d`](super::Memory::copy_2d) does.
+    Copy2d(Copy2d),
     /// Writes a pattern, as [`Memory::fill`](super::Memory::fill) does.
     Fill {
         /// The first byte written.

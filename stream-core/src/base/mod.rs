@@ -1,5 +1,6 @@
 //! The bottom layer: plain values and general tools, which know nothing of a driver.
 
+pub(crate) mod area;
 pub(crate) mod clock;
 mod confined;
 mod copy;

@@ -224,6 +224,7 @@ impl StreamHandle {
                 NodeWork::Kernel(launch) => backend.launch_kernel(stream, &launch),
                 NodeWork::Simulated(work) => backend.simulate(stream, work),
                 NodeWork::Copy { from, to, bytes } => backend.copy(stream, from, to, bytes),
+                NodeWork::Copy2d(copy) => backend.copy_2d(stream, copy),
                 NodeWork::Fill { address, pattern, stride, count } => {
                     backend.fill(stream, address, pattern, stride, count)
                 }

@@ -3,6 +3,7 @@
 mod arena;
 mod block;
 mod buffer;
+mod layout;
 mod pinned;
 mod pinned_buffer;
 mod region;
@@ -12,6 +13,8 @@ mod view;
 pub(crate) use arena::{Arena, Lasting, Spares, StepBlocks, Turn};
 pub(crate) use block::{Allocation, Block, CaptureOrigin, LastingBuffer, Returns};
 pub use buffer::Buffer;
+pub(crate) use layout::Layout;
+pub use layout::Strided;
 pub(crate) use pinned::{Pinned, Reservation};
 pub use pinned_buffer::{PinnedBuffer, PinnedMut, PinnedRef};
 pub use region::{AsRegion, Elements, Region};

@@ -86,7 +86,8 @@ impl<T: Pod> PinnedBuffer<T> {
             ObservedPoint::after_users(runtime, pinned.id.0, write, Location::caller())
         {
             users.reached(Location::caller());
-            if let Some(access) = &region.access(write) {
+            for access in region.accesses(write) {
+                let access = &access;
                 runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
             }
         }

@@ -4,18 +4,20 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
-use super::{Allocation, HostBlock, Pinned};
+use super::{Allocation, HostBlock, Layout, Pinned};
 use crate::base::Arc;
 use crate::driver::Context;
 use crate::observe::Access;
 use crate::{Error, ErrorKind, Result};
 
-/// A range of bytes, which keeps them alive if they are this library's.
+/// A range of bytes, or some rows or pages within one. It keeps them alive if they are this library's.
 #[derive(Clone)]
 pub struct Region {
     pub(crate) addresses: Range<u64>,
     pub(crate) backing: Backing,
     pub(crate) name: Option<Arc<str>>,
+    /// `None` if all of `addresses` belong to it.
+    pub(crate) layout: Option<Arc<Layout>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +39,7 @@ pub trait AsRegion {
     /// The bytes.
     fn region(&self) -> Region;
 
-    /// Their addresses. Override it if that is cheaper than [`region`](Self::region).
+    /// Their addresses, and any gaps between them. Override it if that is cheaper than [`region`](Self::region).
     fn addresses(&self) -> Range<u64> {
         self.borrow_region().addresses.clone()
     }
@@ -77,6 +79,7 @@ impl Region {
             addresses,
             backing: Backing::Foreign { uncapturable: None, located: true },
             name: None,
+            layout: None,
         }
     }
 
@@ -85,12 +88,12 @@ impl Region {
         (self.addresses.end - self.addresses.start) as usize
     }
 
-    /// A part of it, by offsets that the caller has checked.
+    /// All addresses between two offsets, which the caller has checked.
     #[inline]
     pub(crate) fn part(&self, offsets: Range<usize>) -> Self {
         let start = self.addresses.start;
         let addresses = start + offsets.start as u64..start + offsets.end as u64;
-        Self { addresses, ..self.clone() }
+        Self { addresses, backing: self.backing.clone(), name: self.name.clone(), layout: None }
     }
 
     /// Some of the `len` values that it holds, and how many those are.
@@ -172,16 +175,18 @@ impl Region {
             .with_help("move the values with `Stream::copy`"))
     }
 
-    pub(crate) fn access(&self, write: bool) -> Option<Access> {
-        let memory = match &self.backing {
-            Backing::Device(allocation) => allocation.id,
-            Backing::Pinned(pinned) => Some(pinned.id),
-            Backing::Staging(_) => return None,
-            Backing::Foreign { .. } => None,
+    /// What observers are told of a read or a write of it.
+    pub(crate) fn accesses(&self, write: bool) -> impl Iterator<Item = Access> {
+        let (memory, spans) = match &self.backing {
+            Backing::Device(allocation) => (allocation.id, self.spans()),
+            Backing::Pinned(pinned) => (Some(pinned.id), self.spans()),
+            Backing::Staging(_) => (None, &[][..]),
+            Backing::Foreign { .. } => (None, self.spans()),
         };
-        (!self.addresses.is_empty()).then(|| Access {
+        spans.iter().map(move |span| Access {
             memory,
-            bytes: self.addresses.clone(),
+            bytes: span.clone(),
+            rows: self.rows(),
             write,
             name: self.name.clone(),
         })
@@ -251,6 +256,6 @@ impl<'a> Use<'a> {
     /// What observers are told of it: the read, and then the write.
     pub(crate) fn accesses(self) -> impl Iterator<Item = Access> {
         let writes = [self.read.then_some(false), self.write.then_some(true)];
-        writes.into_iter().filter_map(move |write| self.region.access(write?))
+        writes.into_iter().flatten().flat_map(move |write| self.region.accesses(write))
     }
 }

@@ -153,7 +153,7 @@ impl HostBlock {
     pub(crate) fn region(self: &Arc<Self>, bytes: usize) -> Region {
         assert!(bytes <= self.piece.size);
         let addresses = self.address()..self.address() + bytes as u64;
-        Region { addresses, backing: Backing::Staging(self.clone()), name: None }
+        Region { addresses, backing: Backing::Staging(self.clone()), name: None, layout: None }
     }
 
     /// Copies the block's first bytes into `bytes`, and forgets its users.

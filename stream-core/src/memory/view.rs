@@ -10,7 +10,7 @@ macro_rules! view {
             pub(crate) fn new(backing: Backing, address: u64, len: usize) -> Self {
                 let addresses = address..address + (len * size_of::<T>()) as u64;
                 Self {
-                    region: Region { addresses, backing, name: None },
+                    region: Region { addresses, backing, name: None, layout: None },
                     len,
                     _values: PhantomData,
                 }
@@ -63,6 +63,39 @@ macro_rules! view {
             pub fn try_slice(&self, range: impl std::ops::RangeBounds<usize>) -> Result<Self> {
                 let (region, len) = self.region.slice::<T>(range, self.len)?;
                 Ok(Self { region, len, _values: PhantomData })
+            }
+
+            /// A view of `rows` rows of `width` values, each of which starts `stride` values after
+            /// the last. The first starts where this view does, so [`slice`](Self::slice) first to
+            /// take other columns.
+            ///
+            /// # Errors
+            ///
+            /// If the last row ends past this view, or the rows overlap.
+            pub fn strided(
+                &self,
+                rows: usize,
+                width: usize,
+                stride: usize,
+            ) -> Result<super::Strided<T>> {
+                super::Strided::new(&self.region, self.len, [rows, width, stride])
+            }
+
+            /// Some of its pages of `page_len` values, by their numbers, for work to declare. They may
+            /// be in any order, and repeat.
+            ///
+            /// A kernel's parameter, and [`DeviceContext::ptr`](crate::DeviceContext::ptr), get the
+            /// address of this whole view, from which a page table counts. A twin sees the pages end
+            /// to end, as they are listed. The checker and planned steps count only those as touched.
+            ///
+            /// # Errors
+            ///
+            /// If `page_len` is 0, or a number is not that of a whole page of this view.
+            pub fn pages<I>(&self, page_len: usize, pages: &[I]) -> Result<Region>
+            where
+                I: Copy + TryInto<usize> + std::fmt::Display,
+            {
+                self.region.pages::<T, I>(self.len, page_len, pages)
             }
         }
 

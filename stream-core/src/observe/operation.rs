@@ -6,19 +6,28 @@ use std::sync::Arc;
 
 use super::{EventId, Finding, GraphId, MemoryId};
 use crate::StreamId;
+use crate::base::area::Rows;
 
-/// A read or a write of some bytes.
+/// A read or a write of some bytes. A list of pages is one of these for each run of neighbours.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
     /// The allocation, or `None` for foreign memory, which is known by address alone.
     pub memory: Option<MemoryId>,
-    /// The addresses touched.
+    /// The addresses touched and, for a strided view, the gaps between its [rows](Self::runs).
     pub bytes: Range<u64>,
+    pub(crate) rows: Option<Rows>,
     /// Whether they are written.
     pub write: bool,
     /// The name of the buffer through which they are touched.
     pub name: Option<Arc<str>>,
+}
+
+impl Access {
+    /// The addresses touched, in order: each row of a strided view, or else just `bytes`.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        Rows::each(self.rows, self.bytes.clone())
+    }
 }
 
 /// What the host waits for or polls.

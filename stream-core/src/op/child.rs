@@ -1,15 +1,15 @@
 //! Child graphs, and telling whether an operation is what it was in the last step.
 
+use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
-use super::node::Access;
 use super::{Kind, Op};
 use crate::Grid;
 use crate::backend::{GraphMemory, KernelLaunch, RawArgument, RawKernel};
-use crate::base::edges::Touch;
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
+use crate::memory::{Layout, Use};
 use crate::queue::{Kept, Local};
 
 /// An operation that was captured into a graph of its own, because it cannot be made into nodes.
@@ -31,7 +31,8 @@ pub(super) struct Child {
 pub(super) struct Fingerprint {
     name: String,
     location: &'static Location<'static>,
-    touches: Vec<Touch>,
+    /// The addresses and the layout of each use, and whether it is written.
+    uses: Vec<(Range<u64>, Option<Arc<Layout>>, bool)>,
     duration: Option<Duration>,
     /// A kernel's function, twin and grid.
     kernel: Option<(RawKernel, usize, Grid)>,
@@ -57,9 +58,11 @@ impl Fingerprint {
             Kind::Closure { key, .. } => (None, (*key)?.to_vec()),
             _ => return None,
         };
-        let touches = op.uses.iter().filter_map(Access::touch_of).collect();
+        let describe =
+            |it: &Use<'_>| (it.region.addresses.clone(), it.region.layout.clone(), it.write);
+        let uses = op.uses.iter().map(describe).collect();
         let duration = op.simulation.map(|simulation| simulation.duration);
-        Some(Self { name: op.name.to_owned(), location, touches, duration, kernel, bytes, place })
+        Some(Self { name: op.name.to_owned(), location, uses, duration, kernel, bytes, place })
     }
 }
 

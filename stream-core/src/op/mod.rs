@@ -58,7 +58,7 @@ pub(crate) struct Op<'a> {
 
 pub(crate) enum Kind<'a> {
     Kernel(Launch<'a>),
-    /// From the first of two uses to the second.
+    /// From the first of two uses to the second. If both are strided, their rows are alike.
     Copy,
     /// Writes the value, of a few bytes, all over the only use.
     Fill(&'a [u8]),

@@ -12,11 +12,12 @@ use super::retained::Outside;
 use super::{Callback, Function, Kind, Launch, Op};
 use crate::Grid;
 use crate::backend::{
-    INLINE_ARGUMENTS, KernelLaunch, NodeWork, RawArgument, RawModule, SimulatedBody, SimulatedWork,
+    Copy2d, INLINE_ARGUMENTS, KernelLaunch, NodeWork, RawArgument, RawModule, SimulatedBody,
+    SimulatedWork,
 };
 use crate::base::Arc;
 use crate::base::edges::Touch;
-use crate::memory::{Backing, Use};
+use crate::memory::{Backing, Layout, Use};
 use crate::observe::GraphId;
 
 #[derive(Clone, Default)]
@@ -46,6 +47,7 @@ pub(super) enum Work {
         to: u64,
         bytes: usize,
     },
+    Copy2d(Copy2d),
     /// Its one argument is the pattern.
     Fill {
         address: u64,
@@ -76,6 +78,7 @@ pub(super) struct Simulated {
 pub(super) struct Access {
     /// Empty for a staging block, which one operation alone uses.
     addresses: Range<u64>,
+    layout: Option<Arc<Layout>>,
     pub(super) name: Option<Arc<str>>,
     /// The buffer, if it is in device memory and from outside the step. A temporary is not kept, so
     /// that its block can be used again.
@@ -92,9 +95,10 @@ impl Access {
             }
             _ => None,
         };
-        let addresses = Self::touch_of(used).map_or(0..0, |touch| touch.start..touch.end);
+        let is_staged = matches!(used.region.backing, Backing::Staging(_));
         Self {
-            addresses,
+            addresses: if is_staged { 0..0 } else { used.region.addresses.clone() },
+            layout: used.region.layout.clone(),
             name: used.region.name.clone(),
             buffer,
             read: used.read,
@@ -102,11 +106,9 @@ impl Access {
         }
     }
 
-    /// `None` for what cannot conflict.
-    pub(super) fn touch_of(used: &Use<'_>) -> Option<Touch> {
-        let Range { start, end } = used.region.addresses;
-        let is_staged = matches!(used.region.backing, Backing::Staging(_));
-        (start < end && !is_staged).then_some(Touch { start, end, write: used.write })
+    fn touches(&self) -> impl Iterator<Item = Touch> {
+        let (spans, rows) = Layout::spans(self.layout.as_deref(), &self.addresses);
+        spans.iter().map(move |&Range { start, end }| Touch { start, end, write: self.write, rows })
     }
 
     /// Whether it stands for `used` of the open `step` too, which then needs no check, and nothing
@@ -121,6 +123,7 @@ impl Access {
         };
         is_same_memory
             && self.addresses == region.addresses
+            && self.layout == region.layout
             && self.read == read
             && self.write == write
             && match (&self.name, &region.name) {
@@ -154,6 +157,7 @@ impl Node {
                 Work::Simulated(Arc::new(Simulated { duration, body, module, fingerprint }))
             }
             (NodeWork::Copy { from, to, bytes }, _) => Work::Copy { from, to, bytes },
+            (NodeWork::Copy2d(copy), _) => Work::Copy2d(copy),
             (NodeWork::Fill { address, pattern, stride, count }, _) => {
                 self.arguments.set(&[RawArgument::Value(pattern)]);
                 Work::Fill { address, stride, count }
@@ -220,13 +224,8 @@ impl Node {
     pub(super) fn touches(&self) -> impl Iterator<Item = Touch> {
         let locals = if let Work::Child(child) = &self.work { &child.locals[..] } else { &[] };
         let locals = locals.iter().map(|local| Arc::as_ptr(local).addr() as u64);
-        let memory = self.accesses.iter().filter(|access| !access.addresses.is_empty());
-        let memory = memory.map(|Access { addresses, write, .. }| Touch {
-            start: addresses.start,
-            end: addresses.end,
-            write: *write,
-        });
-        memory.chain(locals.map(|start| Touch { start, end: start + 1, write: true }))
+        let memory = self.accesses.iter().flat_map(Access::touches);
+        memory.chain(locals.map(|start| Touch { start, end: start + 1, write: true, rows: None }))
     }
 
     /// The buffers from outside the step that it keeps.
@@ -257,6 +256,7 @@ impl Node {
                     Work::Fill { address: a, stride: b, count: c },
                     Work::Fill { address, stride, count },
                 ) => (a, b, c) == (address, stride, count),
+                (Work::Copy2d(a), Work::Copy2d(b)) => a == b,
                 (Work::Child(a), Work::Child(b)) => Arc::ptr_eq(a, b),
                 _ => false,
             }
@@ -285,6 +285,7 @@ impl Node {
                 })
             }
             (&Work::Copy { from, to, bytes }, _) => NodeWork::Copy { from, to, bytes },
+            (&Work::Copy2d(copy), _) => NodeWork::Copy2d(copy),
             (&Work::Fill { address, stride, count }, _) => {
                 NodeWork::Fill { address, pattern: arguments[0].bytes(), stride, count }
             }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Entry, GraphLaunch, Kind, Op, Retained, Simulation};
-use crate::backend::{NodeWork, RawModule, SimulatedWork};
+use crate::backend::{Copy2d, NodeWork, RawModule, SimulatedWork};
 use crate::base::{Arc, log_failure};
 use crate::driver::Context;
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
@@ -74,15 +74,7 @@ impl Entry<'_> {
         }
         match (&op.kind, op.uses) {
             (Kind::Kernel(launch), _) => launch.validate(context),
-            (Kind::Copy, [from, to]) => {
-                let (from, to) = (&from.region, &to.region);
-                if from.addresses.start.abs_diff(to.addresses.start) >= to.bytes() as u64 {
-                    return Ok(());
-                }
-                let (from, to) = (from.describe("source"), to.describe("destination"));
-                Err(Error::invalid(call, format!("the {from} and the {to} overlap"))
-                    .with_help("copy through a temporary buffer"))
-            }
+            (Kind::Copy, [from, to]) => from.region.check_apart(call, to.region),
             (Kind::GraphLaunch(_), _) => self.check_uncaptured("a launch"),
             _ => Ok(()),
         }
@@ -240,6 +232,20 @@ impl Op<'_> {
             return parts.try_for_each(|(address, pattern)| {
                 queue(NodeWork::Fill { address, pattern, stride, count })
             });
+        }
+        let sides = [self.uses[0].region, self.uses[1].region];
+        if let Some((rows, span)) = sides.iter().find_map(|it| Some((it.rows()?, &it.addresses))) {
+            let [from_stride, to_stride] =
+                sides.map(|side| side.rows().map_or(rows.width, |own| own.stride) as usize);
+            let (width, rows) = (rows.width as usize, rows.count(span) as usize);
+            return queue(NodeWork::Copy2d(Copy2d {
+                from,
+                from_stride,
+                to,
+                to_stride,
+                width,
+                rows,
+            }));
         }
         // If the source is shorter, each further copy doubles what is filled so far.
         assert!((1..=bytes).contains(&filled));

@@ -9,21 +9,22 @@ use bytemuck::Pod;
 use crate::Grid;
 use crate::backend::{SimulatedBody, SimulatedMemory};
 use crate::base::thread::{self, DropAsCallback};
-use crate::memory::{Backing, Use};
+use crate::memory::{Backing, Layout, Use};
 
 pub(crate) type Twin = dyn Fn(&mut TwinContext<'_>) + Send + Sync;
 
 /// An argument as a twin sees it. It keeps nothing alive, so that a graph can reuse a temporary's
 /// memory.
 pub(crate) enum Declared {
-    Memory { addresses: Range<u64>, write: bool, foreign: bool },
+    Memory { addresses: Range<u64>, layout: Option<Arc<Layout>>, write: bool, foreign: bool },
     Value(Box<[u8]>),
 }
 
 impl Declared {
     pub(crate) fn memory(Use { region, write, .. }: Use<'_>) -> Self {
         let foreign = matches!(region.backing, Backing::Foreign { .. });
-        Self::Memory { addresses: region.addresses.clone(), write, foreign }
+        let (addresses, layout) = (region.addresses.clone(), region.layout.clone());
+        Self::Memory { addresses, layout, write, foreign }
     }
 }
 
@@ -32,7 +33,8 @@ impl Declared {
 ///
 /// A *declaration* is named by its place, counted from 0: among a launch's arguments, or among a
 /// `Work`'s `reads` and `writes` together. Values are copied in and out, so declarations may
-/// overlap.
+/// overlap. Those of a [strided](crate::Strided) view or a list of [pages](crate::Buffer::pages) are
+/// its rows or pages, end to end.
 ///
 /// # Panics
 ///
@@ -72,22 +74,35 @@ impl Simulation {
     }
 }
 
-impl TwinContext<'_> {
+impl<'a> TwinContext<'a> {
     #[track_caller]
-    fn declaration(&self, index: usize) -> &Declared {
+    fn declaration(&self, index: usize) -> &'a Declared {
         let Some(declared) = self.declared.get(index) else {
             panic!("there is no declaration {index}: the work has {}", self.declared.len());
         };
         declared
     }
 
+    /// The address of each piece of a declaration with its place among the bytes, and how many `T`s
+    /// those are.
     #[track_caller]
-    fn locate<T>(&self, index: usize, write: bool) -> (u64, usize) {
-        let Declared::Memory { addresses, write: writable, foreign } = self.declaration(index)
+    fn locate<T>(
+        &self,
+        index: usize,
+        write: bool,
+    ) -> (impl Iterator<Item = (u64, Range<usize>)> + use<'a, T>, usize) {
+        let Declared::Memory { addresses, layout, write: writable, foreign } =
+            self.declaration(index)
         else {
             panic!("declaration {index} is a value, and not memory; take it with `value`");
         };
-        let bytes = (addresses.end - addresses.start) as usize;
+        let pieces = || {
+            Layout::pieces(layout.as_deref(), addresses).scan(0, |end, piece| {
+                let start = std::mem::replace(end, *end + (piece.end - piece.start) as usize);
+                Some((piece.start, start..*end))
+            })
+        };
+        let bytes = pieces().last().map_or(0, |(_, place)| place.end);
         assert!(!foreign || bytes == 0, "declaration {index} is foreign; adopt it as a buffer");
         assert!(*writable || !write, "declaration {index} is a read, and cannot be written");
         let size = size_of::<T>();
@@ -95,7 +110,7 @@ impl TwinContext<'_> {
             bytes.is_multiple_of(size),
             "declaration {index} has {bytes} bytes, and values {size}"
         );
-        (addresses.start, bytes.checked_div(size).unwrap_or(0))
+        (pieces(), bytes.checked_div(size).unwrap_or(0))
     }
 
     /// The kernel's argument `index`, which was passed by value.
@@ -124,12 +139,11 @@ impl TwinContext<'_> {
     /// The values in declaration `index`.
     #[track_caller]
     pub fn read<T: Pod>(&mut self, index: usize) -> Vec<T> {
-        let (address, len) = self.locate::<T>(index, false);
+        let (pieces, len) = self.locate::<T>(index, false);
         let mut values = vec![T::zeroed(); len];
-        if len > 0
-            && let Err(error) = self.memory.read(address, bytemuck::cast_slice_mut(&mut values))
-        {
-            panic!("{error}");
+        for (address, place) in pieces {
+            let bytes = &mut bytemuck::cast_slice_mut(&mut values)[place];
+            self.memory.read(address, bytes).unwrap_or_else(|error| panic!("{error}"));
         }
         values
     }
@@ -137,16 +151,15 @@ impl TwinContext<'_> {
     /// Replaces the values in declaration `index`, of which there must be as many.
     #[track_caller]
     pub fn write<T: Pod>(&mut self, index: usize, values: &[T]) {
-        let (address, len) = self.locate::<T>(index, true);
+        let (pieces, len) = self.locate::<T>(index, true);
         assert!(
             values.len() == len,
             "declaration {index} holds {len} values, not {}",
             values.len()
         );
-        if len > 0
-            && let Err(error) = self.memory.write(address, bytemuck::cast_slice(values))
-        {
-            panic!("{error}");
+        for (address, place) in pieces {
+            let bytes = &bytemuck::cast_slice(values)[place];
+            self.memory.write(address, bytes).unwrap_or_else(|error| panic!("{error}"));
         }
     }
 

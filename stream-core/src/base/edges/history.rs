@@ -89,7 +89,7 @@ impl History {
             let width = bounds.len() as u32 - 1;
             let segment = |address| bounds.partition_point(|&bound| bound < address) as u32;
             for &(_, index) in cluster {
-                let Touch { start, end, write } = touches[index];
+                let Touch { start, end, write, .. } = touches[index];
                 spans[index] = Span { root, width, segments: segment(start)..segment(end), write };
             }
             root += 2 * width - 1;

@@ -17,6 +17,7 @@
 
 mod history;
 mod sets;
+mod strided;
 #[cfg(test)]
 mod tests;
 
@@ -25,12 +26,16 @@ use std::collections::BinaryHeap;
 use history::History;
 use sets::{Set, Sets};
 
+use super::area::Rows;
+
 /// An operation's use of the addresses `start..end`, which are never none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Touch {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) write: bool,
+    /// If it uses only some rows of them.
+    pub(crate) rows: Option<Rows>,
 }
 
 /// What each of a sequence of operations touches. An operation's touches may overlap.
@@ -73,6 +78,9 @@ pub(crate) struct Edges {
 
 impl Edges {
     pub(crate) fn infer(accesses: &Accesses) -> Self {
+        if accesses.touches.iter().any(|touch| touch.rows.is_some()) {
+            return Self::infer(&accesses.without_strides());
+        }
         let count = accesses.ends.len();
         let mut predecessors = Vec::with_capacity(2 * count);
         let mut ends = Vec::with_capacity(count);

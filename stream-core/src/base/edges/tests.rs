@@ -4,13 +4,20 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::{Accesses, Edges, Touch};
+use crate::base::area::Rows;
 
 thread_local! {
     pub(super) static STEPS: Cell<usize> = const { Cell::new(0) };
 }
 
 fn conflict(accesses: &Accesses, a: usize, b: usize) -> bool {
-    let clash = |a: &Touch, b: &Touch| (a.write || b.write) && a.start < b.end && b.start < a.end;
+    let has = |touch: &Touch, at: u64| {
+        touch.rows.is_none_or(|rows| (at - touch.start) % rows.stride < rows.width)
+    };
+    let clash = |a: &Touch, b: &Touch| {
+        (a.write || b.write)
+            && (a.start.max(b.start)..a.end.min(b.end)).any(|at| has(a, at) && has(b, at))
+    };
     accesses.barriers[a]
         || accesses.barriers[b]
         || accesses.of(a).iter().any(|a| accesses.of(b).iter().any(|b| clash(a, b)))
@@ -48,7 +55,7 @@ fn random_sequences_get_exactly_the_edges_of_a_full_search() {
                 let longest = if rng.u8(..6) == 0 { space } else { 2 };
                 let start = base + rng.u64(..space);
                 let end = start + rng.u64(1..=longest);
-                accesses.touch(Touch { start, end, write: rng.u8(..10) < writes });
+                accesses.touch(Touch { start, end, write: rng.u8(..10) < writes, rows: None });
             }
             accesses.end_operation(barriers && rng.u8(..30) == 0);
         }
@@ -59,7 +66,12 @@ fn random_sequences_get_exactly_the_edges_of_a_full_search() {
 const ALL: Range<u64> = 0..1 << 32;
 
 fn read(buffer: u64, range: Range<u64>) -> Touch {
-    Touch { start: (buffer << 32) + range.start, end: (buffer << 32) + range.end, write: false }
+    Touch {
+        start: (buffer << 32) + range.start,
+        end: (buffer << 32) + range.end,
+        write: false,
+        rows: None,
+    }
 }
 
 fn write(buffer: u64, range: Range<u64>) -> Touch {
@@ -161,5 +173,81 @@ fn ten_times_the_operations_take_at_most_fifteen_times_the_steps() {
             STEPS.get()
         });
         assert!(many <= 15 * few, "{name}: {few} steps, then {many}");
+    }
+}
+
+/// `count` rows from `start` on.
+fn rows(start: u64, [count, width, stride]: [u64; 3], write: bool) -> Touch {
+    let rows = (count > 1).then_some(Rows { width, stride });
+    Touch { start, end: start + (count - 1) * stride + width, write, rows }
+}
+
+#[test]
+fn random_strides_and_ranges_get_exactly_the_edges_of_a_full_search() {
+    for seed in 0..2000 {
+        let (mut rng, mut accesses) = (Rng::with_seed(seed), Accesses::default());
+        let base = if rng.bool() { 0 } else { u64::MAX - 800 };
+        let strides: Vec<_> = (0..rng.u8(1..4)).map(|_| rng.u64(2..25)).collect();
+        let space = rng.u64(1..500);
+        for _ in 0..rng.usize(..20) {
+            for _ in 0..rng.u8(1..3) {
+                let (start, stride) =
+                    (base + rng.u64(..space), strides[rng.usize(..strides.len())]);
+                let shape = match rng.u8(..8) {
+                    0 => [1, rng.u64(1..200), 0],
+                    1 | 2 => [1, rng.u64(1..4), 0],
+                    3 => [rng.u64(2..12), rng.u64(1..stride), stride],
+                    _ => [rng.u64(2..12), 1, stride],
+                };
+                accesses.touch(rows(start, shape, rng.bool()));
+            }
+            accesses.end_operation(rng.u8(..40) == 0);
+        }
+        check(&accesses, &format!("seed {seed}"));
+    }
+}
+
+/// The touch of operation `i` of `n`, in matrices with `height` rows.
+type StridedPattern = fn(i: u64, n: u64, height: u64) -> Touch;
+
+const STRIDED_PATTERNS: &[(&str, StridedPattern)] = &[
+    ("interleaved columns, and a whole read", |i, n, height| match i < n - 1 {
+        true => rows(5 + i, [height, 1, n], true),
+        false => rows(5, [1, height * n, 0], false),
+    }),
+    ("tiles", |i, _, height| rows(i / 8 * height * 64 + i % 8 * 8, [height, 8, 64], true)),
+    ("a cache that grows by rows, and is read by columns", |i, _, height| match i % 2 {
+        0 => rows((height + i) * 64, [1, 64, 0], true),
+        _ => rows(0, [height + i, 8, 64], true),
+    }),
+    ("every row, and every second and third", |i, _, height| {
+        rows(i % 16, [height, 1, 16 * (1 + i % 3)], true)
+    }),
+    ("matrices of many strides in a buffer that is cleared", |i, _, height| match i {
+        0 => rows(0, [1, 1 << 60, 0], true),
+        _ => rows(((i / 2) << 40) + i % 2, [height, 1, 2 + i / 2], true),
+    }),
+];
+
+fn strided_steps(pattern: StridedPattern, count: u64, height: u64) -> usize {
+    let mut accesses = Accesses::default();
+    for i in 0..count {
+        accesses.touch(pattern(i, count, height));
+        accesses.end_operation(false);
+    }
+    STEPS.set(0);
+    Edges::infer(&accesses);
+    STEPS.get()
+}
+
+#[test]
+fn strided_touches_cost_no_more_with_more_rows_and_little_more_each_when_many() {
+    for &(name, pattern) in STRIDED_PATTERNS {
+        let [few, tall, many] = [(300, 60), (300, 6_000_000), (3000, 60)]
+            .map(|(count, height)| strided_steps(pattern, count, height));
+        assert!(
+            tall <= few + few / 10 && many <= 20 * few,
+            "{name}: {few}, {tall} and {many} steps"
+        );
     }
 }

@@ -1,27 +1,26 @@
 //! Open captures, which are checked as they grow.
 
-use std::ops::Range;
-
+use super::areas::Areas;
 use super::chains::Now;
 use super::graph::{Graph, Step, Summary};
 use super::history::{History, Touch};
 use super::order::Order;
 use super::report::Report;
 use super::shadow::Shadow;
-use super::spans::Spans;
 use super::{FindingKind, Map, Side};
 use crate::StreamId;
+use crate::base::area::Area;
 use crate::base::thread;
 use crate::observe::{GraphId, MemoryId};
 
 /// What a body of work does to an allocation, as seen from outside it.
 #[derive(Default)]
 struct Usage {
-    touched: Spans<bool>,
+    touched: Areas<bool>,
     /// Each byte's first access, if that is a read: only it depends on what the byte held before.
-    reads: Spans<Side>,
+    reads: Areas<Side>,
     /// Each byte's last write.
-    writes: Spans<Side>,
+    writes: Areas<Side>,
 }
 
 impl Usage {
@@ -40,9 +39,7 @@ impl Usage {
     fn report(&self, kind: FindingKind, touch: &Touch<'_>, report: &mut Report) {
         let only_reads = touch.side.write && !self.writes.overlaps(&touch.bytes);
         let earlier = if only_reads { &self.reads } else { &self.writes };
-        earlier
-            .within(&touch.bytes)
-            .for_each(|(run, side)| report.add(kind, Some(side), touch, &run));
+        earlier.for_each(&touch.bytes, |run, side| report.add(kind, Some(side), touch, &run));
     }
 }
 
@@ -140,12 +137,11 @@ impl Capture {
             graph.held.extend(memory);
             for sides in [&mut reads, &mut writes] {
                 sides.retain(|_| true);
-                let summary = |(bytes, side): (Range<u64>, &Side)| Summary {
-                    memory,
-                    bytes,
-                    side: side.clone(),
-                };
-                graph.accesses.extend(sides.iter().map(summary));
+                let summary =
+                    |(bytes, side): (Area, &Side)| Summary { memory, bytes, side: side.clone() };
+                graph
+                    .accesses
+                    .extend(sides.iter().filter(|(area, _)| !area.is_empty()).map(summary));
             }
         }
         if graph.callbacks().next().is_none() {

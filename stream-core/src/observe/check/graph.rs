@@ -6,18 +6,19 @@
 use std::mem;
 use std::ops::Range;
 
+use super::areas::Areas;
 use super::history::Touch;
 use super::report::Report;
 use super::shadow::Shadow;
-use super::spans::Spans;
 use super::{Checker, FindingKind, Map, Side, Target, open};
+use crate::base::area::Area;
 use crate::base::thread;
 use crate::observe::{EventId, GraphId, MemoryId};
 use crate::{StreamId, StreamKind};
 
 pub(super) struct Summary {
     pub(super) memory: Option<MemoryId>,
-    pub(super) bytes: Range<u64>,
+    pub(super) bytes: Area,
     pub(super) side: Side,
 }
 
@@ -41,7 +42,7 @@ pub(super) struct Graph {
     pub(super) fresh: Vec<MemoryId>,
     /// The bytes that it names by address, and so does not keep alive, each with the allocation
     /// that they were in, and one of its accesses.
-    pub(super) by_address: Spans<(Option<MemoryId>, Side)>,
+    pub(super) by_address: Areas<(Option<MemoryId>, Side)>,
     /// Those of them that have been freed, each with the free.
     dangling: Vec<(Summary, Side)>,
     /// Whether a launch was checked ahead of being queued, and has not been reported as queued.
@@ -58,7 +59,7 @@ impl Graph {
 
     /// Whether it names some of an allocation by address, and did not make that allocation itself.
     pub(super) fn points_into(&self, memory: MemoryId, bytes: &Range<u64>) -> bool {
-        self.by_address.within(bytes).any(|(_, (named, _))| *named == Some(memory))
+        self.by_address.any(&Area::solid(bytes.clone()), |_, (named, _)| *named == Some(memory))
             && !self.fresh.iter().rev().any(|&own| own == memory)
     }
 

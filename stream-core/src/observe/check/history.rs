@@ -6,17 +6,17 @@
 
 use std::cmp::Reverse;
 use std::mem;
-use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::areas::Areas;
 use super::chains::Now;
 use super::clock::Clock;
 use super::compact::Renaming;
 use super::report::Report;
-use super::spans::Spans;
 use super::{FindingKind, Side};
+use crate::base::area::Area;
 use crate::base::clock::Epoch;
 use crate::observe::MemoryId;
 
@@ -29,7 +29,7 @@ const FEW_RUNS: usize = if cfg!(test) { 1 } else { 4 };
 /// An access that lies within one allocation, or wholly in foreign memory.
 pub(super) struct Touch<'a> {
     pub(super) memory: Option<MemoryId>,
-    pub(super) bytes: Range<u64>,
+    pub(super) bytes: Area,
     pub(super) side: &'a Side,
 }
 
@@ -97,11 +97,11 @@ struct Cell {
 /// of bytes that were written in many runs is still one run.
 #[derive(Default)]
 pub(super) struct History {
-    cells: Spans<Cell>,
-    reads: Spans<Records>,
+    cells: Areas<Cell>,
+    reads: Areas<Records>,
     /// For bytes that were read since their last write, a clock that has all their writes. A read
     /// that follows that clock need not look at `cells`.
-    summaries: Spans<Option<Arc<Clock>>>,
+    summaries: Areas<Option<Arc<Clock>>>,
     /// Whether bytes with no cell are unwritten.
     pub(super) unwritten: bool,
     /// The last launch that made written bytes unwritten again.
@@ -139,7 +139,7 @@ impl History {
     /// Checks `bytes`, which are some of a read's, against each of their writes.
     fn check_read(
         &mut self,
-        bytes: &Range<u64>,
+        bytes: &Area,
         touch: &Touch<'_>,
         now: &Now<'_>,
         report: &mut Report,
@@ -175,8 +175,9 @@ impl History {
                 Some(writes) if now.follows_all(writes) => all.join(writes, &mut now.chains.joins),
                 _ => {
                     effort += self.check_read(&run, touch, now, report);
-                    let writes = self.cells.within(&run).flat_map(|(_, cell)| &cell.writes.0);
-                    writes.for_each(|write| all.add(write.epoch));
+                    self.cells.for_each(&run, |_, cell| {
+                        cell.writes.0.iter().for_each(|write| all.add(write.epoch));
+                    });
                 }
             }
         });
@@ -197,7 +198,11 @@ impl History {
                 }
                 if reads.has_own(now) {
                     match own_reads.last_mut() {
-                        Some(Range { end, .. }) if *end == run.start => *end = run.end,
+                        Some(Area { range, period: 1, .. })
+                            if run.is_solid() && range.end == run.range.start =>
+                        {
+                            range.end = run.range.end
+                        }
                         _ => own_reads.push(run),
                     }
                 }
@@ -208,7 +213,7 @@ impl History {
             effort += 1 + writes.0.len();
             for old in writes.racing(now) {
                 // If this operation has touched these bytes, it was checked against the writes then.
-                let has_run = |read: &Range<u64>| read.start <= run.start && run.end <= read.end;
+                let has_run = |read: &Area| read.is_known_to_have(&run);
                 if !writes.has_own(now) && !own_reads.iter().any(has_run) {
                     report.add(kind(FindingKind::WriteAfterWrite), Some(old), touch, &run);
                 }
@@ -223,7 +228,7 @@ impl History {
     /// Reports and forgets all that is pending on some bytes. For a callback, the work that waits
     /// for it stays.
     pub(super) fn free(&mut self, touch: &Touch<'_>, now: &Now<'_>, report: &mut Report) {
-        let mut free = |run: Range<u64>, records: &mut Records| {
+        let mut free = |run: Area, records: &mut Records| {
             for old in records.racing(now) {
                 report.add(FindingKind::FreedInUse, Some(old), touch, &run);
             }
@@ -239,7 +244,7 @@ impl History {
     /// Marks all bytes as unwritten again, by `launch` if that is worth naming. Returns the effort.
     pub(super) fn unwrite(&mut self, launch: Option<&Side>) -> usize {
         let mut effort = 0;
-        self.summaries = Spans::default();
+        self.summaries = Areas::default();
         self.cells.retain(|cell| {
             effort += 1;
             if !mem::replace(&mut cell.unwritten, true) && launch.is_some() {
@@ -250,12 +255,12 @@ impl History {
         effort
     }
 
-    pub(super) fn assume_written(&mut self, bytes: &Range<u64>) {
+    pub(super) fn assume_written(&mut self, bytes: &Area) {
         self.cells.update(bytes, self.blank(), |_, cell| cell.unwritten = false);
     }
 
     pub(super) fn sweep(&mut self, renaming: &mut Renaming) {
-        self.summaries = Spans::default();
+        self.summaries = Areas::default();
         self.cells.retain(|cell| {
             cell.writes.sweep(renaming);
             !cell.writes.0.is_empty() || cell.unwritten != self.unwritten

@@ -28,8 +28,10 @@
 //! An operation takes logarithmic time for each run of bytes that it touches, and a read skips the
 //! runs that an earlier read has been through. Runs merge once no wait can tell their accesses
 //! apart, if they share a call site. A write is also compared with each access still stored for its
-//! bytes.
+//! bytes. The rows of a strided access count as one run until other accesses tell them apart; see
+//! [`areas`].
 
+mod areas;
 mod capture;
 mod chains;
 mod clock;
@@ -62,6 +64,7 @@ use self::shadow::Shadow;
 use self::site::Sites;
 use super::{Access, Action, GraphId, MemoryId, Operation};
 use crate::StreamId;
+use crate::base::area::Area;
 use crate::base::thread;
 
 /// The keys are the library's own, so a fixed seed is safe, and it makes runs repeat.
@@ -196,18 +199,20 @@ impl Checker {
             side.write = write;
             for access in accesses.iter().filter(|access| access.write == write) {
                 side.buffer.clone_from(&access.name);
-                for (memory, bytes) in shadow.resolve(access.memory, &access.bytes) {
-                    if let (Target::Captured(node), None) = (&mut target, access.memory) {
-                        node.graph.by_address.set(&bytes, &(memory, side.clone()));
+                for area in Area::all(access.rows, &access.bytes) {
+                    for (memory, bytes) in shadow.resolve(access.memory, area) {
+                        if let (Target::Captured(node), None) = (&mut target, access.memory) {
+                            node.graph.by_address.set(&bytes, &(memory, side.clone()));
+                        }
+                        target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
                     }
-                    target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
                 }
             }
         }
     }
 
     fn free_foreign(&mut self, side: Side, bytes: &Range<u64>) {
-        for (memory, bytes) in self.shadow.resolve(None, bytes) {
+        for (memory, bytes) in self.shadow.resolve(None, Area::solid(bytes.clone())) {
             let (touch, host) = (Touch { memory, bytes, side: &side }, self.order.host());
             self.shadow.free_foreign(&touch, &host, &mut self.report);
             for capture in &mut self.captures {
@@ -230,7 +235,11 @@ impl Checker {
             let graphs = open.chain(self.graphs.values_mut());
             for graph in graphs.filter(|graph| graph.points_into(memory, &bytes)) {
                 let side = Side { write: true, ..self.sites.side("free", None, false, location) };
-                graph.note_free(&Touch { memory: Some(memory), bytes: bytes.clone(), side: &side });
+                graph.note_free(&Touch {
+                    memory: Some(memory),
+                    bytes: Area::solid(bytes.clone()),
+                    side: &side,
+                });
             }
         }
         self.shadow.free(memory);

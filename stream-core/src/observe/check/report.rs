@@ -1,10 +1,10 @@
 //! Collecting findings, and counting repeats rather than listing them.
 
-use std::ops::Range;
 use std::panic::Location;
 
 use super::history::Touch;
 use super::{Finding, FindingKind, Map, Side};
+use crate::base::area::Area;
 use crate::observe::MemoryId;
 
 /// A call, and the launch that replayed it.
@@ -33,14 +33,15 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// Notes a problem with `run`, which is some of the bytes of `touch`.
+    /// Notes a problem with `area`, which is some of the bytes of `touch`.
     pub(super) fn add(
         &mut self,
         kind: FindingKind,
         earlier: Option<&Side>,
         touch: &Touch<'_>,
-        run: &Range<u64>,
+        area: &Area,
     ) {
+        let run = area.first_run();
         // A race inside a graph was reported when it was captured.
         if earlier.is_some_and(|earlier| earlier.shares_launch(touch.side)) {
             return;
@@ -79,25 +80,19 @@ impl Report {
     }
 
     /// Notes a read of unwritten bytes, in an allocation that `launch` may have wiped.
-    pub(super) fn add_unwritten(
-        &mut self,
-        launch: Option<&Side>,
-        touch: &Touch<'_>,
-        run: &Range<u64>,
-    ) {
+    pub(super) fn add_unwritten(&mut self, launch: Option<&Side>, touch: &Touch<'_>, area: &Area) {
         let known = self.entries.len();
-        self.add(FindingKind::UnwrittenRead, None, touch, run);
+        self.add(FindingKind::UnwrittenRead, None, touch, area);
         if let Some(new) = self.entries.get_mut(known) {
             new.finding.wiped_by = launch.map(Side::location);
         }
     }
 
-    /// Notes that both streams of the races just found on `run` write it.
-    pub(super) fn note_two_writers(&mut self, touch: &Touch<'_>, run: &Range<u64>) {
+    /// Notes that both streams of the races just found on `area` write it.
+    pub(super) fn note_two_writers(&mut self, touch: &Touch<'_>, area: &Area) {
         for Entry { finding, .. } in &mut self.entries[self.old..] {
-            let Range { start, end } = finding.addresses;
             finding.overwrites |=
-                finding.memory == touch.memory && start < run.end && run.start < end;
+                finding.memory == touch.memory && !area.clip(&finding.addresses).is_empty();
         }
     }
 

@@ -11,6 +11,7 @@ use super::history::{History, Touch};
 use super::report::Report;
 use super::spans::Spans;
 use super::{Map, Side, shrink};
+use crate::base::area::Area;
 use crate::observe::MemoryId;
 
 /// One allocation, or all foreign memory.
@@ -103,12 +104,12 @@ impl Shadow {
     pub(super) fn resolve(
         &self,
         memory: Option<MemoryId>,
-        bytes: &Range<u64>,
-    ) -> SmallVec<[(Option<MemoryId>, Range<u64>); 1]> {
+        area: Area,
+    ) -> SmallVec<[(Option<MemoryId>, Area); 1]> {
         if memory.is_some() {
-            return SmallVec::from_buf([(memory, bytes.clone())]);
+            return SmallVec::from_buf([(memory, area)]);
         }
-        let mut pieces = SmallVec::new();
+        let (bytes, mut pieces) = (&area.range, SmallVec::<[_; 1]>::new());
         let mut end = bytes.end;
         for (run, live) in self.live.within(bytes) {
             if run.end < end {
@@ -120,8 +121,8 @@ impl Shadow {
         if bytes.start < end {
             pieces.push((None, bytes.start..end));
         }
-        pieces.reverse();
-        pieces
+        let pieces = pieces.into_iter().rev().map(|(memory, run)| (memory, area.clip(&run)));
+        pieces.filter(|(_, piece)| !piece.is_empty()).collect()
     }
 
     pub(super) fn touch(&mut self, touch: &Touch<'_>, now: &mut Now<'_>, report: &mut Report) {

@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+#[derive(Clone)]
 struct Span<T> {
     end: u64,
     value: T,
 }
 
 /// Disjoint, non-empty runs of bytes, by first address.
+#[derive(Clone)]
 pub(super) struct Spans<T> {
     /// Most buffers are only ever touched whole, so a lone run is kept out of the tree.
     lone: Option<(u64, Span<T>)>,
@@ -20,6 +22,12 @@ pub(super) struct Spans<T> {
 impl<T> Default for Spans<T> {
     fn default() -> Self {
         Self { lone: None, tree: BTreeMap::new() }
+    }
+}
+
+impl<T: Clone + PartialEq> PartialEq for Spans<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
     }
 }
 
@@ -46,12 +54,6 @@ impl<T: Clone + PartialEq> Spans<T> {
 
     pub(super) fn set(&mut self, bytes: &Range<u64>, value: &T) {
         self.update(bytes, || value.clone(), |_, old| old.clone_from(value));
-    }
-
-    pub(super) fn remove(&mut self, bytes: &Range<u64>) {
-        if self.overlaps(bytes) {
-            self.retain_within(bytes, |_, _| false);
-        }
     }
 
     /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up

@@ -11,6 +11,7 @@ use crate::{AsRegion, Device, EventOptions, Priority, Result, Stream, StreamOpti
 pub(super) const CASES: &[Case] = &[
     ("device description", device_description),
     ("transfers", transfers),
+    ("copies of rows", copies_of_rows),
     ("fills", fills),
     ("allocations", allocations),
     ("pinned memory", pinned_memory),
@@ -59,6 +60,17 @@ fn transfers(device: &Device) -> Result<()> {
         same(&format!("a copy of {len} bytes"), &stream.download(&target)?, &expected)?;
     }
     Ok(())
+}
+
+fn copies_of_rows(device: &Device) -> Result<()> {
+    let (stream, host) = (device.stream()?, device.pinned::<u8>(5)?);
+    let matrix = stream.upload(&[1_u8, 2, 3, 4, 5, 6, 7, 8])?;
+    let (left, right) = (matrix.strided(2, 2, 4)?, matrix.slice(2..).strided(2, 2, 4)?);
+    stream.copy_2d(&left, &host.strided(2, 2, 3)?)?;
+    stream.copy_2d(&right, &left)?;
+    stream.copy_2d(&host.strided(2, 2, 3)?, &right)?;
+    same("rows in pinned memory", &host.read()?, &[1, 2, 0, 5, 6])?;
+    same("a matrix with its columns swapped", &stream.download(&matrix)?, &[3, 4, 1, 2, 7, 8, 5, 6])
 }
 
 fn fills(device: &Device) -> Result<()> {

@@ -118,7 +118,13 @@ fn an_unordered_update_in_place_is_one_finding() {
 #[test]
 fn extreme_and_reversed_ranges_are_handled() {
     let (mut rig, [a, b]) = Rig::with_streams();
-    let write = |start, end| Access { memory: None, bytes: start..end, write: true, name: None };
+    let write = |start, end| Access {
+        memory: None,
+        bytes: start..end,
+        rows: None,
+        write: true,
+        name: None,
+    };
     rig.work(a, &[write(0, u64::MAX)]);
     rig.work(b, &[write(8, 4)]);
     rig.act(Action::ForeignFreed { bytes: &write(8, 4).bytes });

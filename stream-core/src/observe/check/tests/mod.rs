@@ -7,12 +7,14 @@ mod memory;
 mod oracle;
 mod ordering;
 mod random;
+mod strided;
 
 use std::ops::Range;
 use std::panic::Location;
 
 use super::FindingKind::*;
 use super::{Checker, Finding, FindingKind};
+use crate::base::area::Rows;
 use crate::observe::{Access, Action, EventId, GraphId, MemoryId, Operation, Scope};
 use crate::{StreamId, StreamKind};
 
@@ -41,11 +43,17 @@ const X: Buffer = FOREIGN;
 impl Buffer {
     fn read(self, bytes: Range<u64>) -> Access {
         let bytes = self.base + bytes.start..self.base + bytes.end;
-        Access { memory: self.memory, bytes, write: false, name: None }
+        Access { memory: self.memory, bytes, rows: None, write: false, name: None }
     }
 
     fn write(self, bytes: Range<u64>) -> Access {
         Access { write: true, ..self.read(bytes) }
+    }
+
+    /// A write of `count` rows from `start` on.
+    fn write_rows(self, start: u64, [count, width, stride]: [u64; 3]) -> Access {
+        let rows = Some(Rows { width, stride });
+        Access { rows, ..self.write(start..start + (count - 1) * stride + width) }
     }
 
     fn by_address(self) -> Self {

@@ -245,7 +245,7 @@ impl Oracle {
         let mut uses = Vec::new();
         for access in accesses {
             let who = Who { name: name.into(), stream, write: access.write, captured };
-            for address in access.bytes.clone() {
+            for address in access.runs().flatten() {
                 let memory = access.memory.or(self.live.get(&address).copied());
                 uses.push(Use {
                     node,
@@ -316,7 +316,8 @@ impl Oracle {
 
     fn free_foreign(&mut self, bytes: &Range<u64>) -> Vec<Bug> {
         let (node, mut bugs) = (self.dag.node(None), Vec::new());
-        let access = Access { memory: None, bytes: bytes.clone(), write: true, name: None };
+        let access =
+            Access { memory: None, bytes: bytes.clone(), rows: None, write: true, name: None };
         for new in self.uses(node, "free", None, false, &[access]) {
             bugs.extend(self.dag.races(&new, self.dag.uses.len()));
             self.dag.uses.retain(|old| old.byte != new.byte);

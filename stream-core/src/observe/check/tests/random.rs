@@ -11,7 +11,6 @@ use crate::observe::Side;
 const STREAMS: usize = 5;
 const EVENTS: usize = 3;
 const BUFFERS: usize = 3;
-const SIZE: u64 = 4;
 
 #[derive(Clone, Debug)]
 struct Bytes {
@@ -20,6 +19,8 @@ struct Bytes {
     by_address: bool,
     start: u64,
     len: u64,
+    /// If only some rows of them are touched: the width of those, and of the gaps.
+    rows: Option<(u64, u64)>,
     write: bool,
 }
 
@@ -54,10 +55,13 @@ enum Step {
     Sweep,
 }
 
-fn step() -> impl Strategy<Value = Step> {
+/// A step on buffers of `size` bytes. It has strided accesses if they are large enough.
+fn step(size: u64) -> impl Strategy<Value = Step> {
     let bytes = || {
-        (0..=BUFFERS, prop::bool::weighted(0.2), 0..SIZE, 0..=SIZE, prop::bool::weighted(0.4))
-            .prop_map(|(buffer, by_address, start, len, write)| Bytes {
+        let rows = prop::option::weighted(0.7, (1..3u64, 1..4u64));
+        (0..=BUFFERS, prop::bool::weighted(0.2), 0..size, 0..=size, rows, prop::bool::weighted(0.4))
+            .prop_map(move |(buffer, by_address, start, len, rows, write)| Bytes {
+                rows: rows.filter(|_| size > 4),
                 buffer,
                 by_address,
                 start,
@@ -92,6 +96,8 @@ struct Machine {
     checker: Checker,
     oracle: Oracle,
     serial: u64,
+    /// Of each buffer.
+    size: u64,
     /// With one name for all work, runs of bytes merge more. With many, each side of a finding
     /// identifies one operation.
     one_name: bool,
@@ -119,12 +125,13 @@ fn family(kind: FindingKind) -> FindingKind {
 }
 
 impl Machine {
-    fn new(one_name: bool) -> Self {
+    fn new(one_name: bool, size: u64) -> Self {
         let stream = |i: usize| StreamId::new(StreamKind::Pooled, 0, 0, i == 1, i as u64);
         Self {
             checker: Checker::default(),
             oracle: Oracle::default(),
             serial: 100,
+            size,
             one_name,
             streams: std::array::from_fn(|i| if i == 0 { legacy(0) } else { stream(i) }),
             events: std::array::from_fn(|i| (EventId(i as u64), None)),
@@ -170,9 +177,13 @@ impl Machine {
     /// An access by address may run on into the next buffer.
     fn access(&self, bytes: &Bytes) -> Access {
         let memory = self.buffers.get(bytes.buffer).copied().filter(|_| !bytes.by_address);
-        let room = if memory.is_some() { SIZE - bytes.start } else { SIZE };
-        let start = bytes.buffer as u64 * SIZE + bytes.start;
-        Access { memory, bytes: start..start + bytes.len.min(room), write: bytes.write, name: None }
+        let room = if memory.is_some() { self.size - bytes.start } else { self.size };
+        let start = bytes.buffer as u64 * self.size + bytes.start;
+        let len = bytes.len.min(room);
+        let rows = bytes.rows.map(|(width, gap)| Rows { width, stride: width + gap });
+        let rows = rows.filter(|rows| len >= rows.stride + rows.width);
+        let len = rows.map_or(len, |rows| len - (len - rows.width) % rows.stride);
+        Access { memory, bytes: start..start + len, rows, write: bytes.write, name: None }
     }
 
     fn record(&mut self, stream: StreamId, event: EventId) -> (EventId, Option<GraphId>) {
@@ -238,11 +249,11 @@ impl Machine {
                 self.act(None, Action::EventDropped { event });
             }
             Step::NewBuffer { which, initialized } => {
-                let (memory, start) = (MemoryId(serial), which as u64 * SIZE);
+                let (memory, start) = (MemoryId(serial), which as u64 * self.size);
                 let old = std::mem::replace(&mut self.buffers[which], memory);
                 let capture = self.capture.as_ref().map(|open| open.0);
                 self.act(None, Action::Freed { memory: old });
-                let bytes = &(start..start + SIZE);
+                let bytes = &(start..start + self.size);
                 self.act(capture, Action::Allocated { memory, bytes, initialized });
             }
             Step::Capture(stream) => {
@@ -274,13 +285,23 @@ impl Machine {
 
 #[test]
 fn the_checker_agrees_with_the_oracle() {
+    agree(4, 120);
+}
+
+#[test]
+fn the_checker_agrees_with_the_oracle_on_strided_accesses() {
+    agree(24, 70);
+}
+
+/// Runs programs of fewer than `steps` steps, on buffers of `size` bytes.
+fn agree(size: u64, steps: usize) {
     // `PROPTEST_CASES` asks for a longer run.
     let config = Config { failure_persistence: None, ..Config::default() };
     let rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let seen = std::cell::RefCell::new(std::collections::HashSet::new());
-    let programs = (any::<bool>(), vec(step(), 0..120));
+    let programs = (any::<bool>(), vec(step(size), 0..steps));
     let result = TestRunner::new_with_rng(config, rng).run(&programs, |(one_name, steps)| {
-        let mut machine = Machine::new(one_name);
+        let mut machine = Machine::new(one_name, size);
         steps.iter().for_each(|step| machine.run(step));
         seen.borrow_mut().extend(machine.seen);
         Ok(())
