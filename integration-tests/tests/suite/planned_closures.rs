@@ -13,6 +13,8 @@ on_both!(
     a_keyed_closure_is_captured_when_its_key_or_memory_changes,
     a_kept_value_lives_as_long_as_its_child_graph,
     a_keyed_closure_is_not_reused_with_a_local_value_that_was_replaced,
+    a_keyed_closure_is_not_reused_with_the_local_value_of_a_recycled_stream,
+    a_keyed_closure_is_not_reused_once_the_step_takes_another_local_value,
     a_stray_launch_fails_the_step,
     a_stray_launch_through_an_earlier_steps_handle_fails_the_step,
 );
@@ -141,6 +143,44 @@ fn a_keyed_closure_is_not_reused_with_a_local_value_that_was_replaced(
     cache.run(&stream, step)?;
     stream.device().synchronize()?;
     assert!(first.upgrade().is_none(), "the closure's graph still has the first value");
+    Ok(())
+}
+
+fn a_keyed_closure_is_not_reused_with_the_local_value_of_a_recycled_stream(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    let (device, owner) = open(runtime)?;
+    let (x, mut cache) = (owner.alloc::<u32>(1)?, planned().on_callers_stream(true));
+    for value in 1..=3 {
+        // The pool hands out the same stream each time, with no local values.
+        let stream = device.stream()?;
+        cache.run(&stream, |s| {
+            let local = s.local(|| Ok(value))?;
+            fill(s, other, &x, *local, &Cell::new(0)).key(()).submit()
+        })?;
+        assert_eq!(stream.download(&x)?, [value]);
+    }
+    Ok(())
+}
+
+fn a_keyed_closure_is_not_reused_once_the_step_takes_another_local_value(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let (x, mut cache, mut held) = (stream.alloc::<u32>(1)?, planned(), Vec::new());
+    for value in 1..=3 {
+        cache.run(&stream, |s| {
+            s.fork(2, |lanes| {
+                // A lane that is held is replaced at the next fork.
+                held.push(lanes.get(1)?.clone());
+                let local = lanes.get(1)?.local(|| Ok(value))?;
+                fill(s, other, &x, *local, &Cell::new(0)).key(()).submit()
+            })
+        })?;
+        assert_eq!(stream.download(&x)?, [value]);
+    }
     Ok(())
 }
 

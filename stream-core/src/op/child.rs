@@ -5,12 +5,12 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::{Kind, Op};
-use crate::Grid;
 use crate::backend::{GraphMemory, KernelLaunch, RawArgument, RawKernel};
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
 use crate::memory::{Layout, Use};
 use crate::queue::{Kept, Local};
+use crate::{Grid, StreamId};
 
 /// An operation that was captured into a graph of its own, because it cannot be made into nodes.
 pub(super) struct Child {
@@ -18,12 +18,18 @@ pub(super) struct Child {
     pub(super) suspect: Option<Box<Suspect>>,
     /// A later operation with the same fingerprint can use the graph again.
     pub(super) fingerprint: Option<Fingerprint>,
-    /// The serial of the stream that it was captured on.
-    pub(super) stream: u64,
+    /// The stream that it was captured on. The pool's next holder of that has another id.
+    pub(super) stream: StreamId,
     /// The streams' values that it uses.
     pub(super) locals: Vec<Arc<Local>>,
     /// The mutex only makes it `Sync`.
     pub(super) _kept: Mutex<Kept>,
+}
+
+impl Child {
+    pub(super) fn uses(&self, local: &Arc<Local>) -> bool {
+        self.locals.iter().any(|known| Arc::ptr_eq(known, local))
+    }
 }
 
 /// All that an operation's work depends on.

@@ -17,7 +17,7 @@ use crate::backend::{CaptureMode, GraphMemory};
 use crate::base::{Arc, Mutex};
 use crate::driver::GraphHandle;
 use crate::queue::{Kept, Local, StreamState};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, StreamId};
 
 #[derive(Default)]
 pub(crate) struct Planner {
@@ -35,8 +35,7 @@ pub(crate) struct Planner {
 }
 
 struct OpenChild {
-    /// The serial of its stream.
-    stream: u64,
+    stream: StreamId,
     locals: Vec<Arc<Local>>,
     /// One of `locals` was built in it, which a later step must not repeat.
     has_set_up: bool,
@@ -65,7 +64,7 @@ impl Planner {
     }
 
     pub(super) fn watch(&mut self, stream: &Arc<StreamState>) {
-        let is_in_child = self.child.as_ref().is_some_and(|child| child.stream == stream.serial);
+        let is_in_child = self.child.as_ref().is_some_and(|child| child.stream == stream.id());
         if !is_in_child && !self.watched.iter().any(|known| known.serial == stream.serial) {
             match stream.handle.begin_capture(CaptureMode::ThreadLocal) {
                 Ok(()) => self.watched.push(stream.clone()),
@@ -181,13 +180,14 @@ impl Member {
             log.check_not_nested(call.op, true)?;
             let (planner, _) = log.planning();
             let is_current = |local: &Arc<Local>, child: &Child| {
-                child.stream == entry.serial && local.is_ready_for(Some(self.recording.id))
+                child.stream == entry.id() && local.is_ready_for(Some(self.recording.id))
             };
             Ok(planner
                 .draft
                 .earlier_child()
                 .filter(|child| fingerprint.is_some() && child.fingerprint == fingerprint)
                 .filter(|child| child.locals.iter().all(|local| is_current(local, child)))
+                .filter(|child| planner.locals.iter().all(|local| child.uses(local)))
                 .cloned())
         })??;
         // A new child keeps its values itself, as later steps may use it again.
@@ -245,7 +245,7 @@ impl<'a> ChildCapture<'a> {
                 .begin_capture(CaptureMode::ThreadLocal)
                 .inspect_err(|_| planner.watch(entry))?;
             let locals = planner.locals.clone();
-            planner.child = Some(OpenChild { stream: entry.serial, locals, has_set_up: false });
+            planner.child = Some(OpenChild { stream: entry.id(), locals, has_set_up: false });
             Ok(Self { member, entry })
         })?
     }
