@@ -131,6 +131,24 @@ fn pinned_memory_stays_bounded_beside_a_capture() {
 }
 
 #[test]
+fn small_pinned_buffers_share_their_memory_across_trims() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let device = runtime.device(0)?;
+        let mut live = vec![device.pinned::<u8>(100)?];
+        let first = pinned_bytes(mock);
+        for _ in 0..20 {
+            device.trim()?;
+            live.push(device.pinned(100)?);
+        }
+        assert_eq!(pinned_bytes(mock), first);
+        drop(live);
+        device.trim()?;
+        assert_eq!(pinned_bytes(mock), 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_larger_idle_buffer_serves_when_a_capture_keeps_it_pinned() {
     with_mock(&Config::new().pinned_memory(1 << 20), |runtime, _| {
         let (device, stream) = open(runtime)?;

@@ -88,7 +88,7 @@ pub(crate) struct PinnedHandle {
     context: Ref<Context>,
     /// With exposed provenance.
     pub(crate) address: usize,
-    bytes: usize,
+    pub(crate) bytes: usize,
 }
 
 impl PinnedHandle {

@@ -53,7 +53,18 @@ impl PinnedCache {
     /// Frees the idle memory, for which the driver may wait for the whole device. While anything
     /// captures, the memory stays in the cache instead.
     pub(crate) fn unpin_idle(&self) {
-        self.runtime.destroy_disruptively(|| std::mem::take(&mut *self.idle.lock()));
+        self.runtime.destroy_disruptively(|| self.take_idle_slabs());
+    }
+
+    /// Takes out the pieces of each slab that is wholly idle. The other slabs stay pinned in any
+    /// case, so their pieces are still worth having.
+    fn take_idle_slabs(&self) -> Vec<Piece> {
+        let (mut idle, mut bytes) = (self.idle.lock(), BTreeMap::<usize, usize>::new());
+        for piece in idle.values().flatten() {
+            *bytes.entry(piece.slab.address).or_default() += piece.size;
+        }
+        let is_unused = |piece: &mut Piece| bytes[&piece.slab.address] == piece.slab.bytes;
+        idle.values_mut().flat_map(|pieces| pieces.extract_if(.., is_unused)).collect()
     }
 
     /// A block of at least `bytes` for a user's buffer. The caller holds no guard.
