@@ -36,6 +36,7 @@ pub(crate) struct Block {
     /// The id of a capture that already keeps it as a buffer from outside.
     pub(crate) kept_by: AtomicU64,
     revoked: AtomicBool,
+    /// The library allocated it, so it counts in the device's figures.
     is_ours: bool,
     /// The id of the one allocation that it serves, unless it is a graph's or another library's.
     only_use: Option<MemoryId>,

@@ -81,7 +81,7 @@ impl<T: Pod> PinnedBuffer<T> {
             .map_err(|error| region.blame(error))?;
         let _poll = (!wait).then(|| runtime.poll());
         let lock = pinned.lock(op, write, wait).map_err(|error| region.blame(error))?;
-        // The lock has also covered work that an earlier wait, or a recycled stream, saw to.
+        // The lock waits only for pending work, but the host now follows all earlier conflicting work.
         if let Some(users) =
             ObservedPoint::after_users(runtime, pinned.id.0, write, Location::caller())
         {

@@ -174,7 +174,7 @@ impl Draft {
             changes.touches |= new.barrier != old.barrier;
             changes.kept |= function(new) != function(old);
             if *keeps_accesses {
-                // Both have no accesses for this comparison, which leaves the streams' values.
+                // With the accesses set aside, only a child's local values are compared.
                 let accesses = std::mem::take(&mut old.accesses);
                 changes.touches |=
                     matches!(new.work, Work::Child(_)) && !new.touches().eq(old.touches());

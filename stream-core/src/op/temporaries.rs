@@ -100,7 +100,8 @@ impl Temporaries {
                 .and_then(|rank| self.spare.remove(&rank))
                 .map_or(Source::Driver(bytes), |block| Source::Arena(block, bytes));
         }
-        // A weak guess does not risk a block far larger than what is asked for.
+        // If the guess is unsure, this buffer may outlive the step, and must not then take a block far
+        // larger than itself.
         let most = |bytes, frugal| {
             if frugal && !self.short_of_memory { snug_size(bytes) } else { usize::MAX }
         };
