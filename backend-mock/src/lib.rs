@@ -29,6 +29,7 @@
 //! ```
 
 mod call;
+mod callback_thread;
 mod config;
 mod control;
 mod driver;

@@ -8,24 +8,26 @@ use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::callback_thread::CallbackThread;
 use crate::sim::{Action, State, Step, Target, TaskId, ThreadKey};
 use crate::{Code, Config, Error, Result};
-
-/// A host function that the caller does not need, and that takes longer than this, is left running.
-const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct World {
     state: Mutex<State>,
     changed: Condvar,
+    idle_thread: Mutex<Option<CallbackThread>>,
 }
 
 impl World {
     pub(crate) fn new(config: Config) -> Self {
-        Self { state: Mutex::new(State::new(config)), changed: Condvar::new() }
+        Self {
+            state: Mutex::new(State::new(config)),
+            changed: Condvar::new(),
+            idle_thread: Mutex::new(None),
+        }
     }
 
     pub(crate) fn lock(self: &Arc<Self>) -> Guard<'_> {
@@ -33,14 +35,28 @@ impl World {
         Guard { world: self, changes: state.scheduler.changes(), state: Some(state) }
     }
 
-    /// Runs user code that was entered for this thread, and then takes the lock.
-    fn run_user_code(self: &Arc<Self>, task: TaskId, device: usize, action: Action) -> Guard<'_> {
+    /// Runs user code. The caller does not have the lock.
+    pub(crate) fn call(self: &Arc<Self>, device: usize, action: Action) -> Result<()> {
         // The action moves in, so that a panic in dropping it is caught too.
         let outcome = catch_unwind(AssertUnwindSafe(move || call(self, device, action)));
-        let outcome = outcome.unwrap_or_else(|panic| Err(panic_error(&*panic)));
+        outcome.unwrap_or_else(|panic| Err(panic_error(&*panic)))
+    }
+
+    /// Takes the lock, and ends the task whose user code `thread` has run.
+    pub(crate) fn end_user_code(
+        self: &Arc<Self>,
+        thread: ThreadKey,
+        task: TaskId,
+        device: usize,
+        outcome: Result<()>,
+    ) -> Guard<'_> {
         let mut state = self.lock();
-        state.leave_user_code();
+        state.leave_user_code(thread);
         state.finish(task, device, outcome)
+    }
+
+    fn idle_thread(&self) -> MutexGuard<'_, Option<CallbackThread>> {
+        self.idle_thread.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -116,29 +132,26 @@ impl Guard<'_> {
             let world = self.world;
             self.enter_user_code(ThreadKey::current(), device, &action);
             drop(self);
-            return world.run_user_code(task, device, action);
+            let outcome = world.call(device, action);
+            return world.end_user_code(ThreadKey::current(), task, device, outcome);
         }
         let outcome = self.memory.apply(device, &action);
         self.finish(task, device, outcome)
     }
 
-    /// Runs a host function on a thread of its own, as it may wait for something that the caller
+    /// Runs a host function on another thread, as it may wait for something that the caller
     /// holds. The caller gives it time to end, so that the schedule follows from the seed alone.
     fn run_aside(mut self, task: TaskId, device: usize, action: Action) -> Self {
-        let (world, key) = (self.world, ThreadKey::reserve());
+        let world = self.world;
+        let thread = world.idle_thread().take().unwrap_or_else(CallbackThread::spawn);
+        let key = thread.key;
         self.enter_user_code(key, device, &action);
         drop(self);
-        let (shared, (done, ended)) = (Arc::clone(world), mpsc::channel());
-        let thread = thread::spawn(move || {
-            key.assume();
-            drop(shared.run_user_code(task, device, action));
-            _ = done.send(());
-        });
-        if ended.recv_timeout(BLOCKED_AFTER).is_ok() {
-            // So that the thread's hold on the machine is gone.
-            _ = thread.join();
-        }
-        world.lock()
+        let Some((thread, outcome)) = thread.run(world, task, device, action) else {
+            return world.lock();
+        };
+        *world.idle_thread() = Some(thread);
+        world.end_user_code(key, task, device, outcome)
     }
 
     fn finish(mut self, task: TaskId, device: usize, outcome: Result<()>) -> Self {

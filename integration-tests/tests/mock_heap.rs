@@ -1,6 +1,5 @@
 //! The mock's own use of the heap. It needs an allocator, and so a binary, of its own.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use backend_mock::{CaptureMode, Config, Context, Driver, GraphPriority, Result, Stream};
@@ -62,7 +61,7 @@ fn so_does_one_that_updates_and_launches_a_graph() -> Result<()> {
     let (driver, context, [a, b]) = machine()?;
     let capture = || {
         driver.begin_capture(a, CaptureMode::Global)?;
-        driver.delay(a, TICK)?;
+        driver.launch_host(a, || ())?;
         driver.retain_in_capture(a, Box::new([0u8; 100]))?;
         driver.end_capture(a)
     };
@@ -74,29 +73,6 @@ fn so_does_one_that_updates_and_launches_a_graph() -> Result<()> {
         // SAFETY: the graph touches no memory.
         unsafe { driver.launch_graph(exec, b) }
     })
-}
-
-/// They may be dropped on other threads, so they are counted rather than the heap.
-#[test]
-fn the_host_functions_of_replaced_graphs_do_not_pile_up() -> Result<()> {
-    let ((driver, context, [a, b]), live) = (machine()?, Arc::new(()));
-    let capture = || {
-        let live = Arc::clone(&live);
-        driver.begin_capture(a, CaptureMode::Global)?;
-        driver.launch_host(a, move || _ = Arc::strong_count(&live))?;
-        driver.end_capture(a)
-    };
-    let exec = driver.instantiate(context, capture()?, GraphPriority::OfLaunch)?;
-    for _ in 0..3000 {
-        let graph = capture()?;
-        assert!(driver.update(exec, graph)?);
-        driver.destroy_graph(graph)?;
-        // SAFETY: the graph touches no memory.
-        unsafe { driver.launch_graph(exec, b) }?;
-        // A stream holds at most 1,024 operations.
-        assert!(Arc::strong_count(&live) < 1100);
-    }
-    Ok(())
 }
 
 #[test]

@@ -124,9 +124,8 @@ impl State {
         self.running.push(Running { thread, device, is_host_function: action.is_host_function() });
     }
 
-    pub(crate) fn leave_user_code(&mut self) {
+    pub(crate) fn leave_user_code(&mut self, thread: ThreadKey) {
         // The innermost only: user code may itself have run work, through `Mock::run_until_idle`.
-        let thread = ThreadKey::current();
         if let Some(index) = self.running.iter().rposition(|code| code.thread == thread) {
             self.running.remove(index);
         }
