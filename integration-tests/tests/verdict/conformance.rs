@@ -51,7 +51,7 @@ fn a_backend_with_only_the_required_methods_passes_and_skips_the_rest() {
     assert_eq!(Vec::from_iter(report.skipped()), optional);
     let text = report.to_string();
     assert!(text.contains("skipped  callbacks: callback: this backend has no host callbacks\n"));
-    assert!(text.ends_with("18 passed, 0 failed, 13 skipped"), "{text}");
+    assert!(text.ends_with("19 passed, 0 failed, 13 skipped"), "{text}");
 }
 
 #[test]
