@@ -257,6 +257,7 @@ const COPIES: [[(u64, u64); 2]; 6] = [
 // (1), an urgent kernel (2), a copy (3) and the child graph `c` (4), which has one kernel (5).
 // Graph `d` has the nodes from 7 on: the copies of `COPIES`, the allocations of 0x1000, 0x1000
 // again and 0x2000, and the frees of 0x1000, twice, and of 0x3000.
+// Graph `f` has a kernel between the records (19 and 20) of the events 0x113 and 0x114.
 #[cfg(not(no_optional))]
 functions! {
     needs_context: true;
@@ -299,12 +300,13 @@ functions! {
         let nodes: &[usize] = match graph {
             0xc => &[5],
             0xd => &[7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18],
+            0xf => &[19, 1, 20],
             _ => &[1, 2, 3, 4],
         };
         if out.is_null() { *count = nodes.len() } else { out.copy_from(nodes.as_ptr(), *count) }
     }
     cuGraphNodeGetType(node: usize, kind: &mut u32) [] {
-        *kind = [0, 0, 1, 4, 0, 5, 1, 1, 1, 1, 1, 1, 10, 10, 10, 11, 11, 11][node - 1]
+        *kind = [0, 0, 1, 4, 0, 5, 1, 1, 1, 1, 1, 1, 10, 10, 10, 11, 11, 11, 7, 7][node - 1]
     }
     cuGraphMemcpyNodeGetParams(node: usize, out: &mut [u64; 25]) [] {
         for (side, (kind, address)) in [0, 11].into_iter().zip(COPIES[node.saturating_sub(7)]) {
@@ -407,7 +409,8 @@ impl std::fmt::LowerHex for List {
     }
 }
 
-// Each graph that is built is `b`. A new node is 1 if it is a kernel, 6 if it is empty, or else 3.
+// Each graph that is built is `b`. A new node is 1 if it is a kernel, 6 if it is empty, 19 if it is a
+// record, or else 3.
 #[cfg(not(no_optional))]
 functions! {
     needs_context: true;
@@ -425,6 +428,10 @@ functions! {
         [nodes(after, n), p[1]] { *out = 3 }
     cuGraphAddChildGraphNode(out: &mut usize, _: usize, after: *const usize, n: usize, child: usize)
         [nodes(after, n), child] { *out = 3 }
+    cuGraphAddEventRecordNode(out: &mut usize, _: usize, after: *const usize, n: usize, event: usize)
+        [nodes(after, n), event] { *out = 19 }
+    cuGraphEventRecordNodeGetEvent(node: usize, event: &mut usize) [node] { *event = 0x100 + node }
+    cuEventRecordWithFlags(event: usize, _: usize, flags: u32) [event, flags] {}
     cuGraphAddEmptyNode(out: &mut usize, _: usize, after: *const usize, n: usize)
         [nodes(after, n)] { *out = 6 }
     #[cfg(not(no_edge_data))]
@@ -442,6 +449,7 @@ functions! {
         [exec, node, copy(p), context] {}
     cuGraphExecMemsetNodeSetParams(exec: usize, node: usize, p: &Words<5>, context: usize)
         [exec, node, fill(p), context] {}
+    cuGraphExecEventRecordNodeSetEvent(exec: usize, node: usize, event: usize) [exec, node, event] {}
     cuGraphExecHostNodeSetParams(exec: usize, node: usize, p: &Words<2>) [exec, node, p[1]] {}
     cuGraphExecChildGraphNodeSetParams(exec: usize, node: usize, child: usize)
         [exec, node, child] {}

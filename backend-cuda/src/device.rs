@@ -25,6 +25,8 @@ pub struct DeviceInfo {
     /// Whether an [`Edge`](crate::Edge) can overlap two kernels: the device is sm_90 or later, and
     /// the driver is for CUDA 12.3 or later.
     pub overlap: bool,
+    /// Whether graphs can record events, and those nodes can be found and patched.
+    pub event_nodes: bool,
 }
 
 impl Driver {
@@ -64,6 +66,7 @@ impl Driver {
             multiprocessors: multiprocessors.unsigned_abs(),
             default_streams: true,
             overlap: major >= 9 && self.edge_data.is_ok(),
+            event_nodes: self.event_nodes.is_ok(),
         })
     }
 

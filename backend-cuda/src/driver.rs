@@ -13,10 +13,10 @@ use crate::gate_slots::GatePages;
 use crate::handles::{Device, Registry};
 use crate::sys::code;
 use crate::sys::table::{
-    CaptureState, Copies2d, EdgeData, ErrorTexts, GraphEdits, GraphNodes, GraphUpdates, Graphs,
-    GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing, NodePatches,
-    Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing, UserObjects,
-    WaitValues,
+    CaptureState, Copies2d, EdgeData, ErrorTexts, EventNodes, GraphEdits, GraphNodes, GraphUpdates,
+    Graphs, GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing,
+    NodePatches, Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing,
+    UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -37,6 +37,7 @@ pub struct Driver {
     pub(crate) capture_state: Optional<CaptureState>,
     pub(crate) copies_2d: Optional<Copies2d>,
     pub(crate) edge_data: Optional<EdgeData>,
+    pub(crate) event_nodes: Optional<EventNodes>,
     pub(crate) graphs: Optional<Graphs>,
     pub(crate) graph_edits: Optional<GraphEdits>,
     pub(crate) memory_nodes: Optional<MemoryNodes>,
@@ -142,6 +143,10 @@ impl Driver {
                 capture_state: CaptureState::resolve(library),
                 copies_2d: Copies2d::resolve(library),
                 edge_data: EdgeData::resolve(library),
+                event_nodes: Timing::resolve(library)
+                    .and(GraphEdits::resolve(library))
+                    .and(NodePatches::resolve(library))
+                    .and(EventNodes::resolve(library)),
                 graphs: CaptureState::resolve(library).and(Graphs::resolve(library)),
                 graph_edits: GraphEdits::resolve(library),
                 memory_nodes: MemoryNodes::resolve(library),

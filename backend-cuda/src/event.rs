@@ -57,6 +57,21 @@ impl Driver {
         }
     }
 
+    /// Adds a node that records the event to the stream's capture, so that each launch does.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and the event outlives the graph's launches.
+    pub unsafe fn capture_record(&self, event: Event, stream: Stream) -> Result<()> {
+        let api = need(&self.event_nodes)?;
+        // SAFETY: both are live.
+        unsafe {
+            self.on_hot_stream(stream, move || {
+                api.cuEventRecordWithFlags(event.0, stream.handle, sys::EVENT_RECORD_EXTERNAL)
+            })
+        }
+    }
+
     /// Makes the stream's later work wait for what the event stands for now.
     ///
     /// # Safety

@@ -8,7 +8,7 @@ use crate::sys::{
     self, GraphEdgeData, Handle, HostNodeParams, KernelNodeAttrValue, KernelNodeParams, Memcpy3D,
     MemsetNodeParams,
 };
-use crate::{Context, Copy2d, Driver, Error, ErrorKind, Exec, Graph, Launch, Result};
+use crate::{Context, Copy2d, Driver, Error, ErrorKind, Event, Exec, Graph, Launch, Result};
 
 /// A `CUgraphNode`. It lives as long as its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub enum NodeWork<'a> {
     },
     /// Runs a clone of a graph, which has no allocation, free or conditional nodes.
     Child(Graph),
+    /// Records an event.
+    Record(Event),
     /// Only orders other nodes.
     Empty,
 }
@@ -134,6 +136,8 @@ impl Driver {
                 NodeWork::Child(child) => {
                     api.cuGraphAddChildGraphNode(out, graph, after, count, child.0)
                 }
+                NodeWork::Record(event) => need(&self.event_nodes)?
+                    .cuGraphAddEventRecordNode(out, graph, after, count, event.0),
                 NodeWork::Empty => api.cuGraphAddEmptyNode(out, graph, after, count),
             })?;
             if priority != 0 && matches!(work, NodeWork::Kernel(_)) {
@@ -188,6 +192,9 @@ impl Driver {
                 NodeWork::Child(child) => {
                     api.cuGraphExecChildGraphNodeSetParams(exec, node, child.0)
                 }
+                NodeWork::Record(event) => {
+                    need(&self.event_nodes)?.cuGraphExecEventRecordNodeSetEvent(exec, node, event.0)
+                }
                 NodeWork::Empty => {
                     let api = need(&self.graph_edits)?;
                     let kind = self.output(|out| api.cuGraphNodeGetType(node, out))?;
@@ -208,6 +215,31 @@ impl Driver {
             // SAFETY: the graph is live, and with no list the call only writes the count.
             self.on_thread(|| unsafe { api.cuGraphGetNodes(graph.0, ptr::null_mut(), count) })
         })
+    }
+
+    /// The nodes that record an event, in a graph and its child graphs, each with that event.
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and no other thread is using the graph.
+    pub unsafe fn record_nodes(
+        &self,
+        context: Context,
+        graph: Graph,
+    ) -> Result<Vec<(Event, Node)>> {
+        let (api, mut found) = (need(&self.event_nodes)?, Vec::new());
+        // SAFETY: both are live, and only the nodes that have an event are asked for it.
+        unsafe {
+            let _bound = self.enter(context)?;
+            self.for_each_node(graph.0, &mut |node, kind| {
+                if kind == sys::GRAPH_NODE_TYPE_EVENT_RECORD {
+                    let event = self.output(|out| api.cuGraphEventRecordNodeGetEvent(node, out))?;
+                    found.push((Event(event), Node(node)));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
     }
 
     /// `node` must be a kernel node of a live graph that no other thread is using.

@@ -26,6 +26,7 @@ pub struct Config {
     pub(crate) patience: Duration,
     pub(crate) node_patching: bool,
     pub(crate) overlap: bool,
+    pub(crate) event_nodes: bool,
 }
 
 impl Default for Config {
@@ -43,6 +44,7 @@ impl Default for Config {
             patience: Duration::from_secs(10),
             node_patching: true,
             overlap: true,
+            event_nodes: true,
         }
     }
 }
@@ -111,8 +113,8 @@ impl Config {
         Self { patience, ..self }
     }
 
-    /// Whether single nodes of an executable graph can be patched. If not, every patch is refused.
-    /// Default: `true`.
+    /// Whether single nodes of an executable graph can be patched. If not, every patch is refused
+    /// but that of an [event's node](Self::event_nodes). Default: `true`.
     pub fn node_patching(self, node_patching: bool) -> Self {
         Self { node_patching, ..self }
     }
@@ -121,6 +123,11 @@ impl Config {
     /// all the same. Default: `true`.
     pub fn overlap(self, overlap: bool) -> Self {
         Self { overlap, ..self }
+    }
+
+    /// Whether a graph can have nodes that record events. Default: `true`.
+    pub fn event_nodes(self, event_nodes: bool) -> Self {
+        Self { event_nodes, ..self }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

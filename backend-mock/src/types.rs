@@ -84,6 +84,8 @@ pub struct ContextInfo {
     pub is_partition: bool,
     /// Whether an [`Edge`] may ask to overlap two kernels.
     pub overlap: bool,
+    /// Whether a graph can have nodes that record events.
+    pub event_nodes: bool,
 }
 
 /// What can be learnt of a stream without disturbing a capture.
@@ -170,6 +172,8 @@ pub enum NodeKind {
     Child,
     /// Only orders other nodes.
     Empty,
+    /// Records an event.
+    Record,
 }
 
 /// Counts of the nodes that copy or allocate, in a graph and its child graphs.

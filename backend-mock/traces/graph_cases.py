@@ -11,14 +11,9 @@ LANES = 3
 LEAVES = ["kernel", "kernel", "kernel", "copy", "fill", "host"]
 
 
-def named() -> list[Case]:
+def named(file: Path) -> list[Case]:
     cases: list[Case] = []
-    for line in (
-        Path(__file__)
-        .with_name("graphs.cases")
-        .read_text(encoding="utf-8")
-        .splitlines()
-    ):
+    for line in file.read_text(encoding="utf-8").splitlines():
         if line.startswith("case "):
             cases.append((line.removeprefix("case "), []))
         elif line and not line.startswith("#"):

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Record the CUDA driver's answers to building, patching, updating and launching graphs.
 
-It runs the named cases in `graphs.cases` and then the generated ones, and writes a trace to FILE.
+It runs the named cases of a file and then the generated ones, and writes a trace to FILE.
 It needs libcuda for CUDA 12.5 or later, and a GPU of sm_90 or later. README.md has the format.
 """
 
@@ -14,6 +14,7 @@ import functools
 import multiprocessing
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -31,6 +32,8 @@ REFUSALS = {"INVALID_VALUE", "NOT_SUPPORTED", "GRAPH_EXEC_UPDATE_FAILURE"}
 
 # A held stream is let go after this many seconds, in case the driver makes a call wait for it.
 HOLD_LIMIT = 0.05
+# An event that is not done after this many seconds is pending.
+QUERY_LIMIT = 0.005
 # A case that takes this many seconds is stuck, and its process ends.
 CASE_LIMIT = 10
 
@@ -139,6 +142,7 @@ class Run:
         self.graphs: dict[str, int] = {}
         self.nodes: dict[str, int] = {}
         self.execs: dict[str, int] = {}
+        self.events: dict[str, int] = {}
         # The graph and the priority of each kernel node that was added.
         self.kernel_nodes: dict[int, tuple[str, int]] = {}
         # Whatever the driver holds only a pointer to.
@@ -168,6 +172,8 @@ class Run:
             self.cu.call("cuGraphExecDestroy", executable)
         for graph in self.graphs.values():
             self.cu.call("cuGraphDestroy", graph)
+        for event in self.events.values():
+            self.cu.call("cuEventDestroy_v2", event)
 
     def graph(self, graph: str) -> None:
         self.graphs[graph] = self.cu.output("cuGraphCreate", 0)
@@ -229,7 +235,8 @@ class Run:
 
     def patch(self, name: str, node: str, *work: str) -> None:
         kind, suffix, arguments = self.parameters(*work)
-        function = f"cuGraphExec{kind}NodeSetParams{suffix}"
+        change = "Event" if kind == "EventRecord" else "Params"
+        function = f"cuGraphExec{kind}NodeSet{change}{suffix}"
         self.cu.call(function, self.execs[name], self.nodes[node], *arguments)
 
     def update(self, name: str, graph: str) -> None:
@@ -246,6 +253,50 @@ class Run:
 
     def destroy_exec(self, name: str) -> None:
         self.cu.call("cuGraphExecDestroy", self.execs.pop(name))
+
+    def event(self, name: str) -> int:
+        if name not in self.events:
+            flags = 0 if name[0] == "t" else libcuda.DISABLE_TIMING
+            self.events[name] = self.cu.output("cuEventCreate", flags)
+        return self.events[name]
+
+    def record(self, event: str, stream: str) -> None:
+        self.cu.call("cuEventRecord", self.event(event), self.machine.stream(stream))
+
+    def wait(self, stream: str, event: str) -> None:
+        self.cu.call(
+            "cuStreamWaitEvent", self.machine.stream(stream), self.event(event), 0
+        )
+
+    def query(self, event: str) -> str:
+        deadline = time.monotonic() + QUERY_LIMIT
+        while True:
+            try:
+                self.cu.call("cuEventQuery", self.event(event))
+            except DriverError as error:
+                if error.name != "NOT_READY":
+                    raise
+                if time.monotonic() > deadline:
+                    return "pending"
+            else:
+                return "done"
+
+    def elapsed(self, start: str, end: str) -> None:
+        self.cu.output("cuEventElapsedTime", self.event(start), self.event(end))
+
+    def find(self, graph: str, name: str, event: str) -> str | None:
+        count = c.c_size_t(int(self.count(graph)))
+        nodes = libcuda.words(*[0] * count.value)
+        self.cu.call("cuGraphGetNodes", self.graphs[graph], nodes, c.byref(count))
+        for node in nodes:
+            answer = c.c_uint64()
+            self.cu.call("cuGraphNodeGetType", node, c.byref(answer))
+            if answer.value == libcuda.NODE_TYPE_EVENT_RECORD:
+                self.cu.call("cuGraphEventRecordNodeGetEvent", node, c.byref(answer))
+                if answer.value == self.event(event):
+                    self.nodes[name] = node
+                    return None
+        return "none"
 
     def hold(self, name: str) -> None:
         gate, stream = self.machine.gate, self.machine.stream(name)
@@ -306,6 +357,8 @@ class Run:
             return "Host", "", [libcuda.words(self.host_function(*words), 0)]
         if kind == "child":
             return "ChildGraph", "", [self.graphs[words[0]]]
+        if kind == "record":
+            return "EventRecord", "", [self.event(words[0])]
         if kind == "empty":
             return "Empty", "", []
         raise ValueError(f"unknown work `{kind}`")
@@ -341,6 +394,9 @@ class Run:
                 )
         elif kind == "host":
             call("cuLaunchHostFunc", stream, self.host_function(*words), None)
+        elif kind == "record":
+            event = self.event(words[0])
+            call("cuEventRecordWithFlags", event, stream, libcuda.RECORD_EXTERNAL)
         elif kind == "scratch":
             call(
                 "cuMemFreeAsync", self.cu.output("cuMemAllocAsync", 256, stream), stream
@@ -403,8 +459,14 @@ def main() -> int:
     parser.add_argument(
         "--generated", type=int, default=300, help="how many; default: 300"
     )
+    parser.add_argument(
+        "--cases",
+        type=Path,
+        default=Path(__file__).with_name("graphs.cases"),
+        help="the named cases; default: graphs.cases",
+    )
     options = parser.parse_args()
-    cases = graph_cases.named() + [
+    cases = graph_cases.named(options.cases) + [
         graph_cases.generate(n) for n in range(options.generated)
     ]
 

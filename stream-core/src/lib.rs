@@ -47,6 +47,7 @@
 //! | `cuda` | `Runtime::cuda`. It builds with no toolkit, and loads the driver at run time. |
 //! | `cudarc_0_19` | The module of that name: cudarc's kernels, libraries and slices. Implies `cuda`. |
 //! | `mock` | `Runtime::mock` and the `mock` module. Implies `testing`. |
+//! | `nvtx` | Operations and cached steps as NVTX ranges, for NVIDIA's profilers. It needs a C compiler, and no toolkit. |
 //! | `testing` | The `testing` module: gates, and a conformance suite for backends. |
 //! | `proptest` | Strategies for stream programs, in `testing`. |
 

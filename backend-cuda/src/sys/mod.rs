@@ -99,6 +99,7 @@ pub(crate) const STREAM_WAIT_VALUE_GEQ: u32 = 0;
 
 pub(crate) const EVENT_BLOCKING_SYNC: u32 = 1;
 pub(crate) const EVENT_DISABLE_TIMING: u32 = 2;
+pub(crate) const EVENT_RECORD_EXTERNAL: u32 = 1;
 
 pub(crate) const MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub(crate) const MEMHOSTALLOC_DEVICEMAP: u32 = 2;
@@ -123,6 +124,7 @@ pub(crate) const GRAPH_NODE_TYPE_KERNEL: u32 = 0;
 pub(crate) const GRAPH_NODE_TYPE_MEMCPY: u32 = 1;
 pub(crate) const GRAPH_NODE_TYPE_GRAPH: u32 = 4;
 pub(crate) const GRAPH_NODE_TYPE_EMPTY: u32 = 5;
+pub(crate) const GRAPH_NODE_TYPE_EVENT_RECORD: u32 = 7;
 pub(crate) const GRAPH_NODE_TYPE_MEM_ALLOC: u32 = 10;
 pub(crate) const GRAPH_NODE_TYPE_MEM_FREE: u32 = 11;
 const GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC: u8 = 1;

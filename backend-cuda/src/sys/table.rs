@@ -260,6 +260,16 @@ tables! {
         );
     }
 
+    EventNodes for "events in graphs" {
+        fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32);
+        fn cuGraphAddEventRecordNode(
+            node: &mut Handle, graph: Handle, after: *const Handle, count: usize,
+            event: Handle
+        );
+        fn cuGraphEventRecordNodeGetEvent(node: Handle, event: &mut Handle);
+        fn cuGraphExecEventRecordNodeSetEvent(exec: Handle, node: Handle, event: Handle);
+    }
+
     EdgeData for "overlapping kernels (CUDA 12.3 or later)" {
         fn cuGraphAddDependencies "_v2" (
             graph: Handle, from: *const Handle, to: *const Handle, data: *const GraphEdgeData,

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use stream_core_backend_cuda::{
-    Edge, ErrorKind, Exec, Function, Graph, Launch, Node, NodeWork, Result,
+    Edge, ErrorKind, Event, Exec, Function, Graph, Launch, Node, NodeWork, Result,
 };
 
 use crate::fake::Fake;
@@ -125,4 +125,34 @@ fn copies_of_unknown_memory_and_allocations_with_no_free_are_counted() {
     fake.fail_once("cuGraphMemcpyNodeGetParams", 801);
     assert_eq!(count(0xa), [1, 0, 0, 0]);
     assert_eq!(fake.current(), 0);
+}
+
+#[test]
+fn a_record_is_captured_added_found_and_patched() {
+    let (fake, work) = (Fake::new(), NodeWork::Record(Event(0x77)));
+    let context = fake.context(0);
+    // SAFETY: primary contexts stay live, and the fake takes any event and graph.
+    unsafe {
+        let stream = fake.driver.create_stream(context, 0, false).unwrap();
+        assert_eq!(
+            fake.calls("cuEvent", || fake.driver.capture_record(Event(0x77), stream).unwrap()),
+            ["cuEventRecordWithFlags(77, 1) in 0"]
+        );
+        assert_eq!(
+            fake.driver.record_nodes(context, Graph(0xf)).unwrap(),
+            [(Event(0x113), Node(19)), (Event(0x114), Node(20))]
+        );
+    }
+    assert_eq!(
+        fake.calls("cuGraph", || patch(&fake, add(&fake, work, -2, &[(4, false)]).unwrap(), work)
+            .unwrap()),
+        [
+            "cuGraphAddEventRecordNode([4], 77) in 100",
+            "cuGraphExecEventRecordNodeSetEvent(e, 13, 77) in 100"
+        ]
+    );
+    assert_eq!(fake.current(), 0);
+
+    assert!(fake.driver.open_device(0).unwrap().event_nodes);
+    assert!(!Fake::load("no_patches").unwrap().driver.open_device(0).unwrap().event_nodes);
 }

@@ -22,6 +22,12 @@ impl Driver {
         self.queue(Call::RecordEvent, stream, |state, key| state.record_event(event, key))
     }
 
+    /// Adds a node to the stream's capture, and leaves the event as it is. From the call that queues a
+    /// launch, the event stands for the work before that node. It must be live for each launch.
+    pub fn capture_record(&self, event: Event, stream: Stream) -> Result<()> {
+        self.queue(Call::RecordEvent, stream, |state, key| state.capture_record(event, key))
+    }
+
     /// Makes the stream's later work wait for what the event, of any device, stands for now. If
     /// that is captured work, the stream joins the capture.
     pub fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sim::{Action, Body, Fill};
-use crate::{Call, Context, Copy2d, DeviceMemory, Driver, Edge, Exec, Graph, Module, Node, Result};
+use crate::{
+    Call, Context, Copy2d, DeviceMemory, Driver, Edge, Event, Exec, Graph, Module, Node, Result,
+};
 
 /// A kernel's body. An error or a panic in it faults the device.
 pub type KernelBody = dyn Fn(&mut DeviceMemory<'_>) -> Result<(), String> + Send + Sync;
@@ -52,6 +54,8 @@ pub enum NodeWork<'a> {
     Host(Arc<dyn Fn() + Send + Sync>),
     /// Runs a clone of a graph that allocates no memory. The clone shares its retained values.
     Child(Graph),
+    /// Records an event, as [`Driver::capture_record`] does.
+    Record(Event),
     /// Only orders other nodes.
     Empty,
 }
@@ -66,6 +70,7 @@ impl fmt::Debug for NodeWork<'_> {
             Self::Fill { address, count, .. } => write!(f, "Fill({address:#x}, {count})"),
             Self::Host(_) => f.write_str("Host"),
             Self::Child(graph) => write!(f, "Child({graph:?})"),
+            Self::Record(event) => write!(f, "Record({event:?})"),
             Self::Empty => f.write_str("Empty"),
         }
     }
@@ -122,6 +127,11 @@ impl Driver {
         self.call(Call::DescribeGraph, |state| state.count_nodes(graph))
     }
 
+    /// The graph's own nodes that record an event, each with that event.
+    pub fn record_nodes(&self, graph: Graph) -> Result<Vec<(Event, Node)>> {
+        self.call(Call::DescribeGraph, |state| state.record_nodes(graph))
+    }
+
     fn action(&self, work: NodeWork<'_>) -> Result<Action> {
         Ok(match work {
             NodeWork::Delay(duration) => Action::Kernel { duration, body: None },
@@ -140,6 +150,7 @@ impl Driver {
             }
             NodeWork::Host(function) => Action::Host(function),
             NodeWork::Child(graph) => self.world.lock().child(graph)?,
+            NodeWork::Record(event) => self.world.lock().record_action(event)?,
             NodeWork::Empty => Action::Marker,
         })
     }

@@ -7,7 +7,7 @@ use super::fill::Fill;
 use super::graph::GraphData;
 use super::keys::StampId;
 use super::memory::PendingFree;
-use crate::{Copy2d, Error, KernelBody, Result};
+use crate::{Copy2d, Error, Event, KernelBody, Result};
 
 pub(crate) struct Body {
     pub(crate) name: String,
@@ -21,6 +21,8 @@ pub(crate) enum Action {
     Marker,
     /// A marker that notes the time.
     Stamp(StampId),
+    /// Only a node, whose task is a marker or a stamp that the event then stands for.
+    Record(Event),
     /// As a task, a marker that keeps a graph's values alive. As a node, it runs that graph first.
     Graph(Arc<GraphData>),
     Kernel {

@@ -146,6 +146,7 @@ impl State {
             multiprocessors: state.multiprocessors,
             is_partition: state.kind == Kind::Partition,
             overlap: self.config.overlap,
+            event_nodes: self.config.event_nodes,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::Kind;
-use super::keys::{Frontier, StampId};
+use super::keys::{Frontier, Place, StampId, TaskIds};
 use super::{Action, State, StreamKey, Target, TaskId};
 use crate::{Code, Context, Error, Event, Result};
 
@@ -51,12 +51,18 @@ impl State {
         self.check_device(event.device)
     }
 
-    pub(crate) fn record_event(&mut self, event: Event, key: StreamKey) -> Result<()> {
+    /// Whether the event, which must be one that the stream can record, is timed.
+    fn check_event(&self, event: Event, key: StreamKey) -> Result<bool> {
         let &EventState { context, timed, .. } = self.events.get(event.0)?;
         if context != self.streams[key].root {
             let message = "the event and the stream belong to different devices or contexts";
             return Err(Error::new(Code::InvalidHandle, message));
         }
+        Ok(timed)
+    }
+
+    pub(crate) fn record_event(&mut self, event: Event, key: StreamKey) -> Result<()> {
+        let timed = self.check_event(event, key)?;
         let record = if let Some(capture) = self.accept_work(key)? {
             Record::Captured { capture, frontier: self.frontier(key) }
         } else if timed {
@@ -66,6 +72,43 @@ impl State {
         } else {
             Record::Queued { task: self.enqueue_record(key), stamp: None }
         };
+        self.set_record(event, record)
+    }
+
+    /// The action of a node that records the event.
+    pub(crate) fn record_action(&self, event: Event) -> Result<Action> {
+        if !self.config.event_nodes {
+            return Err(Error::new(
+                Code::NotSupported,
+                "this machine's graphs cannot record events",
+            ));
+        }
+        self.events.get(event.0).map(|_| Action::Record(event))
+    }
+
+    pub(crate) fn capture_record(&mut self, event: Event, key: StreamKey) -> Result<()> {
+        self.check_event(event, key)?;
+        if self.accept_work(key)?.is_none() {
+            return Err(Error::new(Code::IllegalState, "the stream is in no capture"));
+        }
+        self.capture_node(key, self.record_action(event)?);
+        Ok(())
+    }
+
+    /// Makes the task of a node that records the event, which stands for that task from now on.
+    pub(super) fn launch_record(
+        &mut self,
+        event: Event,
+        place: Place,
+        after: TaskIds,
+    ) -> Result<TaskId> {
+        let stamp = self.events.get(event.0)?.timed.then(|| self.scheduler.new_stamp());
+        let task = self.add_held(stamp.map_or(Action::Marker, Action::Stamp), place, 0, after);
+        self.scheduler.release(task);
+        self.set_record(event, Record::Queued { task: Some(task), stamp }).map(|()| task)
+    }
+
+    fn set_record(&mut self, event: Event, record: Record) -> Result<()> {
         let earlier = std::mem::replace(&mut self.events.get_mut(event.0)?.record, record);
         self.forget(earlier);
         Ok(())

@@ -32,7 +32,7 @@ pub(crate) struct GraphData {
     device: usize,
     /// In the order in which they were made, so each comes after its dependencies.
     pub(super) nodes: Vec<Node>,
-    /// The handles of the nodes that were added rather than captured.
+    /// The handles of the nodes that were added or looked up.
     pub(super) handles: Vec<usize>,
     pub(super) retained: Vec<Retained>,
 }
@@ -69,6 +69,7 @@ impl Node {
             Action::Map { .. } => NodeKind::Alloc,
             Action::Unmap(_) => NodeKind::Free,
             Action::Graph(_) => NodeKind::Child,
+            Action::Record(_) => NodeKind::Record,
             Action::Marker | Action::Stamp(_) => NodeKind::Empty,
         }
     }
@@ -100,6 +101,7 @@ impl Action {
             (Self::Kernel { .. }, Self::Kernel { .. })
             | (Self::Copy { .. }, Self::Copy { .. })
             | (Self::Host(_), Self::Host(_))
+            | (Self::Record(_), Self::Record(_))
             | (Self::Marker, Self::Marker) => true,
             // As for a fill with gaps, only the addresses may change.
             (Self::Copy2d(old), Self::Copy2d(new)) => {
@@ -269,9 +271,9 @@ impl State {
         let start = self.enqueue_marker(key, last_launch);
         let patches = std::mem::take(&mut self.execs.get_mut(exec.0)?.patches);
         let leaves = self.launch_nodes(&graph, &patches, key, mode, start.as_slice());
-        let end = self.enqueue(key, Action::Graph(graph), &leaves);
-        let exec = self.execs.get_mut(exec.0)?;
-        (exec.patches, exec.last_launch) = (patches, Some(end));
+        self.execs.get_mut(exec.0)?.patches = patches;
+        let end = self.enqueue(key, Action::Graph(graph), &leaves?);
+        self.execs.get_mut(exec.0)?.last_launch = Some(end);
         Ok(())
     }
 
@@ -284,7 +286,7 @@ impl State {
         key: StreamKey,
         mode: GraphPriority,
         start: &[TaskId],
-    ) -> TaskIds {
+    ) -> Result<TaskIds> {
         let mut tasks = Vec::with_capacity(graph.nodes.len());
         for (index, node) in graph.nodes.iter().enumerate() {
             let mut after: TaskIds = node.dependencies.iter().map(|&node| tasks[node]).collect();
@@ -295,7 +297,11 @@ impl State {
             if let Action::Graph(child) = action
                 && !child.nodes.is_empty()
             {
-                after = self.launch_nodes(child, &Patches::new(), key, mode, &after);
+                after = self.launch_nodes(child, &Patches::new(), key, mode, &after)?;
+            }
+            if let Action::Record(event) = *action {
+                tasks.push(self.launch_record(event, node.place, after)?);
+                continue;
             }
             let action = self.memory.launch_node(key, node.place.device, action);
             let priority = node.own_priority(mode).unwrap_or(self.streams[key].priority);
@@ -303,6 +309,6 @@ impl State {
             self.scheduler.release(task);
             tasks.push(task);
         }
-        graph.leaves().map(|leaf| tasks[leaf]).collect()
+        Ok(graph.leaves().map(|leaf| tasks[leaf]).collect())
     }
 }

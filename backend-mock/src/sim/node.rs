@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::graph::{GraphData, Node};
 use super::keys::Frontier;
 use super::{Action, State};
-use crate::{Code, Context, Edge, Error, Exec, Graph, Result};
+use crate::{Code, Context, Edge, Error, Event, Exec, Graph, Result};
 
 /// What the handle of a node stands for.
 #[derive(Clone, Copy)]
@@ -29,6 +29,18 @@ impl State {
 
     pub(crate) fn count_nodes(&self, graph: Graph) -> Result<usize> {
         Ok(self.graphs.get(graph.0)?.nodes.len())
+    }
+
+    pub(crate) fn record_nodes(&mut self, graph: Graph) -> Result<Vec<(Event, crate::Node)>> {
+        let (data, mut found) = (Arc::make_mut(self.graphs.get_mut(graph.0)?), Vec::new());
+        for (index, node) in data.nodes.iter().enumerate() {
+            if let Action::Record(event) = node.action {
+                let handle = self.nodes.insert(NodeKey { graph: data.id, index });
+                data.handles.push(handle);
+                found.push((event, crate::Node(handle)));
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) fn add_node(
@@ -116,7 +128,7 @@ impl State {
             (Action::Fill(old), Action::Fill(new)) if old.is_dense() && new.is_dense() => true,
             (old, new) => old.can_become(new, exec.priority),
         });
-        if !fits || !self.config.node_patching {
+        if !fits || !(self.config.node_patching || matches!(action, Action::Record(_))) {
             return Ok(false);
         }
         if let Some(replaced) = exec.patches.insert(index, action.clone()) {

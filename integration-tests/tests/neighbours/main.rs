@@ -8,6 +8,8 @@ mod exit;
 mod like_candle;
 mod load;
 mod nccl;
+#[cfg(feature = "nvtx")]
+mod nvtx;
 mod pytorch;
 mod soak;
 mod timeline;

@@ -7,9 +7,12 @@ use anyhow::{Result, ensure};
 use integration_tests::harness::with_mock;
 use integration_tests::kernels::Kernels;
 use serde_json::Value;
-use stream_core::mock::{Config, Live};
+use stream_core::mock::{Call, Config, Live};
 use stream_core::observe::{Observer, Operation, Timeline};
-use stream_core::{CaptureMode, Device, ErrorKind, GraphCache, Runtime, Stream, StreamOptions};
+use stream_core::{
+    CaptureMode, Device, ErrorKind, ForkOptions, GraphCache, Priority, Runtime, Stream,
+    StreamOptions,
+};
 
 use crate::load::Load;
 
@@ -18,6 +21,8 @@ integration_tests::on_both!(
     default_borrowed_and_partition_streams_are_timed,
     captures_on_many_threads_survive_it,
     its_events_are_recycled,
+    each_launch_of_a_graph_shows_its_operations,
+    a_graphs_events_are_recycled,
 );
 
 struct Trace(Vec<Value>);
@@ -331,18 +336,194 @@ fn captures_on_many_threads_survive_it(runtime: &Runtime) -> Result<()> {
     let trace = Trace::of(timeline)?;
     assert_eq!(trace.events("incomplete").next(), None);
     assert_eq!(trace.events("work").filter(|event| event["name"] == "upload").count(), 4 * 15);
+    assert!(trace.events("node").count() >= trace.events("graph").count());
     Ok(())
 }
 
 fn its_events_are_recycled(runtime: &Runtime) -> Result<()> {
     let (device, timeline) = (runtime.device(0)?, Timeline::attach(runtime));
+    let before = device.pool_stats().live_events;
     for _ in 0..500 {
         let stream = device.stream()?;
         busy(&stream, "work", 1)?;
         stream.synchronize()?;
     }
     let stats = device.pool_stats();
-    ensure!(stats.live_events < 100, "{stats:?}");
+    ensure!(stats.live_events < before + 100, "{stats:?}");
     assert_eq!(Trace::of(timeline)?.events("work").count(), 500);
+    Ok(())
+}
+
+type Step<'a> = &'a dyn Fn(&Stream) -> stream_core::Result<()>;
+
+const WAYS: [&str; 3] = ["Graph", "captured", "planned"];
+
+/// Launches `step` three times, with no wait between. In a cache the last is a replay.
+fn launch_three_times(way: &str, stream: &Stream, step: Step<'_>) -> Result<()> {
+    if way == "Graph" {
+        let graph = stream.capture(step)?;
+        return Ok((0..3).try_for_each(|_| stream.launch(&graph))?);
+    }
+    let mut cache = GraphCache::new().planned(way == "planned");
+    (0..2).try_for_each(|_| cache.run(stream, step))?;
+    assert!(cache.replay(stream)?);
+    assert_eq!(cache.stats().instantiations, 1);
+    Ok(())
+}
+
+#[test]
+fn spans_inside_graphs_are_exact() {
+    for (seed, way) in (0..).zip(WAYS) {
+        with_mock(&Config::new().seed(seed), |runtime, _| {
+            let stream = named(&runtime.device(0)?, "a")?;
+            let x = stream.alloc::<u32>(2)?.named("x");
+            let work = |stream: &Stream, name, part, micros| {
+                let time = Duration::from_micros(micros);
+                stream.work(name).writes(&x.slice(part)).simulated_time(time).submit()
+            };
+            let timeline = Timeline::attach(runtime);
+            launch_three_times(way, &stream, &|stream| {
+                stream.fork(2, |lanes| {
+                    work(lanes.get(0)?, "short", 0..1, 2)?;
+                    work(lanes.get(1)?, "long", 1..2, 7)?;
+                    work(lanes.get(0)?, "next", 0..1, 3)
+                })?;
+                stream.record_timed()?;
+                work(stream, "last", 0..2, 1)
+            })?;
+
+            let trace = Trace::of(timeline)?;
+            let launch = |at: f64| {
+                [
+                    ("a graph row 0", "short", at, 2.0),
+                    ("a graph row 1", "long", at, 7.0),
+                    ("a graph row 0", "next", at + 2.0, 3.0),
+                    ("a graph row 0", "last", at + 7.0, 1.0),
+                ]
+            };
+            assert_eq!(trace.rows("node"), [0.0, 8.0, 16.0].map(launch).concat(), "{way}");
+            assert!(trace.rows("graph").iter().map(|row| row.3).eq([8.0; 3]));
+            let graphs = Vec::from_iter(trace.rows("graph").iter().map(|row| row.1));
+            for args in trace.events("node").map(|event| &event["args"]) {
+                assert!(text(&args["at"]).contains(file!()) && args["writes"][0] == "x", "{args}");
+                assert!(graphs.contains(&&*format!("graph {}", args["graph"])), "{args}");
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_cached_step_is_timed_only_while_it_is_attached() {
+    for planned in [false, true] {
+        with_mock(&Config::new(), |runtime, mock| {
+            let (stream, mut cache) =
+                (runtime.device(0)?.stream()?, GraphCache::new().planned(planned));
+            let step = |stream: &Stream| busy(stream, "work", 5);
+            cache.run(&stream, step)?;
+            let timeline = Timeline::attach(runtime);
+            assert!(cache.replay(&stream)?);
+            cache.run(&stream, step)?;
+            let trace = Trace::of(timeline)?;
+            assert!(matches!(trace.rows("node")[..], [(_, "work", 10.0, 5.0)]));
+            assert_eq!(trace.rows("graph").len(), 2);
+
+            let before = mock.calls();
+            assert!(cache.replay(&stream)?);
+            assert_eq!(mock.calls().since(&before).of(Call::PatchNode), 0);
+            cache.run(&stream, step)?;
+            assert_eq!(cache.stats().instantiations, 3, "it is built again with no events");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_later_timeline_and_a_more_urgent_stream_see_inside_a_graph() {
+    with_mock(&Config::new(), |runtime, _| {
+        let device = runtime.device(0)?;
+        let (normal, urgent) = (device.stream()?, device.stream_with(Priority::exact(1))?);
+        let first = Timeline::attach(runtime);
+        let options = ForkOptions::new().priority(Priority::exact(2));
+        let graph = normal.capture(|stream| {
+            stream.fork_with(2, options, |lanes| busy(lanes.get(1)?, "work", 5))
+        })?;
+        normal.launch(&graph)?;
+        let second = Timeline::attach(runtime);
+        [&urgent, &normal, &urgent].into_iter().try_for_each(|stream| stream.launch(&graph))?;
+        for (timeline, starts) in
+            [(first, &[0.0, 5.0, 10.0, 15.0][..]), (second, &[5.0, 10.0, 15.0])]
+        {
+            let trace = Trace::of(timeline)?;
+            let spans = Vec::from_iter(trace.rows("node").iter().map(|row| (row.2, row.3)));
+            assert_eq!(spans, Vec::from_iter(starts.iter().map(|&start| (start, 5.0))));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_is_one_span_on_request_or_if_the_backend_has_no_event_nodes() {
+    let attaches = [Timeline::attach, Timeline::attach_outside_graphs];
+    for (event_nodes, attach) in [false, true].into_iter().zip(attaches) {
+        with_mock(&Config::new().event_nodes(event_nodes), |runtime, _| {
+            let (stream, timeline) = (runtime.device(0)?.stream()?, attach(runtime));
+            for way in WAYS {
+                launch_three_times(way, &stream, &|stream| busy(stream, "work", 5))?;
+            }
+            let trace = Trace::of(timeline)?;
+            assert_eq!((trace.rows("node"), trace.rows("graph").len()), (vec![], 9));
+            Ok(())
+        });
+    }
+}
+
+fn each_launch_of_a_graph_shows_its_operations(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let (kernels, stream, input) = (Kernels::load(&device)?, device.stream()?, device.pinned(1)?);
+    let (x, wide) = (stream.alloc::<u32>(1)?, stream.alloc::<u64>(4)?);
+    for way in WAYS {
+        let timeline = Timeline::attach(runtime);
+        launch_three_times(way, &stream, &|stream| {
+            stream.copy(&input, &x)?;
+            kernels.mix(stream, &x, &x, 1, SPIN.0)?;
+            kernels.spin(stream, SPIN.0 * 2)?;
+            stream.fill(&wide, 1)?;
+            stream.repeating_callback(|| {})
+        })?;
+        let trace = Trace::of(timeline)?;
+        let (nodes, graphs) = (trace.rows("node"), trace.rows("graph"));
+        let all = format!("{way}: {nodes:?} {graphs:?} {:?}", trace.rows("incomplete"));
+        ensure!(nodes.len() == 15 && graphs.len() == 3, "{all}");
+        for (name, least) in [("copy", 0.0), ("mix", SPIN.1), ("spin", 2.0 * SPIN.1), ("fill", 0.0)]
+        {
+            let spans = Vec::from_iter(nodes.iter().filter(|row| row.1 == name));
+            // A GPU gives each time to about a microsecond.
+            let is_inside = |(span, graph): (&&Row<'_>, &Row<'_>)| {
+                span.3 >= least
+                    && graph.2 <= span.2 + 2.0
+                    && span.2 + span.3 <= graph.2 + graph.3 + 2.0
+            };
+            ensure!(
+                spans.len() == 3 && spans.iter().zip(&graphs).all(is_inside),
+                "{name} in {all}"
+            );
+        }
+        assert_eq!(stream.download(&x)?, [1]);
+    }
+    Ok(())
+}
+
+fn a_graphs_events_are_recycled(runtime: &Runtime) -> Result<()> {
+    let (device, timeline) = (runtime.device(0)?, Timeline::attach(runtime));
+    let (stream, before) = (device.stream()?, device.pool_stats().live_events);
+    let graph = stream.capture(|stream| (0..4).try_for_each(|_| busy(stream, "work", 1)))?;
+    for _ in 0..200 {
+        stream.launch(&graph)?;
+        stream.synchronize()?;
+    }
+    let stats = device.pool_stats();
+    ensure!(stats.live_events < before + 100, "{stats:?}");
+    assert_eq!(Trace::of(timeline)?.events("node").count(), 800);
     Ok(())
 }

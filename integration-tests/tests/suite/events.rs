@@ -110,9 +110,6 @@ fn timed_events_refuse_misuse(runtime: &Runtime) -> Result<()> {
     let (recorded, unrecorded) = (stream.record_timed()?, device.timed_event()?);
     fails(recorded.elapsed_since(&unrecorded), ErrorKind::NotRecorded);
     fails(unrecorded.elapsed_since(&recorded), ErrorKind::NotRecorded);
-    let capture = stream.begin_capture()?;
-    refused(stream.record_timed(), ErrorKind::Capture, "a timed event");
-    capture.end()?;
     Ok(())
 }
 

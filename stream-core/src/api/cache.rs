@@ -6,7 +6,7 @@ use std::hash::Hash;
 use hashlink::LinkedHashMap;
 
 use super::step::{BuildOptions, StepCapturer, StepClass};
-use crate::base::{Call, switch_is_on, thread};
+use crate::base::{Call, nvtx, switch_is_on, thread};
 use crate::graph::{Built, StepGraph};
 use crate::{Error, Result, Stream};
 
@@ -167,7 +167,8 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// **every access must be declared**; [`audit`](Self::audit) finds an `In` that is written.
     ///
     /// - Forks and waits are accepted, and add no order. A lane's priority and partition count.
-    /// - A callback, and work that declares nothing, run after all earlier work and before all later.
+    /// - A callback, work that declares nothing, and the record of a timed or an
+    ///   [external](crate::EventOptions::external) event run after all earlier work and before all later.
     /// - A [`Work`](crate::Work)'s device closure is captured into a child graph at every step, unless
     ///   it has a [key](crate::Work::key). Using a stream's [`local`](Stream::local) value counts as
     ///   writing it. The closure may not call this library to queue or allocate, except to build that value.
@@ -273,7 +274,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         stream: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        let call = Call::new(OP);
+        let (call, _range) = (Call::new(OP), nvtx::Range::begin("step"));
         let uses_graphs = self.uses_graphs(call, stream)?;
         // Bound once here, so that each piece of work finds it current.
         let _binding = stream.context().bind()?;
@@ -305,7 +306,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         stream: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<Option<T>, E> {
-        let call = Call::new(OP);
+        let (call, _range) = (Call::new(OP), nvtx::Range::begin("step"));
         if !self.uses_graphs(call, stream)? {
             return Ok(None);
         }
@@ -356,6 +357,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[track_caller]
     #[must_use = "`Ok(false)` means that nothing was launched"]
     pub fn replay_keyed(&mut self, key: K, stream: &Stream) -> Result<bool> {
+        let _range = nvtx::Range::begin("replayed step");
         let (call, class) = (Call::new(OP), StepClass::of(stream));
         if self.uses_graphs(call, stream)?
             && let Some(Some(graph)) = self.entries.to_back(&(key, class))

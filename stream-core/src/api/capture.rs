@@ -122,7 +122,8 @@ impl Capture {
     ///
     /// What its work declared lives until it, and every executable graph made from it, is
     /// destroyed. The library sees none of their launches, so the checker does not either, and the
-    /// host cannot use the graph's pinned buffers meanwhile.
+    /// host cannot use the graph's pinned buffers meanwhile. If the capture copied from one, an event's
+    /// node follows that copy. Timed and external events count as recorded from now on.
     #[track_caller]
     pub fn end_raw(mut self) -> Result<usize> {
         let (call, held_by_driver) = (Call::new(self.call.op), Arc::new(Mutex::new(None)));

@@ -28,6 +28,7 @@ pub struct Event {
 pub struct EventOptions {
     sleeping: bool,
     destroy_on_drop: bool,
+    external: bool,
 }
 
 impl EventOptions {
@@ -48,6 +49,35 @@ impl EventOptions {
         self.destroy_on_drop = destroy;
         self
     }
+
+    /// Whether a record in a capture or a cached step is made anew by each launch of that graph, so
+    /// that the host or a stream outside can wait for part of the graph. Outside a graph it changes nothing.
+    ///
+    /// A wait is for the latest launch so far, and is an error until there is one. So the event cannot
+    /// order the streams of its own capture. The graph keeps it alive, and may record it only once. In
+    /// a planned step, the record comes after all earlier work and before all later.
+    ///
+    /// ```
+    /// # #[cfg(feature = "mock")] {
+    /// # let device = stream_core::Runtime::mock().device(0)?;
+    /// # let (stream, other) = (device.stream()?, device.stream()?);
+    /// let (early, late) = (stream.alloc::<u32>(1)?, stream.alloc::<u32>(1)?);
+    /// let mut half_way = device.event_with(stream_core::EventOptions::new().external(true))?;
+    /// let graph = stream.capture(|stream| {
+    ///     stream.fill(&early, 1)?;
+    ///     half_way.record(stream)?;
+    ///     stream.fill(&late, 2)
+    /// })?;
+    /// stream.launch(&graph)?;
+    /// other.wait(&half_way)?;
+    /// assert_eq!(other.download(&early)?, [1]);
+    /// # }
+    /// # Ok::<(), stream_core::Error>(())
+    /// ```
+    pub fn external(mut self, external: bool) -> Self {
+        self.external = external;
+        self
+    }
 }
 
 impl Device {
@@ -66,7 +96,9 @@ impl Device {
         if options.destroy_on_drop {
             handle.destroy_on_drop();
         }
-        Ok(self.wrap_event(handle))
+        let mut event = self.wrap_event(handle);
+        event.state.external = options.external;
+        Ok(event)
     }
 
     #[track_caller]
@@ -132,7 +164,8 @@ impl Stream {
 
     /// Makes this stream's later work wait for what `event` stands for now. The host does not wait.
     ///
-    /// The event may be another device's. Waiting for an event of a capture joins that capture.
+    /// The event may be another device's. Waiting for an event of a capture joins that capture,
+    /// unless the event is [external](EventOptions::external).
     ///
     /// # Errors
     ///
@@ -179,7 +212,7 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// If the stream is another device's.
+    /// If the stream is another device's, or as [`EventOptions::external`] says.
     #[inline]
     #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
@@ -190,7 +223,7 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// If it was never recorded, or was recorded in a capture.
+    /// If it was never recorded, or was recorded in a capture and is not [external](EventOptions::external).
     #[track_caller]
     pub fn query(&self) -> Result<bool> {
         let _poll = self.state.runtime.poll();

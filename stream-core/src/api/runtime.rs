@@ -168,6 +168,10 @@ impl Runtime {
         Ok(())
     }
 
+    pub(super) fn recordings(&self) -> &Recordings {
+        &self.owner.runtime().recordings
+    }
+
     /// The limits in force.
     pub fn limits(&self) -> Limits {
         self.shared().limits.get()

@@ -9,6 +9,24 @@ use crate::{Device, Error, ErrorKind, Event, Result, Stream};
 /// An event that notes when the device reaches it. On the mock the time is virtual, and exact.
 ///
 /// Recording one costs about eight times what a plain [`Event`] does, hence the separate type.
+///
+/// It is [external](crate::EventOptions::external): if it is recorded in a capture or a cached step, it
+/// has the time of that graph's latest launch.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;
+/// let time = std::time::Duration::from_micros(40);
+/// let mut cache = stream_core::GraphCache::new().planned(true);
+/// let (start, end) = cache.run(&stream, |stream| {
+///     let start = stream.record_timed()?;
+///     stream.work("attention").simulated_time(time).submit()?;
+///     stream.record_timed().map(|end| (start, end))
+/// })?;
+/// assert_eq!(end.elapsed_since(&start)?, time);
+/// # }
+/// # Ok::<(), stream_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct TimedEvent(Event);
 
@@ -17,7 +35,9 @@ impl Device {
     #[track_caller]
     pub fn timed_event(&self) -> Result<TimedEvent> {
         self.driver().check_callable("timed_event")?;
-        Ok(TimedEvent(self.wrap_event(EventHandle::timed(self.context())?)))
+        let mut event = self.wrap_event(EventHandle::timed(self.context())?);
+        event.state.external = true;
+        Ok(TimedEvent(event))
     }
 }
 
@@ -26,7 +46,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// In a capture, where an event is only an edge of the graph and has no time.
+    /// In a capture, if the backend's graphs cannot record events.
     #[track_caller]
     pub fn record_timed(&self) -> Result<TimedEvent> {
         let mut event = self.device().timed_event()?;
@@ -39,8 +59,7 @@ impl TimedEvent {
     /// Records it again; see [`Stream::record_timed`].
     #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
-        let entry = stream.target().enter_uncaptured(Call::new("record_timed"), "a timed event")?;
-        entry.record(&mut self.0.state, true)
+        stream.target().enter(Call::new("record_timed"))?.record(&mut self.0.state, true)
     }
 
     /// The same event as a plain one, to wait for or to query.
@@ -52,7 +71,7 @@ impl TimedEvent {
     ///
     /// # Errors
     ///
-    /// If either was never recorded, they are on different devices, or this one came first.
+    /// If either was never recorded or awaits its graph's launch, they are on different devices, or this one came first.
     #[track_caller]
     pub fn elapsed_since(&self, start: &TimedEvent) -> Result<Duration> {
         const OP: &str = "elapsed_since";

@@ -181,6 +181,11 @@ impl Captures for CudaBackend {
             = retain_in_capture(to_stream(stream), value);
         fn create_graph(context: RawContext) -> RawGraph
             = create_graph(to_context(context)) => |graph| RawGraph(graph.0);
+        fn capture_record(event: RawEvent, stream: RawStream)
+            = capture_record(Event(event.0), to_stream(stream));
+        fn record_nodes(context: RawContext, graph: RawGraph) -> Vec<(RawEvent, RawNode)>
+            = record_nodes(to_context(context), Graph(graph.0))
+            => |all| all.iter().map(|(event, node)| (RawEvent(event.0), RawNode(node.0))).collect();
         fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
         fn graph_memory(context: RawContext, graph: RawGraph) -> GraphMemory
             = graph_memory(to_context(context), Graph(graph.0)) => |found| GraphMemory {
@@ -297,6 +302,7 @@ fn to_work<'a>(work: &NodeWork<'a>, pointers: &'a mut Pointers) -> Result<cuda::
         }
         NodeWork::Host(HostFn { function, data }) => cuda::NodeWork::Host { function, data },
         NodeWork::Child(graph) => cuda::NodeWork::Child(Graph(graph.0)),
+        NodeWork::Record(event) => cuda::NodeWork::Record(Event(event.0)),
         NodeWork::Empty => cuda::NodeWork::Empty,
     })
 }
@@ -334,6 +340,7 @@ fn device_info(info: cuda::DeviceInfo) -> DeviceInfo {
         multiprocessors: info.multiprocessors,
         default_streams: info.default_streams,
         overlap: info.overlap,
+        event_nodes: info.event_nodes,
     }
 }
 

@@ -204,6 +204,11 @@ impl Captures for MockBackend {
             = retain_in_capture(to_stream(stream), value);
         fn create_graph(context: RawContext) -> RawGraph
             = create_graph(Context(context.0)) => |graph| RawGraph(graph.0);
+        fn capture_record(event: RawEvent, stream: RawStream)
+            = capture_record(Event(event.0), to_stream(stream));
+        fn record_nodes(_: RawContext, graph: RawGraph) -> Vec<(RawEvent, RawNode)>
+            = record_nodes(Graph(graph.0))
+            => |all| all.iter().map(|(event, node)| (RawEvent(event.0), RawNode(node.0))).collect();
         fn count_nodes(graph: RawGraph) -> usize = count_nodes(Graph(graph.0));
         fn graph_memory(_: RawContext, graph: RawGraph) -> GraphMemory
             = graph_memory(Graph(graph.0)) => |found| GraphMemory {
@@ -322,6 +327,7 @@ unsafe fn to_work(work: NodeWork<'_>) -> Result<sim::NodeWork<'_>> {
             sim::NodeWork::Host(Arc::new(move || unsafe { call.run() }))
         }
         NodeWork::Child(graph) => sim::NodeWork::Child(Graph(graph.0)),
+        NodeWork::Record(event) => sim::NodeWork::Record(Event(event.0)),
         NodeWork::Empty => sim::NodeWork::Empty,
     })
 }
@@ -359,6 +365,7 @@ fn device_info(info: sim::ContextInfo) -> DeviceInfo {
         multiprocessors: info.multiprocessors,
         default_streams: !info.is_partition,
         overlap: info.overlap,
+        event_nodes: info.event_nodes,
     }
 }
 

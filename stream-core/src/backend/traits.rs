@@ -530,6 +530,29 @@ pub trait Captures {
         Err(Error::unsupported("capture", "way to tie memory to another library's graph"))
     }
 
+    /// Adds a [`NodeWork::Record`] to the stream's capture. Until a launch, the event stays as it is.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Events::record_event`]. The stream is in a capture, and the event outlives the graph's
+    /// launches.
+    unsafe fn capture_record(&self, _event: RawEvent, _stream: RawStream) -> Result<()> {
+        Err(Error::unsupported("record", "events in graphs"))
+    }
+
+    /// Each [`NodeWork::Record`] of a graph, with its event, for [`patch_node`](Self::patch_node).
+    ///
+    /// # Safety
+    ///
+    /// Both are live, and no other thread is using the graph.
+    unsafe fn record_nodes(
+        &self,
+        _context: RawContext,
+        _graph: RawGraph,
+    ) -> Result<Vec<(RawEvent, RawNode)>> {
+        Err(Error::unsupported("record_nodes", "events in graphs"))
+    }
+
     /// Creates a graph with no nodes.
     ///
     /// # Safety

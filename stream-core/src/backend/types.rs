@@ -78,10 +78,15 @@ pub struct DeviceInfo {
     /// Whether a [`NodeEdge`] can overlap two kernels. On CUDA that takes sm_90 or later, and a
     /// driver with programmatic edges.
     pub overlap: bool,
+    /// Whether graphs can record events, timed ones too. The backend then has
+    /// [`capture_record`](super::Captures::capture_record) and
+    /// [`record_nodes`](super::Captures::record_nodes), and never declines to patch one
+    /// [`NodeWork::Record`] into another.
+    pub event_nodes: bool,
 }
 
 impl DeviceInfo {
-    /// A device with one priority level, one multiprocessor, no default streams and no overlap.
+    /// A device with one priority level, one multiprocessor, and none of the optional abilities.
     pub fn new(context: RawContext, name: impl Into<String>, memory: u64) -> Self {
         let name = name.into();
         Self {
@@ -92,6 +97,7 @@ impl DeviceInfo {
             multiprocessors: 1,
             default_streams: false,
             overlap: false,
+            event_nodes: false,
         }
     }
 }
@@ -377,6 +383,9 @@ pub enum NodeWork<'a> {
     Host(HostFn),
     /// Runs a graph, which may be empty. The call that is given it makes a clone.
     Child(RawGraph),
+    /// Records an event, on a device with [`DeviceInfo::event_nodes`]. From the call that queues a
+    /// launch, the event stands for the work before this node in that launch.
+    Record(RawEvent),
     /// Only orders other nodes.
     Empty,
 }

@@ -11,6 +11,7 @@ pub(crate) mod grid;
 pub(crate) mod id;
 pub(crate) mod lease;
 pub(crate) mod limits;
+pub(crate) mod nvtx;
 pub(crate) mod pool;
 pub(crate) mod priority;
 pub(crate) mod process;

@@ -26,7 +26,7 @@ enum OnDrop {
     Discard,
     /// It was adopted.
     Destroy,
-    /// It is another library's.
+    /// It is another library's, or another handle's.
     Nothing,
 }
 
@@ -84,6 +84,16 @@ impl EventHandle {
         if let OnDrop::Recycle(_) = self.on_drop {
             self.on_drop = OnDrop::Discard;
         }
+    }
+
+    /// Makes the result the event's owner. This then only borrows it.
+    ///
+    /// # Safety
+    ///
+    /// This is not used once the result is dropped.
+    pub(crate) unsafe fn give_away(&mut self) -> Self {
+        let on_drop = std::mem::replace(&mut self.on_drop, OnDrop::Nothing);
+        Self { raw: self.raw, context: self.context.clone(), on_drop }
     }
 
     /// Whether an earlier user of this event, from the pool, may have recorded it in a capture.

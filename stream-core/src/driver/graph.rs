@@ -3,7 +3,8 @@
 use super::Context;
 use crate::Result;
 use crate::backend::{
-    Captures as _, GraphMemory, GraphPriority, NodeEdge, NodeWork, RawExec, RawGraph, RawNode,
+    Captures as _, GraphMemory, GraphPriority, NodeEdge, NodeWork, RawEvent, RawExec, RawGraph,
+    RawNode,
 };
 use crate::base::Ref;
 
@@ -24,7 +25,7 @@ pub(crate) struct ExecHandle {
     partitions: Vec<Ref<Context>>,
 }
 
-type AddNode<'a> = dyn Fn(NodeWork<'_>, i32, &[NodeEdge]) -> Result<RawNode> + 'a;
+pub(crate) type AddNode<'a> = dyn Fn(NodeWork<'_>, i32, &[NodeEdge]) -> Result<RawNode> + 'a;
 type PatchNode<'a> = dyn Fn(RawNode, NodeWork<'_>) -> Result<bool> + 'a;
 
 impl ExecHandle {
@@ -91,6 +92,13 @@ impl GraphHandle {
         let context = &self.context;
         // SAFETY: both are live, and `&mut self` excludes other threads.
         context.driver.relaxed(|backend| unsafe { backend.graph_memory(context.raw(), self.raw()) })
+    }
+
+    /// Its nodes that record an event, each with that event.
+    pub(crate) fn record_nodes(&mut self) -> Result<Vec<(RawEvent, RawNode)>> {
+        let context = self.context.unpartitioned().raw();
+        // SAFETY: both are live, and `&mut self` excludes other threads.
+        self.context.driver.relaxed(|backend| unsafe { backend.record_nodes(context, self.raw()) })
     }
 
     pub(crate) fn raw(&self) -> RawGraph {

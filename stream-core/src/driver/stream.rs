@@ -153,12 +153,24 @@ impl StreamHandle {
 
     #[inline(always)]
     pub(crate) fn record(&self, op: &'static str, event: &EventHandle) -> Result<()> {
-        if !self.context.unpartitioned().is(&event.context) {
-            return Err(self.misplaced(op, event));
-        }
+        self.check_may_record(op, event)?;
         // SAFETY: both are live, and the stream is of the event's context or a partition of it.
         unsafe { self.backend().record_event(event.raw, self.raw) }
             .inspect_err(|error| self.context.driver.note_failure(error))
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_may_record(&self, op: &'static str, event: &EventHandle) -> Result<()> {
+        let is_ours = self.context.unpartitioned().is(&event.context);
+        if is_ours { Ok(()) } else { Err(self.misplaced(op, event)) }
+    }
+
+    /// # Safety
+    ///
+    /// The stream is in a capture, whose graph keeps `event`, and may record that.
+    pub(crate) unsafe fn capture_record(&self, event: &EventHandle) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.queue(NodeWork::Record(event.raw)) }
     }
 
     #[cold]
@@ -228,6 +240,7 @@ impl StreamHandle {
                 NodeWork::Fill { address, pattern, stride, count } => {
                     backend.fill(stream, address, pattern, stride, count)
                 }
+                NodeWork::Record(event) => backend.capture_record(event, stream),
                 NodeWork::Host(call) => backend.launch_host(stream, call),
                 NodeWork::Child(_) | NodeWork::Empty => unreachable!("only a graph has such nodes"),
             }

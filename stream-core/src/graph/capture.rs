@@ -120,6 +120,7 @@ pub(crate) fn begin(
     let id = state.runtime.captures.open(op, state.id(), options.mode)?;
     let only_thread = (!options.any_thread).then(thread::token);
     let recording = Recording::new(origin, id, only_thread, temporaries, planner);
+    recording.offer_spans(origin);
     let begin = || {
         let mut guard = state.transition(op)?;
         if guard.flags().contains(Flags::CAPTURED) {

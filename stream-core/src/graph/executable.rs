@@ -3,11 +3,12 @@
 use std::fmt;
 
 use super::Captured;
+use super::timing::{self, Timing};
 use crate::backend::GraphPriority;
 use crate::base::{Arc, Call, Mutex, Ref};
 use crate::driver::{Context, GraphHandle};
 use crate::observe::GraphId;
-use crate::op::{Exec, Op, Retained, Target};
+use crate::op::{Exec, Retained, Target};
 use crate::queue::StreamState;
 use crate::{Error, ErrorKind, Result};
 
@@ -30,6 +31,7 @@ struct Execs {
     template: Option<GraphHandle>,
     /// The index and the stream of the last launch, if there may be more than one.
     last: Option<(usize, Arc<StreamState>)>,
+    timing: Option<Box<Timing>>,
 }
 
 /// How a graph must be instantiated to keep its urgent work urgent in a launch at level `launch`.
@@ -49,15 +51,21 @@ impl Graph {
     pub(crate) fn new(mut captured: Captured, strict: bool) -> Result<Self> {
         // The driver allows a graph that allocates only one executable graph.
         let may_have_more = captured.check(strict)?.allocations == 0;
-        let Captured { mut graph, retained, .. } = captured;
+        let Captured { mut graph, mut retained, .. } = captured;
+        let mut timing = Timing::of(&mut graph, &mut retained)?;
         let exec =
             Exec::new(&retained.runtime, graph.instantiate(priority_mode(&retained, i32::MIN))?);
         let context = graph.context.clone();
-        let template = (may_have_more && exec.priority != GraphPriority::OfLaunch).then_some(graph);
+        let mut template = None;
+        if may_have_more && exec.priority != GraphPriority::OfLaunch {
+            template = Some(graph);
+        } else if let Some(timing) = &mut timing {
+            timing.keep(graph, false);
+        }
         Ok(Self {
             retained,
             context,
-            execs: Mutex::new(Execs { all: vec![exec], template, last: None }),
+            execs: Mutex::new(Execs { all: vec![exec], template, last: None, timing }),
         })
     }
 
@@ -86,7 +94,7 @@ impl Graph {
         }
         stream.runtime.release_finished();
         let entry = target.enter_uncaptured(call, "a launch")?;
-        let Execs { all, template, last } = &mut *self.execs.lock();
+        let Execs { all, template, last, timing } = &mut *self.execs.lock();
         let mut index = 0;
         if let Some(template) = template {
             let priority = priority_mode(retained, stream.handle.priority);
@@ -100,7 +108,9 @@ impl Graph {
             }
         }
         // SAFETY: each of `all` was made from this graph's capture.
-        entry.submit(&mut unsafe { Op::graph_launch(&mut all[index], retained) })?;
+        unsafe {
+            timing::launch((target, &entry), &mut all[index], retained, timing.as_deref_mut())
+        }?;
         *last = template.as_ref().map(|_| (index, stream.clone()));
         Ok(())
     }

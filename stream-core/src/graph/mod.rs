@@ -4,7 +4,9 @@ pub(crate) mod capture;
 mod executable;
 mod mistakes;
 mod planned;
+mod record_nodes;
 mod steps;
+mod timing;
 
 pub use capture::CaptureOptions;
 pub(crate) use capture::Captured;

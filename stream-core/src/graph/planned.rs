@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::record_nodes::{Builder, RecordNodes};
 use crate::Result;
 use crate::backend::{NodeEdge, RawNode};
 use crate::base::edges::Edges;
@@ -16,6 +17,7 @@ pub(super) struct PlannedGraph {
     /// The code that `graph` was built with, which the driver looks at when a node is patched.
     _code: Vec<Arc<Code>>,
     nodes: Vec<RawNode>,
+    pub(super) records: RecordNodes,
     pub(super) edges: Edges,
     /// What the executable graph was last built from or patched into.
     pub(super) plan: Arc<Plan>,
@@ -31,8 +33,9 @@ impl PlannedGraph {
     ) -> Result<Self> {
         let mut graph = GraphHandle::new(context)?.spanning(&retained.partitions);
         let mut nodes = Vec::with_capacity(plan.nodes.len());
+        let mut records = Builder::new(context, retained, &edges);
         // SAFETY: the edges are from distinct earlier nodes, no kernel is a partition's, and the
-        // step's `Retained` keeps what the nodes name.
+        // step's `Retained` and `records` keep what the nodes name.
         unsafe {
             graph.build(|add_node| {
                 for (index, node) in plan.nodes.iter().enumerate() {
@@ -41,12 +44,15 @@ impl PlannedGraph {
                         NodeEdge { from: nodes[from as usize], overlap }
                     };
                     let after: SmallVec<[_; 8]> = edges.before(index).iter().map(edge).collect();
-                    nodes.push(node.with_work(|work| add_node(work, node.priority, &after))?);
+                    let add =
+                        |after: &[_]| node.with_work(|work| add_node(work, node.priority, after));
+                    nodes.push(records.around(add_node, &after, add)?);
                 }
-                Ok(())
+                records.end_inputs(add_node, &nodes)
             })
         }?;
-        Ok(Self { graph, _code: retained.code.clone(), nodes, edges, plan })
+        let records = records.finish(&mut graph)?;
+        Ok(Self { graph, _code: retained.code.clone(), nodes, records, edges, plan })
     }
 
     /// Patches the nodes that `draft` has changed in its plan, and returns how many those are. If the

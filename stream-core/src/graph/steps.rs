@@ -4,6 +4,7 @@ use std::panic::Location;
 
 use super::executable::priority_mode;
 use super::planned::PlannedGraph;
+use super::timing::{self, Timing};
 use super::{Captured, mistakes};
 use crate::Result;
 use crate::backend::GraphMemory;
@@ -11,7 +12,7 @@ use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
 use crate::memory::{Arena, Turn};
-use crate::op::{Changes, Entry, Exec, Op, Pattern, Plan, Planner, Retained, Target, Temporaries};
+use crate::op::{Changes, Entry, Exec, Pattern, Plan, Planner, Retained, Target, Temporaries};
 use crate::queue::{Locked, ObservedPoint, StreamState};
 
 /// The latest step of one key, ready to launch.
@@ -21,6 +22,8 @@ pub(crate) struct StepGraph {
     /// For each allocation of the step, whether it outlived the step.
     lasting: Pattern,
     planned: Option<PlannedGraph>,
+    /// That of a captured step.
+    timing: Option<Box<Timing>>,
     /// What was found in a captured step.
     found: GraphMemory,
 }
@@ -50,15 +53,18 @@ impl StepGraph {
         priority: i32,
         strict: bool,
     ) -> Result<Built> {
-        let Captured { mut graph, retained, lasting } = captured;
+        let Captured { mut graph, mut retained, lasting } = captured;
+        let mut timing = Timing::of(&mut graph, &mut retained)?;
         let priority = priority_mode(&retained, priority);
         let earlier = previous.as_ref().map(|step| step.found).unwrap_or_default();
         // What the last step left allocated is its caller's now, and no launch may free it.
-        let previous = previous.filter(|step| {
+        let mut previous = previous.filter(|step| {
             step.exec.priority == priority
                 && step.planned.is_none()
                 && earlier.unfreed_allocations == 0
         });
+        // The executable graph names these events until it is updated.
+        let _events = previous.as_mut().and_then(|step| step.timing.take());
         let (mut exec, replaced) = previous.map(|step| (step.exec, step.retained)).unzip();
         let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
         // An update changes no node's kind, so most steps need not be searched again.
@@ -71,9 +77,13 @@ impl StepGraph {
             Some(exec) => exec,
             None => Exec::new(&retained.runtime, graph.instantiate(priority)?),
         };
-        let leftovers = Leftovers { _captured: Some(graph), retained: replaced, planner: None };
+        let mut leftovers = Leftovers { retained: replaced, ..Leftovers::default() };
+        match &mut timing {
+            Some(timing) => timing.keep(graph, updated.is_some()),
+            None => leftovers._captured = Some(graph),
+        }
         Ok(Built {
-            graph: Self { exec, retained, lasting, planned: None, found },
+            graph: Self { exec, retained, lasting, planned: None, timing, found },
             updated,
             leftovers,
         })
@@ -110,13 +120,16 @@ impl StepGraph {
         let edges = (shape || touches).then(|| planned.plan.infer_edges());
         if !shape
             && exec.priority == priority
+            && planned.records.suit(&retained, planned.plan.nodes.len())
             && edges.as_ref().is_none_or(|new| *new == planned.edges)
         {
             exec.span(&retained.partitions);
             // SAFETY: a `StepGraph` has the executable graph that was made from its planned one, and
             // the shape and the edges were just compared.
             if let updated @ Some(_) = unsafe { planned.patch(&mut exec, &planner.draft) }? {
-                let graph = Self { exec, retained, lasting, planned: Some(planned), found };
+                planned.records.serve(&mut retained);
+                let graph =
+                    Self { exec, retained, lasting, planned: Some(planned), timing: None, found };
                 let leftovers =
                     Leftovers { _captured: None, retained: Some(replaced), planner: Some(planner) };
                 return Ok(Built { graph, updated, leftovers });
@@ -128,16 +141,23 @@ impl StepGraph {
 
     /// Builds the graph of a step's `plan`, whose edges are `edges`.
     fn build(
-        Captured { graph: planner, retained, lasting }: Captured<Box<Planner>>,
+        Captured { graph: planner, mut retained, lasting }: Captured<Box<Planner>>,
         plan: Arc<Plan>,
         edges: Edges,
         outer: &StreamState,
     ) -> Result<Built> {
         let priority = priority_mode(&retained, outer.handle.priority);
         let mut planned = PlannedGraph::build(outer.context(), &retained, plan, edges)?;
+        planned.records.serve(&mut retained);
         let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
-        let graph =
-            Self { exec, retained, lasting, planned: Some(planned), found: GraphMemory::default() };
+        let graph = Self {
+            exec,
+            retained,
+            lasting,
+            planned: Some(planned),
+            timing: None,
+            found: GraphMemory::default(),
+        };
         Ok(Built {
             graph,
             updated: None,
@@ -232,8 +252,11 @@ impl StepMemory {
         } else if step.retained.has_temporaries() {
             self.follow_steps(&entry, false)?;
         }
+        let timing = step.planned.as_mut().map_or(&mut step.timing, |it| &mut it.records.timing);
         // SAFETY: a `StepGraph` is made only with the capture that its executable graph has.
-        entry.submit(&mut unsafe { Op::graph_launch(&mut step.exec, &step.retained) })?;
+        unsafe {
+            timing::launch((target, &entry), &mut step.exec, &step.retained, timing.as_deref_mut())
+        }?;
         if step.retained.uses_locals {
             self.release_locals(&entry, call.location);
         }

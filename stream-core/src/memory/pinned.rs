@@ -11,11 +11,13 @@
 use std::collections::BTreeMap;
 use std::panic::Location;
 
+use smallvec::SmallVec;
+
 use super::{ALIGN, HostBlock, PinnedCache};
 use crate::base::{Arc, Mutex, Ref, back_off, thread};
 use crate::observe::{Action, MemoryId};
 use crate::queue::poller::Awaitable as _;
-use crate::queue::{Checkpoint, Locked, RuntimeShared};
+use crate::queue::{Checkpoint, GraphEvent, Locked, RuntimeShared};
 use crate::{Error, ErrorKind, Result};
 
 /// One allocation of pinned memory, which a user's buffers share.
@@ -32,7 +34,8 @@ struct State {
     host: Counts,
     /// Work that is being queued, and has no fence yet.
     reservations: Counts,
-    /// The end of the latest work that is queued, by whether it writes and then by its stream.
+    /// The end of the latest work that is queued, by whether it writes and then by its stream, or by
+    /// the event in a graph that it is at.
     pending: BTreeMap<(bool, u64), Checkpoint>,
     /// How many of `pending` were left when the finished ones were last removed.
     unfinished: usize,
@@ -110,7 +113,7 @@ impl Pinned {
         let mut state = self.state.lock();
         state.check_host_allows(op, write)?;
         *state.reservations.of(write) += 1;
-        Ok(Reservation { pinned: self.clone(), write })
+        Ok(Reservation { pinned: self.clone(), write, ends: SmallVec::new() })
     }
 
     /// Bars the host until [`end_loan`](Self::end_loan), for a graph that others will launch.
@@ -185,11 +188,20 @@ impl Drop for Pinned {
 pub(crate) struct Reservation {
     pinned: Arc<Pinned>,
     write: bool,
+    /// For a launch, the events in its graph that follow every use, if it has any. Each comes with
+    /// the count of launches that it will then have.
+    ends: SmallVec<[(Arc<GraphEvent>, u64); 1]>,
 }
 
 impl Reservation {
+    /// Notes that the work is a launch, which only reads the memory, and does so before `ends`.
+    pub(crate) fn ending_at<'a>(mut self, ends: impl Iterator<Item = &'a Arc<GraphEvent>>) -> Self {
+        self.ends.extend(ends.map(|event| (event.clone(), event.launches() + 1)));
+        self
+    }
+
     /// Notes that the work is queued, before `end`.
-    pub(crate) fn queued(self, end: &Checkpoint) {
+    pub(crate) fn queued(mut self, end: &Checkpoint) {
         let mut state = self.pinned.state.lock();
         let State { pending, unfinished, .. } = &mut *state;
         let mut obsolete = Vec::new();
@@ -200,13 +212,20 @@ impl Reservation {
             obsolete.extend(BTreeMap::into_values(finished));
             *unfinished = pending.len();
         }
-        // Threads that share a stream may get here out of order.
-        for key in [false, self.write].map(|write| (write, end.fence.stream)) {
-            if pending.get(&key).is_some_and(|known| known.fence.position <= end.fence.position) {
-                obsolete.extend(pending.remove(&key));
+        if self.ends.is_empty() {
+            // Threads that share a stream may get here out of order.
+            for key in [false, self.write].map(|write| (write, end.fence.stream)) {
+                if pending.get(&key).is_some_and(|known| known.fence.position <= end.fence.position)
+                {
+                    obsolete.extend(pending.remove(&key));
+                }
             }
+            pending.entry((self.write, end.fence.stream)).or_insert_with(|| end.clone());
         }
-        pending.entry((self.write, end.fence.stream)).or_insert_with(|| end.clone());
+        // The launches that record one such event run one after another, and get here in order.
+        for (event, launches) in self.ends.drain(..) {
+            obsolete.extend(pending.insert((false, event.id.0), end.inside(event, launches)));
+        }
         drop(state);
         drop(obsolete);
     }

@@ -21,6 +21,9 @@ use crate::queue::poller::Awaitable as _;
 /// [`read`](Self::read) and [`write`](Self::write) wait for them, and queuing a copy is an error
 /// while the host has access that conflicts. Clones and slices are views of the same memory, and
 /// share that one lock; use two buffers to fill one while the other is copied.
+///
+/// A graph that only copies from it is done with it once those copies are, so `write` does not wait
+/// for the work after them. Any other use in a graph lasts until that graph ends.
 pub struct PinnedBuffer<T> {
     /// Always backed by pinned memory.
     region: Region,

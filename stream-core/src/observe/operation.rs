@@ -77,6 +77,10 @@ pub enum Action<'a> {
     /// The event now stands for the stream's work so far.
     #[non_exhaustive]
     Record { stream: StreamId, event: EventId },
+    /// A timed or an external event was recorded in a capture. Each `Launch` of that graph makes it
+    /// stand for the work before this point. Its `EventDropped` comes once no graph has it.
+    #[non_exhaustive]
+    RecordAtLaunch { stream: StreamId, event: EventId },
     /// The stream's later work waits for what the event stands for now.
     #[non_exhaustive]
     Wait { stream: StreamId, event: EventId },

@@ -3,7 +3,7 @@
 //! A caller builds an [`Op`], [enters](Target::enter) the stream, and [submits](Entry::submit) it.
 //! The operation then goes to the stream, or into the [`Recording`] of the capture that the stream
 //! is in, or, for a planned step, to that recording's [`Planner`]. Records and waits are not work,
-//! and have their own rules in [`order`].
+//! and have their own rules in [`order`]. A graph can also have [`records`] of its own.
 
 mod arguments;
 mod callback;
@@ -15,7 +15,9 @@ mod placer;
 mod plan;
 mod planner;
 mod recording;
+mod records;
 mod retained;
+mod spans;
 mod submit;
 mod target;
 mod temporaries;
@@ -29,6 +31,7 @@ pub(crate) use plan::{Changes, Draft, Plan};
 pub(crate) use planner::Planner;
 pub(crate) use recording::{Log, Member, Recording};
 pub(crate) use retained::Retained;
+pub(crate) use spans::{GraphSpan, SpanEvents, Spans, TimedLaunch, TimedLaunches};
 pub(crate) use target::{BROKEN_CAPTURE_HELP, Entry, Recordings, Target};
 pub(crate) use temporaries::{Pattern, Temporaries};
 pub use twin::TwinContext;
@@ -38,7 +41,7 @@ use crate::Result;
 use crate::base::Arc;
 use crate::driver::ExecHandle;
 use crate::memory::Use;
-use crate::queue::{InUse, Kept};
+use crate::queue::{GraphEvent, InUse, Kept};
 
 /// An executable graph, which outlives its launches.
 pub(crate) type Exec = InUse<ExecHandle>;
@@ -65,6 +68,8 @@ pub(crate) enum Kind<'a> {
     /// Writes the first of two uses all over the second.
     Repeat,
     Host(Arc<Callback>),
+    /// An event that each launch records. It is only for a graph.
+    Record(&'a Arc<GraphEvent>),
     /// Another library's calls. With no closure, the operation only declares its uses. With a key,
     /// the closure queues the same work whenever that key and its uses are the same.
     Closure {

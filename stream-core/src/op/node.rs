@@ -19,6 +19,7 @@ use crate::base::Arc;
 use crate::base::edges::Touch;
 use crate::memory::{Backing, Layout, Use};
 use crate::observe::GraphId;
+use crate::queue::GraphEvent;
 
 #[derive(Clone, Default)]
 pub(crate) struct Node {
@@ -55,6 +56,7 @@ pub(super) enum Work {
         count: usize,
     },
     Host(Arc<Callback>),
+    Record(Arc<GraphEvent>),
     Child(Arc<Child>),
 }
 
@@ -163,6 +165,7 @@ impl Node {
                 Work::Fill { address, stride, count }
             }
             (_, Kind::Host(callback)) => Work::Host(callback.clone()),
+            (_, &Kind::Record(event)) => Work::Record(event.clone()),
             _ => unreachable!("an operation has no other commands"),
         };
     }
@@ -257,6 +260,7 @@ impl Node {
                     Work::Fill { address, stride, count },
                 ) => (a, b, c) == (address, stride, count),
                 (Work::Copy2d(a), Work::Copy2d(b)) => a == b,
+                (Work::Record(a), Work::Record(b)) => Arc::ptr_eq(a, b),
                 (Work::Child(a), Work::Child(b)) => Arc::ptr_eq(a, b),
                 _ => false,
             }
@@ -290,6 +294,7 @@ impl Node {
                 NodeWork::Fill { address, pattern: arguments[0].bytes(), stride, count }
             }
             (Work::Host(callback), _) => NodeWork::Host(callback.host_fn()),
+            (Work::Record(event), _) => NodeWork::Record(event.handle.raw),
             (Work::Child(child), _) => NodeWork::Child(child.graph.raw()),
             (Work::Nothing | Work::Kernel, _) => unreachable!("a plan's nodes have their work"),
         })

@@ -3,14 +3,17 @@
 //! On [plain](StreamState::is_plain) streams each is one driver call. A wait holds a guard even
 //! then, as it would break a capture that began under it. A record would not, so it only looks
 //! afterwards whether one did begin.
+//!
+//! In a capture a record is only an edge, unless the event is *external*. That one becomes a node, so
+//! each launch records it, and it has no meaning inside the capture.
 
 use std::panic::Location;
 
-use super::{Entry, Recording, Target};
+use super::{Entry, Kind, Member, Op, Recording, Target};
 use crate::base::{Arc, AtomicBool, Call, Clock, Ordering, Ref, log_failure, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, EventId};
-use crate::queue::{Flags, OpGuard, RuntimeShared, StreamState};
+use crate::queue::{Flags, GraphEvent, OpGuard, RuntimeShared, StreamState};
 use crate::{Error, ErrorKind, Result, StreamKind};
 
 /// An event that users or observers know of.
@@ -21,6 +24,10 @@ pub(crate) struct EventState {
     last_record: Record,
     /// Another library has the handle, and may record it.
     exposed: AtomicBool,
+    /// In a capture, it is recorded as a node. A borrowed event never is, as no graph could keep it.
+    pub(crate) external: bool,
+    /// The owner of `handle`, once that has been a node. Graphs share it.
+    shared: Option<Arc<GraphEvent>>,
 }
 
 enum Record {
@@ -30,9 +37,12 @@ enum Record {
     Unsure,
     /// With the captured work that it follows.
     Captured(Box<(Arc<Recording>, Clock)>),
+    /// As a node. Once a graph that has it is launched, this is as good as `Uncaptured`.
+    AtLaunch,
 }
 
-const AFTER_LAUNCH: &str = "record an event after launching the graph, and wait for that";
+const AFTER_LAUNCH: &str = "record an event after launching the graph, or make one with \
+    `EventOptions::external`, which each launch records";
 
 impl EventState {
     #[inline(always)]
@@ -49,6 +59,8 @@ impl EventState {
             id,
             last_record: Record::Never,
             exposed: AtomicBool::new(false),
+            external: false,
+            shared: None,
         }
     }
 
@@ -56,8 +68,8 @@ impl EventState {
     pub(crate) fn expose(&self) {
         // The driver still has a pooled event's last record. If that was in a capture, a wait would
         // draw a stream into it unseen, so it is replaced first.
-        let is_stale =
-            !self.is_recorded() && !self.is_exposed() && self.handle.may_have_been_captured();
+        let owner = self.shared.as_ref().map_or(&self.handle, |shared| &shared.handle);
+        let is_stale = !self.is_recorded() && !self.is_exposed() && owner.may_have_been_captured();
         if !is_stale
             || self.runtime.driver.is_callable()
                 && log_failure(self.handle.forget_last_record()).is_some()
@@ -72,7 +84,26 @@ impl EventState {
     }
 
     pub(crate) fn is_recorded(&self) -> bool {
-        !matches!(self.last_record, Record::Never)
+        match self.last_record {
+            Record::Never => false,
+            Record::AtLaunch => self.shared.as_ref().is_some_and(|shared| shared.launches() > 0),
+            _ => true,
+        }
+    }
+
+    #[cold]
+    fn unrecorded(&self, op: &'static str) -> Error {
+        let (message, help) = match self.last_record {
+            Record::AtLaunch => (
+                "the event was recorded in a graph that has not been launched since",
+                "launch it first; to order the streams of one capture, use `Stream::record`",
+            ),
+            _ => (
+                "the event was never recorded",
+                "record it first; the driver would treat it as done, and order nothing",
+            ),
+        };
+        Error::new(ErrorKind::NotRecorded, op, message).with_help(help)
     }
 
     /// The capture that it was last recorded in.
@@ -91,7 +122,7 @@ impl EventState {
     pub(crate) fn check_pollable(&self, op: &'static str) -> Result<()> {
         self.runtime.driver.check_callable(op)?;
         match &self.last_record {
-            Record::Never if !self.is_exposed() => Err(never_recorded(op)),
+            _ if !self.is_recorded() && !self.is_exposed() => Err(self.unrecorded(op)),
             Record::Captured(at) if at.0.is_open() || at.0.is_planned() || !self.is_exposed() => {
                 Err(Error::new(ErrorKind::Capture, op, "the event was recorded in a capture")
                     .with_help(AFTER_LAUNCH))
@@ -104,14 +135,10 @@ impl EventState {
 impl Drop for EventState {
     #[inline]
     fn drop(&mut self) {
-        self.runtime.emit_drop(|| Action::EventDropped { event: self.id });
+        if self.shared.is_none() {
+            self.runtime.emit_drop(|| Action::EventDropped { event: self.id });
+        }
     }
-}
-
-#[cold]
-fn never_recorded(op: &'static str) -> Error {
-    Error::new(ErrorKind::NotRecorded, op, "the event was never recorded")
-        .with_help("record it first; the driver would treat it as done, and order nothing")
 }
 
 /// Records on a stream that was just seen to be plain.
@@ -134,6 +161,7 @@ impl Entry<'_> {
     pub(crate) fn record(&self, event: &mut EventState, asked: bool) -> Result<()> {
         // The clock is read first, so that it claims no more than the record covers.
         let record = match self.member() {
+            Some(member) if event.external => return self.record_at_launch(member, event),
             Some(member) => Record::Captured(Box::new((member.recording.clone(), member.clock()))),
             None if self.is_exposed() && !asked && !self.is_legacy() => Record::Unsure,
             None => Record::Uncaptured,
@@ -147,6 +175,37 @@ impl Entry<'_> {
         self.handle.record(self.call.op, &event.handle)?;
         event.last_record = record;
         self.emit(Action::Record { stream: self.id(), event: event.id });
+        Ok(())
+    }
+
+    /// Makes `event` a node of the graph that the stream is in.
+    #[inline(never)]
+    fn record_at_launch(&self, member: &Member, event: &mut EventState) -> Result<()> {
+        let op = self.call.op;
+        self.handle.check_may_record(op, &event.handle)?;
+        if !self.context().info.event_nodes {
+            let message =
+                "a timed event or an external one cannot be part of this backend's graphs";
+            return Err(Error::new(ErrorKind::Capture, op, message)
+                .with_help("record it before the capture, or after the graph is launched"));
+        }
+        let shared = event.shared.get_or_insert_with(|| {
+            // SAFETY: `event` keeps the new owner for as long as it has the handle.
+            GraphEvent::new(&event.runtime, unsafe { event.handle.give_away() }, Some(event.id))
+        });
+        if shared.kept_by.load(Ordering::Relaxed) == member.recording.id.0 {
+            let message =
+                "the event is already recorded in this graph, and would keep only one of the two";
+            return Err(Error::new(ErrorKind::Capture, op, message)
+                .with_help("use another event for each point"));
+        }
+        self.submit(&mut Op::new("record", &[], Kind::Record(shared)))?;
+        shared.kept_by.store(member.recording.id.0, Ordering::Relaxed);
+        shared.forget_launches();
+        if member.recording.is_foreign() {
+            shared.assume_launched();
+        }
+        event.last_record = Record::AtLaunch;
         Ok(())
     }
 }
@@ -192,7 +251,7 @@ impl Target {
         event: &mut EventState,
         ask: bool,
     ) -> Result<()> {
-        let ask = ask || self.state.runtime.hub.is_active();
+        let ask = ask || event.external || self.state.runtime.hub.is_active();
         self.enter_asking(call, ask)?.record(event, ask)
     }
 
@@ -203,7 +262,7 @@ impl Target {
             Record::Uncaptured => true,
             // If the wait draws the stream into a capture, its next operation will ask and see.
             Record::Unsure => self.state.is_exposed(),
-            Record::Never | Record::Captured(_) => false,
+            Record::Never | Record::Captured(_) | Record::AtLaunch => false,
         };
         if is_simple
             && !event.is_exposed()
@@ -263,18 +322,19 @@ impl Target {
             _ if exposed
                 && !entry.is_planned()
                 && !event.capture().is_some_and(Recording::is_planned) => {}
-            (Record::Never, _) => return Err(never_recorded(op)),
+            (Record::Never, _) => return Err(event.unrecorded(op)),
+            (Record::AtLaunch, _) if !event.is_recorded() => return Err(event.unrecorded(op)),
             (Record::Captured(_), _) => {
                 return refuse("the event was recorded in a capture that has ended", AFTER_LAUNCH);
             }
             (Record::Unsure, Some(member)) if member.recording.is_foreign() => {}
-            (Record::Uncaptured | Record::Unsure, Some(_)) => {
+            (Record::Uncaptured | Record::Unsure | Record::AtLaunch, Some(_)) => {
                 return refuse(
                     "the stream is capturing, and the event was recorded outside that capture",
                     "wait for it before the capture begins, or before the graph is launched",
                 );
             }
-            (Record::Uncaptured | Record::Unsure, None) => {}
+            (Record::Uncaptured | Record::Unsure | Record::AtLaunch, None) => {}
         }
         if exposed || matches!(event.last_record, Record::Unsure) {
             // The wait may draw the stream into a capture that only the driver knows of.

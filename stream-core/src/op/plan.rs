@@ -101,6 +101,11 @@ impl Draft {
         self.base = base.cloned();
     }
 
+    /// How many nodes the step has so far.
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// The base's node at the place of the next one.
     #[inline(always)]
     fn earlier(&self) -> Option<&Node> {

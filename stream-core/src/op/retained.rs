@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::records::Records;
 use super::topology::Topology;
 use super::{Callback, Code, Kind, Op};
 use crate::Result;
@@ -32,6 +33,7 @@ pub(crate) struct Retained {
     pinned_on_loan: usize,
     pub(crate) code: Vec<Arc<Code>>,
     pub(super) callbacks: Vec<Arc<Callback>>,
+    pub(crate) records: Records,
     /// The mutex only makes it `Sync`.
     pub(super) kept: Mutex<Kept>,
     /// The contexts, other than the capturing stream's, in which its work runs.
@@ -89,6 +91,7 @@ impl Retained {
             pinned_on_loan: 0,
             code: Vec::new(),
             callbacks: Vec::new(),
+            records: Records::default(),
             kept: Mutex::default(),
             partitions: Vec::new(),
             uses_locals: false,
@@ -146,6 +149,7 @@ impl Retained {
                 self.callbacks.push(callback.clone());
                 self.kept.get_mut().push(callback.keep_alive());
             }
+            &Kind::Record(event) => self.records.events.push(event.clone()),
             _ => {}
         }
         if let Some(values) = &mut op.kept {
@@ -154,6 +158,7 @@ impl Retained {
     }
 
     pub(super) fn add_pinned(&mut self, pinned: &Arc<Pinned>, write: bool) {
+        self.records.note_use(pinned.id);
         let place = *self.pinned_places.entry(pinned.id).or_insert(self.pinned.len());
         match self.pinned.get_mut(place) {
             Some((_, written)) => *written |= write,
@@ -213,6 +218,7 @@ impl Retained {
     pub(crate) fn hand_over(&mut self, op: &'static str) -> Result<()> {
         self.blocks().try_for_each(|block| block.wait_until_ready())?;
         self.lend_pinned(op)?;
+        self.records.events.iter().for_each(|event| event.assume_launched());
         self.note_locals_set_up();
         Ok(())
     }
@@ -238,6 +244,7 @@ impl Retained {
         self.pinned_places.clear();
         self.code.clear();
         self.callbacks.clear();
+        self.records.clear();
         self.partitions.clear();
         (self.uses_locals, self.sets_up_locals) = (false, false);
         self.locals_to_set_up.get_mut().clear();

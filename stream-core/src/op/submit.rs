@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Entry, GraphLaunch, Kind, Op, Retained, Simulation};
 use crate::backend::{Copy2d, NodeWork, RawModule, SimulatedWork};
-use crate::base::{Arc, log_failure};
+use crate::base::{Arc, log_failure, nvtx};
 use crate::driver::Context;
 use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
 use crate::observe::{Access, Action};
@@ -15,12 +15,14 @@ impl Entry<'_> {
     /// Queues `op` on the stream, or adds it to the stream's capture or plan.
     #[inline(always)]
     pub(crate) fn submit(&self, op: &mut Op<'_>) -> Result<()> {
+        let _range = nvtx::Range::begin(op.name);
         if let Kind::Kernel(launch) = &op.kind
-            && self.member().is_some_and(|member| member.repeat(self, op, launch))
+            && let Some(member) = self.member().filter(|member| member.repeat(self, op, launch))
         {
             if self.runtime.hub.is_active() {
                 self.emit(Action::Submitting { stream: self.reported_id() });
                 self.report(op);
+                member.end_span(self, op, None);
             }
             return Ok(());
         }
@@ -33,7 +35,7 @@ impl Entry<'_> {
             return Ok(());
         }
         let observed = self.runtime.hub.is_active();
-        if observed {
+        if observed && !matches!(op.kind, Kind::Record(_)) {
             self.emit(Action::Submitting { stream: self.reported_id() });
         }
         // A capture and a stream settle their accounts in a destructor, as a closure may queue work
@@ -44,14 +46,23 @@ impl Entry<'_> {
             }
         };
         match self.member() {
-            Some(member) if member.recording.is_planned() => {
-                member.plan(self, op).map(|()| report(op))
-            }
             Some(member) => {
-                member.retain(self, op)?;
-                let _step = member.step(op.name, op.uses);
-                // SAFETY: the graph keeps all that the operation needs.
-                unsafe { self.issue(op) }.map(|()| report(op))
+                let start = observed.then(|| member.begin_span(self, op)).flatten();
+                if member.recording.is_planned() {
+                    member.plan(self, op).map(|()| report(op))?;
+                } else {
+                    member.retain(self, op)?;
+                    let _step = member.step(op.name, op.uses);
+                    // SAFETY: the graph keeps all that the operation needs.
+                    unsafe { self.issue(op) }.map(|()| report(op))?;
+                }
+                if start.is_some() {
+                    member.end_span(self, op, start);
+                }
+                if let Kind::Copy = op.kind {
+                    member.note_copy(self, op);
+                }
+                Ok(())
             }
             None => {
                 let mut none = Kept::default();
@@ -119,18 +130,28 @@ impl Entry<'_> {
             Kind::GraphLaunch(launch) => {
                 Action::Launch { stream: self.id(), graph: launch.retained.id }
             }
+            Kind::Record(event) => {
+                Action::RecordAtLaunch { stream: self.reported_id(), event: event.id }
+            }
             _ => Action::Work { stream: self.reported_id(), name: op.name, accesses: &accesses },
         });
-        let add_user = |pinned: &Pinned, write| {
-            self.runtime.hub.check(|checker| checker.add_user(pinned.id.0, self.id(), write));
-        };
         for used in op.uses.iter().filter(|_| self.member().is_none()) {
             if let Backing::Pinned(pinned) = &used.region.backing {
-                add_user(pinned, used.write);
+                self.runtime.hub.check(|it| it.add_user(pinned.id.0, self.id(), used.write));
             }
         }
-        if let Kind::GraphLaunch(launch) = &op.kind {
-            launch.retained.pinned.iter().for_each(|(pinned, write)| add_user(pinned, *write));
+        if let Kind::GraphLaunch(GraphLaunch { retained, .. }) = &op.kind {
+            self.runtime.hub.check(|checker| {
+                // If the checker has not seen the capture, the launch's end stands for every point in it.
+                let (is_known, records) = (checker.knows(retained.id), &retained.records);
+                for (pinned, write) in &retained.pinned {
+                    if !is_known || records.ends(pinned.id).count() == 0 {
+                        checker.add_user(pinned.id.0, self.id(), *write);
+                    }
+                }
+                let events = records.events.iter().filter(|event| event.is_observed && !is_known);
+                events.for_each(|event| checker.record(self.id(), event.id));
+            });
         }
     }
 
@@ -155,8 +176,10 @@ impl Entry<'_> {
             }
             Kind::GraphLaunch(launch) => {
                 // SAFETY: the caller keeps the graph's parts, which `Op::graph_launch` vouched for.
-                unsafe { stream.launch_graph(launch.exec) }
-                    .map(|()| launch.retained.note_locals_set_up())
+                unsafe { stream.launch_graph(launch.exec) }?;
+                launch.retained.records.events.iter().for_each(|event| event.note_launch());
+                launch.retained.note_locals_set_up();
+                Ok(())
             }
             // SAFETY: each command reaches only what the caller keeps alive.
             _ => op.commands(
@@ -198,6 +221,7 @@ impl Op<'_> {
             Kind::Kernel(launch) => queue(self.simulated(launch.code().module.raw)),
             Kind::Closure { .. } => queue(self.simulated(None)),
             Kind::Host(callback) => queue(NodeWork::Host(callback.host_fn())),
+            Kind::Record(event) => queue(NodeWork::Record(event.handle.raw)),
             _ => self.transfers(in_graph, &mut queue),
         }
     }
@@ -308,7 +332,11 @@ impl Queued<'_> {
     fn track_graph(&mut self, graph: &Retained) -> Result<()> {
         let entry = self.entry;
         graph.blocks().try_for_each(|block| block.track(entry))?;
-        graph.pinned.iter().try_for_each(|(pinned, write)| self.reserve(pinned, *write))?;
+        for (pinned, write) in &graph.pinned {
+            let reservation = pinned.reserve(entry.call.op, entry, *write)?;
+            self.reservations.push(reservation.ending_at(graph.records.ends(pinned.id)));
+        }
+        graph.records.events.iter().for_each(|event| event.handle.users.add(entry));
         graph.code.iter().for_each(|code| code.module.users.add(entry));
         graph.callbacks.iter().for_each(|callback| callback.report_to(entry));
         graph.users.add(entry);

@@ -9,7 +9,7 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use super::{Member, Recording};
+use super::{Member, Recording, TimedLaunches};
 use crate::backend::CaptureStatus;
 use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure};
 use crate::driver::EventHandle;
@@ -27,6 +27,8 @@ pub(crate) struct Recordings {
     pub(super) all: WeakList<Recording>,
     /// Held from looking for a foreign capture until it is added.
     adding: Mutex<()>,
+    /// The timelines that see inside the graphs which they become.
+    pub(crate) timelines: WeakList<TimedLaunches>,
 }
 
 /// A stream, and its place in a capture.

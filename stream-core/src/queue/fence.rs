@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use super::poller::Awaitable;
-use super::{RuntimeShared, StreamState};
+use super::{GraphEvent, RuntimeShared, StreamState};
 use crate::base::{Arc, AtomicBool, Ordering, Ref, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, Checker, Entered, EventId, Scope};
@@ -137,4 +137,21 @@ impl Drop for ObservedPoint {
 pub(crate) struct Checkpoint {
     pub(crate) fence: Arc<Fence>,
     pub(super) observed: Option<Arc<ObservedPoint>>,
+    /// A point inside the launch that the fence follows, which is far enough. It is an event, and
+    /// its count of launches after that one.
+    pub(super) inside: Option<(Arc<GraphEvent>, u64)>,
+}
+
+impl Checkpoint {
+    /// Where the launch that this follows recorded `event`, which it left with that count of `launches`.
+    pub(crate) fn inside(&self, event: Arc<GraphEvent>, launches: u64) -> Self {
+        Self { fence: self.fence.clone(), observed: None, inside: Some((event, launches)) }
+    }
+
+    /// The event that will do in place of the fence, unless the launch failed or a later one has
+    /// recorded it again.
+    pub(super) fn shortcut(&self) -> Option<&EventHandle> {
+        let (event, launches) = self.inside.as_ref()?;
+        (event.launches() == *launches).then_some(&event.handle)
+    }
 }

@@ -6,6 +6,7 @@
 
 mod captures;
 mod fence;
+mod graph_event;
 mod guard;
 mod holder;
 mod lines;
@@ -18,6 +19,7 @@ mod stream;
 mod users;
 
 pub(crate) use fence::{Checkpoint, Fence, ObservedPoint};
+pub(crate) use graph_event::GraphEvent;
 pub(crate) use guard::{Locked, OpGuard, TransitionGuard};
 pub(crate) use holder::{Holder, Loan, Local};
 pub(crate) use lock::Flags;

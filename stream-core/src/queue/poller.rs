@@ -38,11 +38,11 @@ pub(crate) trait Awaitable: Send + Sync {
 
 impl Awaitable for Checkpoint {
     fn query(&self) -> Result<bool> {
-        self.fence.query()
+        self.shortcut().map_or_else(|| self.fence.query(), |event| event.query())
     }
 
     fn wait(&self) -> Result<()> {
-        self.fence.wait()
+        self.shortcut().map_or_else(|| self.fence.wait(), |event| event.synchronize())
     }
 
     fn reached(&self, location: &'static Location<'static>) {
@@ -50,7 +50,7 @@ impl Awaitable for Checkpoint {
     }
 
     fn place(&self) -> Option<(u64, u64)> {
-        Some((self.fence.stream, self.fence.position))
+        self.inside.is_none().then_some((self.fence.stream, self.fence.position))
     }
 }
 

@@ -42,7 +42,7 @@ impl Locked<'_> {
         location: &'static Location<'static>,
     ) -> Result<Checkpoint> {
         let observed = ObservedPoint::record(self, location);
-        Ok(Checkpoint { fence: self.record_fence()?, observed })
+        Ok(Checkpoint { fence: self.record_fence()?, observed, inside: None })
     }
 
     /// [`record_fence`](Self::record_fence), unless the last fence is already behind all work.

@@ -10,6 +10,7 @@ mod host;
 mod latency;
 mod measure;
 mod planning;
+mod profiling;
 mod raw;
 mod report;
 mod shapes;
@@ -24,8 +25,17 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 8] =
-    ["host", "steps", "latency", "transfers", "decoder", "planned", "checker", "growth"];
+const GROUPS: [&str; 9] = [
+    "host",
+    "steps",
+    "latency",
+    "transfers",
+    "decoder",
+    "planned",
+    "profiling",
+    "checker",
+    "growth",
+];
 
 fn main() -> Result<()> {
     let (mut json, mut groups) = (false, Vec::new());
@@ -71,6 +81,9 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
             if wanted("planned") {
                 shapes::run(report, &device, &raw)?;
                 blas::run(report, &device)?;
+            }
+            if wanted("profiling") {
+                profiling::run(report, &runtime, &device)?;
             }
         }
         Err(error) => {

@@ -165,5 +165,6 @@ sweeps! {
     futures reaches QueryEvent,
     side_streams reaches CreateStream,
     timed_events reaches Elapsed,
+    events_in_graphs reaches PatchNode,
     partitions reaches Split,
 }

@@ -178,6 +178,26 @@ pub(super) fn timed_events(stream: &Stream) -> Result<Vec<u32>> {
     Ok(vec![stream.record_timed()?.elapsed_since(&start)?.as_millis() as u32])
 }
 
+pub(super) fn events_in_graphs(stream: &Stream) -> Result<Vec<u32>> {
+    let (input, out) = (stream.device().pinned::<u32>(1)?, stream.alloc(2)?);
+    let mut time = Duration::ZERO;
+    for planned in [false, true] {
+        let mut cache = GraphCache::new().planned(planned);
+        for value in [1, 2] {
+            input.write()?[0] = value;
+            let (start, end) = cache.run(stream, |stream| {
+                stream.copy(&input, &out.slice(1..))?;
+                let start = stream.record_timed()?;
+                produce(stream, &out, 0)?;
+                stream.record_timed().map(|end| (start, end))
+            })?;
+            input.write()?[0] = 99;
+            time = end.elapsed_since(&start)?;
+        }
+    }
+    Ok([stream.download(&out)?, vec![2 + time.as_millis() as u32]].concat())
+}
+
 pub(super) fn partitions(stream: &Stream) -> Result<Vec<u32>> {
     let ((small, rest), out) = (stream.device().split(8)?, stream.alloc(3)?);
     produce_on_lanes(stream, &out.slice(..2), ForkOptions::new().device(&small))?;

@@ -6,11 +6,13 @@
 //! one that puts no stamp before the time at which the host recorded it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use crate::base::shared::Ref;
 use crate::base::sync::{Arc, Mutex};
 use crate::driver::{Context, Driver, EventHandle};
+use crate::op::{SpanEvents, TimedLaunch};
 use crate::queue::StreamState;
 use crate::{Error, Result};
 
@@ -45,18 +47,38 @@ pub(super) struct Times {
 
 struct DeviceClock {
     /// The event that others are measured from, and its time since the device's first.
-    base: (EventHandle, Nanos),
+    base: (StampEvent, Nanos),
     /// What to add to the device's times to get the host's.
     shift: Nanos,
     times: Vec<Option<Nanos>>,
     /// By stream, in the order in which they will be reached.
     pending: HashMap<u64, VecDeque<Pending>>,
+    /// How many `times` there were at the last sweep.
+    swept: usize,
 }
 
 struct Pending {
-    event: EventHandle,
+    event: StampEvent,
     index: usize,
+    /// A time on the host at which it was not yet recorded.
     recorded: Nanos,
+}
+
+enum StampEvent {
+    Own(EventHandle),
+    /// One of the events of a graph's launch.
+    InGraph(SpanEvents, usize),
+}
+
+impl Deref for StampEvent {
+    type Target = EventHandle;
+
+    fn deref(&self) -> &EventHandle {
+        match self {
+            Self::Own(event) => event,
+            Self::InGraph(events, index) => &events[*index],
+        }
+    }
 }
 
 fn nanos(duration: Duration) -> Nanos {
@@ -107,20 +129,35 @@ impl Clocks {
         }
         drop(guard);
 
+        Ok(self.add(device.ordinal, stream.serial, [StampEvent::Own(event)], recorded).pop())
+    }
+
+    /// A stamp for each event of a launch, or none if its stream could not be stamped.
+    pub(super) fn adopt(&self, launch: &TimedLaunch) -> Vec<Stamp> {
+        let TimedLaunch { stream, events, .. } = launch;
+        let each = (0..events.len()).map(|index| StampEvent::InGraph(events.clone(), index));
+        self.add(stream.device(), launch.serial, each, 0)
+    }
+
+    fn add(
+        &self,
+        device: usize,
+        stream: u64,
+        events: impl IntoIterator<Item = StampEvent>,
+        recorded: Nanos,
+    ) -> Vec<Stamp> {
         let Times { devices, failure } = &mut *self.state.lock();
         // It is gone if the timeline was finished meanwhile.
-        let Some(clock) = devices.get_mut(&device.ordinal) else { return Ok(None) };
-        let index = clock.times.len();
-        clock.times.push(None);
-        clock.pending.entry(stream.serial).or_default().push_back(Pending {
-            event,
-            index,
-            recorded,
-        });
-        if clock.times.len().is_multiple_of(SWEEP_EVERY) {
+        let Some(clock) = devices.get_mut(&device) else { return Vec::new() };
+        let (first, line) = (clock.times.len(), clock.pending.entry(stream).or_default());
+        for (index, event) in (first..).zip(events) {
+            clock.times.push(None);
+            line.push_back(Pending { event, index, recorded });
+        }
+        if clock.times.len() >= clock.swept + SWEEP_EVERY {
             clock.sweep(EventHandle::peek, failure);
         }
-        Ok(Some(Stamp { device: device.ordinal, index }))
+        (first..clock.times.len()).map(|index| Stamp { device, index }).collect()
     }
 
     /// Waits for every stamp.
@@ -137,11 +174,13 @@ impl DeviceClock {
     fn start(device: &Ref<Context>, now: Nanos) -> Result<Self> {
         let event = EventHandle::timed(device)?;
         event.record_now()?;
-        Ok(Self { base: (event, 0), shift: now, times: Vec::new(), pending: HashMap::new() })
+        let (times, pending) = Default::default();
+        Ok(Self { base: (StampEvent::Own(event), 0), shift: now, times, pending, swept: 0 })
     }
 
     /// Reads and releases the events that are done. One that fails leaves its stamp with no time.
     fn sweep(&mut self, done: fn(&EventHandle) -> Result<bool>, failure: &mut Option<Error>) {
+        self.swept = self.times.len();
         if let Ok(false) = done(&self.base.0) {
             return;
         }

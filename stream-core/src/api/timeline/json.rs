@@ -12,9 +12,10 @@ use serde_core::Serialize as _;
 use serde_json::{Serializer, Value, json};
 
 use super::clock::{Nanos, Times};
-use super::log::{Log, Point, What};
+use super::log::{Launch, Log, Point, What};
 use crate::StreamId;
 use crate::observe::{Access, GraphId, Scope};
+use crate::op::GraphSpan;
 
 const HOST: usize = 1;
 
@@ -109,13 +110,26 @@ impl Writer<'_> {
             self.threads.insert(token, track);
             self.label("thread_name", track, name);
         }
-        for &id in log.streams.keys() {
-            let track = next(HOST + 1 + id.device());
+        for (&id, stream) in &log.streams {
+            let (track, name) = (next(HOST + 1 + id.device()), self.stream_name(id));
             self.streams.insert(id, track);
-            self.label("thread_name", track, self.stream_name(id));
-            let order = json!({ "args": { "sort_index": track.thread } });
-            self.event('M', track, "thread_sort_index", order);
+            self.device_track(track, &name);
+            for (index, row) in rows(&stream.launches, self.times).into_iter().enumerate() {
+                let track = next(track.process);
+                self.device_track(track, format_args!("{name} graph row {index}"));
+                for (time, GraphId(graph), span) in row {
+                    let mut details = details(span.location, &span.named);
+                    details["graph"] = json!(graph);
+                    self.slice(track, "node", &span.name, time, details);
+                }
+            }
         }
+    }
+
+    fn device_track(&mut self, track: Track, name: impl Display) {
+        self.label("thread_name", track, name);
+        let order = json!({ "args": { "sort_index": track.thread } });
+        self.event('M', track, "thread_sort_index", order);
     }
 
     fn spans(&mut self) {
@@ -198,6 +212,29 @@ impl Writer<'_> {
             self.mark(place, "incomplete", "some work could not be timed", error.to_string());
         }
     }
+}
+
+type Row<'a> = Vec<([Nanos; 2], GraphId, &'a GraphSpan)>;
+
+/// The spans inside a stream's launches, in as few rows as keep them from overlapping.
+fn rows<'a>(launches: &'a [Launch], times: &Times) -> Vec<Row<'a>> {
+    let mut timed = Row::new();
+    for Launch { graph, spans, stamps } in launches {
+        let time = |bound: usize| times.of(*stamps.get(bound)?);
+        timed.extend(spans.iter().filter_map(|span| {
+            Some(([time(span.bounds[0])?, time(span.bounds[1])?], *graph, span))
+        }));
+    }
+    timed.sort_by_key(|&(time, ..)| time);
+    let mut rows = Vec::<Row<'a>>::new();
+    for span @ ([start, _], ..) in timed {
+        let is_free = |row: &&mut Row<'a>| row.last().is_none_or(|&([_, end], ..)| end <= start);
+        match rows.iter_mut().find(is_free) {
+            Some(row) => row.push(span),
+            None => rows.push(vec![span]),
+        }
+    }
+    rows
 }
 
 /// What a viewer shows for a selected slice: its call site, and the named buffers that it touches.

@@ -8,6 +8,7 @@ use super::clock::{Nanos, Stamp};
 use crate::base::sync::Arc;
 use crate::base::thread;
 use crate::observe::{Access, Action, EventId, GraphId, Operation, Scope};
+use crate::op::GraphSpan;
 use crate::queue::StreamState;
 use crate::{Finding, StreamId};
 
@@ -27,7 +28,16 @@ pub(super) type Point = (StreamId, Stamp);
 pub(super) struct StreamTrack {
     pub(super) name: Option<Arc<str>>,
     pub(super) spans: Vec<Span>,
+    pub(super) launches: Vec<Launch>,
     state: Weak<StreamState>,
+}
+
+/// The inside of one launch of a graph.
+pub(super) struct Launch {
+    pub(super) graph: GraphId,
+    pub(super) spans: Arc<[GraphSpan]>,
+    /// What the spans' bounds are indices of.
+    pub(super) stamps: Vec<Stamp>,
 }
 
 pub(super) struct Span {
@@ -88,7 +98,8 @@ impl Log {
         state: &Arc<StreamState>,
     ) {
         let state = Arc::downgrade(state);
-        self.streams.entry(id).or_insert(StreamTrack { name, spans: Vec::new(), state });
+        let (spans, launches) = Default::default();
+        self.streams.entry(id).or_insert(StreamTrack { name, spans, launches, state });
     }
 
     /// Notes this thread's operation. `stamp` follows it in its stream, if it could be timed.
@@ -117,7 +128,12 @@ impl Log {
             (Action::Record { stream, event }, Some(stamp)) => {
                 self.records.insert(event, (stream, stamp));
             }
-            (Action::Record { event, .. } | Action::EventDropped { event }, _) => {
+            (
+                Action::Record { event, .. }
+                | Action::RecordAtLaunch { event, .. }
+                | Action::EventDropped { event },
+                _,
+            ) => {
                 self.records.remove(&event);
             }
             (Action::Wait { stream, event }, Some(stamp)) => {

@@ -10,11 +10,12 @@ mod log;
 use std::sync::Weak;
 
 use clock::{Clocks, Stamp};
-use log::Log;
+use log::{Launch, Log};
 
 use crate::base::shared::Ref;
 use crate::base::sync::{Arc, Mutex};
 use crate::observe::{Action, Observer, Operation};
+use crate::op::{TimedLaunch, TimedLaunches};
 use crate::queue::RuntimeShared;
 use crate::{Result, Runtime, StreamId};
 
@@ -24,9 +25,14 @@ use crate::{Result, Runtime, StreamId};
 /// that waits is a track too, and the checker's findings are marked. Times come from timed events
 /// that the checker and other observers never see, so on the mock they are virtual and exact.
 ///
-/// A span runs from when its stream is ready for the work until the work is done. Captured work
-/// shows only as its graph's launches, and streams of a context that is not a primary one are not
-/// timed. The record grows until it is finished; dropping it discards it.
+/// A span runs from when its stream is ready for the work until the work is done. Streams of a
+/// context that is not a primary one are not timed. The record grows until it is finished; dropping
+/// it discards it.
+///
+/// A graph that is captured or planned while it is attached is built with timed events around each
+/// operation, and each launch shows those operations below its stream. That slows the graph by some
+/// microseconds for each: a [`Graph`](crate::Graph) for good, and a cached step until it next runs with
+/// no timeline. Any other graph is one span.
 ///
 /// ```
 /// # #[cfg(feature = "mock")] {
@@ -52,6 +58,8 @@ struct Recorder {
     runtime: Ref<RuntimeShared>,
     clocks: Clocks,
     log: Mutex<Log>,
+    /// The launches whose inside is not yet in the log.
+    launches: Arc<TimedLaunches>,
 }
 
 /// The observer that the runtime holds. It is weak, as the recorder keeps the runtime alive.
@@ -60,9 +68,17 @@ struct Relay(Weak<Recorder>);
 impl Timeline {
     /// Begins to record. Times count from now.
     pub fn attach(runtime: &Runtime) -> Self {
+        let timeline = Self::attach_outside_graphs(runtime);
+        runtime.recordings().timelines.add(&timeline.recorder.launches);
+        timeline
+    }
+
+    /// [`attach`](Self::attach), which leaves graphs as fast as they are, and shows each as one span.
+    pub fn attach_outside_graphs(runtime: &Runtime) -> Self {
         let shared = runtime.shared().clone();
         let clocks = Clocks::new(&shared.driver);
-        let recorder = Arc::new(Recorder { runtime: shared, clocks, log: Mutex::default() });
+        let (log, launches) = Default::default();
+        let recorder = Arc::new(Recorder { runtime: shared, clocks, log, launches });
         let relay = Arc::new(Relay(Arc::downgrade(&recorder)));
         runtime.add_observer(relay.clone());
         Self { recorder, relay }
@@ -83,6 +99,7 @@ impl Timeline {
         drop(self);
         recorder.runtime.driver.check_callable(OP)?;
         recorder.runtime.captures.check_host_may_wait(OP)?;
+        recorder.log_launches();
         // Every stamp in the log is then among those that the clocks wait for.
         let log = std::mem::take(&mut *recorder.log.lock());
         Ok(json::render(&log, &recorder.clocks.finish()))
@@ -122,6 +139,20 @@ impl Recorder {
         };
         let now = self.clocks.host_time(&self.runtime.driver);
         self.log.lock().note(operation, stamp, now);
+        if stamp.is_some() {
+            self.log_launches();
+        }
+    }
+
+    fn log_launches(&self) {
+        let launches = std::mem::take(&mut *self.launches.lock());
+        for launch in launches {
+            let stamps = self.clocks.adopt(&launch);
+            let TimedLaunch { stream, graph, spans, .. } = launch;
+            if let Some(track) = self.log.lock().streams.get_mut(&stream) {
+                track.launches.push(Launch { graph, spans, stamps });
+            }
+        }
     }
 
     /// Stamps the current end of a stream, during one of this thread's operations on it.

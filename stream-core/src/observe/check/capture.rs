@@ -144,7 +144,7 @@ impl Capture {
                     .extend(sides.iter().filter(|(area, _)| !area.is_empty()).map(summary));
             }
         }
-        if graph.callbacks().next().is_none() {
+        if !graph.steps.iter().any(|(_, step)| step.is_seen_outside()) {
             graph.steps = Vec::new();
         }
         graph

@@ -34,6 +34,21 @@ impl Checker {
         self.order.add_user(used, stream, write);
     }
 
+    /// Whether it saw the capture of `graph`.
+    pub(crate) fn knows(&self, graph: GraphId) -> bool {
+        self.graphs.contains_key(&graph)
+    }
+
+    /// Makes `event` stand for the stream's work so far.
+    pub(crate) fn record(&mut self, stream: StreamId, event: EventId) {
+        self.order.record(stream, event);
+    }
+
+    /// Has each launch of `graph` add the stream's captured work so far to the readers of a pinned buffer.
+    pub(crate) fn add_reader_at_launch(&mut self, pinned: u64, stream: StreamId, graph: GraphId) {
+        self.note(Some(graph), stream, Step::CopiedFrom(pinned));
+    }
+
     /// Makes `event` stand for the users of `used` that conflict with a read or a write.
     pub(crate) fn record_users(&mut self, used: u64, write: bool, event: EventId) {
         self.order.record_users(used, write, event);

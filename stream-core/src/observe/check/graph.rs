@@ -1,7 +1,8 @@
 //! Finished captures, and their launches.
 //!
 //! Other work comes before or after a whole launch, so a launch is checked as one piece of work. Only
-//! a callback can see a launch half done, so a graph that has one is gone through step by step.
+//! a callback, an external event or a pinned input can show a launch half done, so a graph that has
+//! one is gone through step by step.
 
 use std::mem;
 use std::ops::Range;
@@ -28,13 +29,22 @@ pub(super) enum Step {
     Record(EventId),
     Wait(EventId),
     Callback(EventId),
+    RecordAtLaunch(EventId),
+    /// The end of a copy from the pinned buffer with this serial, for which the host can wait.
+    CopiedFrom(u64),
+}
+
+impl Step {
+    pub(super) fn is_seen_outside(&self) -> bool {
+        !matches!(self, Self::Work(_) | Self::Record(_) | Self::Wait(_))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Graph {
     /// For each allocation, the reads and then the writes: at most one of each for a byte.
     pub(super) accesses: Vec<Summary>,
-    /// All that was captured. A finished graph keeps this only if it has a callback.
+    /// All that was captured. A finished graph keeps this only if a step is seen outside.
     pub(super) steps: Vec<(StreamId, Step)>,
     /// The allocations whose histories it needs.
     pub(super) held: Vec<MemoryId>,
@@ -153,6 +163,8 @@ impl Checker {
                 Step::Record(event) => _ = events.insert(event, order.follow(lane, None)),
                 Step::Wait(event) => _ = order.follow(lane, events.get(event)),
                 Step::Callback(callback) => order.step_callback(lane, stream, *callback),
+                Step::RecordAtLaunch(event) => order.record(lane, *event),
+                Step::CopiedFrom(pinned) => order.add_user(*pinned, lane, false),
             }
         }
         for lane in lanes.into_values() {

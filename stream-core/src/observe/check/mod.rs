@@ -131,6 +131,9 @@ impl Checker {
                 }
                 self.note(capture, stream, Step::Record(event)).record(stream, event);
             }
+            Action::RecordAtLaunch { stream, event } => {
+                self.note(capture, stream, Step::RecordAtLaunch(event));
+            }
             Action::Wait { stream, event } => {
                 self.note(capture, stream, Step::Wait(event)).wait(stream, event);
             }

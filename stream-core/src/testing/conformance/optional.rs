@@ -46,7 +46,24 @@ fn timed_events(device: &Device) -> Result<()> {
     scene.write_late(&scene.a, 2)?;
     let end = scene.a.record_timed()?;
     let (part, whole) = (middle.elapsed_since(&start)?, end.elapsed_since(&start)?);
-    require(part <= whole, format!("a part took {part:?}, and the whole {whole:?}"))
+    require(part <= whole, format!("a part took {part:?}, and the whole {whole:?}"))?;
+    if scene.a.context().info.event_nodes { events_in_a_graph(&scene) } else { Ok(()) }
+}
+
+fn events_in_a_graph(scene: &Scene) -> Result<()> {
+    let (graph, written) = scene.a.capture_with(CaptureMode::ThreadLocal, |a| {
+        scene.write_late(a, 3)?;
+        a.record_timed()
+    })?;
+    for _ in 0..2 {
+        scene.a.fill(&scene.x, 0)?;
+        let start = scene.a.record_timed()?;
+        scene.a.launch(&graph)?;
+        scene.b.wait(written.event())?;
+        scene.expect(&scene.b, 3, "after a wait for an event in a graph")?;
+        written.elapsed_since(&start)?;
+    }
+    Ok(())
 }
 
 fn gates(device: &Device) -> Result<()> {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context as _, Result, bail};
 use backend_mock::{
-    CaptureMode, Config, Context, Driver, Edge, Exec, Gate, Graph, GraphPriority, Node, NodeWork,
-    Stream,
+    CaptureMode, Config, Context, Driver, Edge, Event, Exec, Gate, Graph, GraphPriority, Node,
+    NodeWork, Stream,
 };
 
 use super::work::{Buffers, number};
@@ -35,6 +35,7 @@ pub(super) struct Machine {
     graphs: Names<Graph>,
     nodes: Names<Node>,
     execs: Names<Exec>,
+    events: Names<Event>,
     gates: Vec<Gate>,
 }
 
@@ -49,7 +50,12 @@ impl Machine {
         {
             streams.set(name, driver.create_stream(context, priority, false)?);
         }
+        let mut events = Names::new("event");
+        for name in ["e0", "e1", "e2", "t0", "t1", "t2", "t3"] {
+            events.set(name, driver.create_event(context, name.starts_with('t'))?);
+        }
         Ok(Self {
+            events,
             buffers: Buffers::new(&driver, context, streams.get("s0")?)?,
             driver,
             context,
@@ -123,6 +129,28 @@ impl Machine {
             }
             ["destroy", graph] => driver.destroy_graph(self.graphs.get(graph)?)?,
             ["destroy-exec", exec] => driver.destroy_exec(self.execs.get(exec)?)?,
+            ["record", event, stream] => {
+                driver.record_event(self.events.get(event)?, self.streams.get(stream)?)?
+            }
+            ["wait", stream, event] => {
+                driver.wait_event(self.streams.get(stream)?, self.events.get(event)?)?
+            }
+            ["query", event] => {
+                driver.mock().run_until_idle();
+                let is_done = driver.peek_event(self.events.get(event)?)?;
+                return Ok(if is_done { "ok done" } else { "ok pending" }.to_owned());
+            }
+            ["elapsed", start, end] => {
+                driver.elapsed(self.events.get(start)?, self.events.get(end)?)?;
+            }
+            ["find", graph, name, event] => {
+                let (nodes, event) =
+                    (driver.record_nodes(self.graphs.get(graph)?)?, self.events.get(event)?);
+                match nodes.into_iter().find(|&(recorded, _)| recorded == event) {
+                    Some((_, node)) => self.nodes.set(name, node),
+                    None => return Ok("ok none".to_owned()),
+                }
+            }
             ["hold", stream] => {
                 self.gates.push(driver.close_gate(self.streams.get(stream)?, true)?)
             }
@@ -142,6 +170,7 @@ impl Machine {
     fn work<'a>(&self, words: &[&str], pattern: &'a mut [u8; 4]) -> Result<NodeWork<'a>> {
         match *words {
             ["child", graph] => self.graphs.get(graph).map(NodeWork::Child),
+            ["record", event] => self.events.get(event).map(NodeWork::Record),
             _ => self.buffers.work(words, pattern),
         }
     }
@@ -161,6 +190,7 @@ impl Machine {
             NodeWork::Fill { address, pattern, stride, count } => {
                 driver.fill(stream, address, pattern, stride, count)
             }
+            NodeWork::Record(event) => driver.capture_record(event, stream),
             NodeWork::Host(function) => driver.launch_host(stream, move || function()),
             _ => bail!("`{}` cannot be captured", words.join(" ")),
         }?)
