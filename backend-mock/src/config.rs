@@ -27,6 +27,7 @@ pub struct Config {
     pub(crate) node_patching: bool,
     pub(crate) overlap: bool,
     pub(crate) event_nodes: bool,
+    pub(crate) graphs: bool,
 }
 
 impl Default for Config {
@@ -45,6 +46,7 @@ impl Default for Config {
             node_patching: true,
             overlap: true,
             event_nodes: true,
+            graphs: true,
         }
     }
 }
@@ -128,6 +130,11 @@ impl Config {
     /// Whether a graph can have nodes that record events. Default: `true`.
     pub fn event_nodes(self, event_nodes: bool) -> Self {
         Self { event_nodes, ..self }
+    }
+
+    /// Whether it has capture and graphs, which OpenCL does not. Default: `true`.
+    pub fn graphs(self, graphs: bool) -> Self {
+        Self { graphs, ..self }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -86,6 +86,8 @@ pub struct ContextInfo {
     pub overlap: bool,
     /// Whether a graph can have nodes that record events.
     pub event_nodes: bool,
+    /// Whether it has capture and graphs.
+    pub graphs: bool,
 }
 
 /// What can be learnt of a stream without disturbing a capture.

@@ -4,12 +4,14 @@ use stream_core::Grid;
 
 use crate::Config;
 
-// kernels.cu has the same constants.
+// kernels.cu and kernels.cl have the same constants.
 pub(crate) const MAX_THREADS: u32 = 1024;
 pub(crate) const WARP: u32 = 32;
 pub(crate) const CHUNK: u32 = 8;
 const MATVEC_WARPS: u32 = 4;
 const ATTEND_WARPS: u32 = 16;
+/// The most threads in a block of kernels.cl.
+pub(crate) const MAX_ITEMS: u32 = 256;
 
 /// For `embed` and `rmsnorm`: a block for each row, and a thread for each 8 of its values.
 pub fn hidden(config: &Config, rows: u32) -> Grid {

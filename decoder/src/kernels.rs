@@ -1,11 +1,11 @@
-//! Loading the kernels of kernels.cu.
+//! Loading the kernels of kernels.cu, or on OpenCL those of kernels.cl.
 
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
-use stream_core::{Device, Kernel, Result, Source, TwinContext};
+use stream_core::{Device, Grid, Kernel, Result, Source, TwinContext};
 
-use crate::{Config, twins};
+use crate::{Config, grid, twins};
 
 /// The compiled kernels.
 pub const PTX: &str = include_str!("kernels.ptx");
@@ -41,11 +41,16 @@ pub(crate) struct Kernels {
     pub(crate) attend: Kernel,
     pub(crate) swiglu: Kernel,
     pub(crate) argmax: Kernel,
+    max_threads: u32,
 }
 
 impl Kernels {
     pub(crate) fn load(device: &Device, overlap: bool) -> Result<Self> {
-        let module = device.module(Source::ptx(PTX).overlap(overlap))?;
+        let (source, max_threads) = match device.runtime().backend_name() {
+            "opencl" => (Source::opencl(include_str!("kernels.cl")), grid::MAX_ITEMS),
+            _ => (Source::ptx(PTX).overlap(overlap), grid::MAX_THREADS),
+        };
+        let module = device.module(source)?;
         let kernel = |name, twin: fn(&mut TwinContext<'_>)| {
             Ok(module.kernel(name)?.twin(twin).simulated_time(SIMULATED_TIME))
         };
@@ -58,6 +63,12 @@ impl Kernels {
             attend: kernel("attend", twins::attend)?,
             swiglu: kernel("swiglu", twins::swiglu)?,
             argmax: kernel("argmax", twins::argmax)?,
+            max_threads,
         })
+    }
+
+    /// `grid`, with blocks no larger than these kernels take.
+    pub(crate) fn fit(&self, grid: Grid) -> Grid {
+        Grid::new(grid.blocks(), grid.threads()[0].min(self.max_threads))
     }
 }

@@ -42,7 +42,7 @@ impl Launcher<'_> {
         tokens: &Buffer<u32>,
     ) -> Result<()> {
         let Config { hidden_size, vocabulary, .. } = *self.config;
-        let grid = grid::hidden(self.config, self.rows);
+        let grid = self.kernels.fit(grid::hidden(self.config, self.rows));
         let arguments = (Out(x), In(table), In(tokens), hidden_size, vocabulary);
         // SAFETY: the caller keeps the launcher's contract.
         unsafe { self.kernels.embed.launch(self.stream, grid, arguments) }
@@ -51,7 +51,7 @@ impl Launcher<'_> {
     #[track_caller]
     pub(crate) unsafe fn rmsnorm(&self, y: &Values, weight: &Weight, x: &Values) -> Result<()> {
         let Config { hidden_size, norm_epsilon, .. } = *self.config;
-        let grid = grid::hidden(self.config, self.rows);
+        let grid = self.kernels.fit(grid::hidden(self.config, self.rows));
         let arguments = (Out(y), In(weight), In(x), hidden_size, norm_epsilon);
         // SAFETY: the caller keeps the launcher's contract.
         unsafe { self.kernels.rmsnorm.launch(self.stream, grid, arguments) }
@@ -108,7 +108,7 @@ impl Launcher<'_> {
         KvCache { keys, values }: &KvCache,
         Place { offsets, position, context }: Place<'_>,
     ) -> Result<()> {
-        let grid = grid::attend(self.config, self.rows);
+        let grid = self.kernels.fit(grid::attend(self.config, self.rows));
         let shape = AttentionShape::new(self.config, context);
         let arguments = (Out(y), In(q), In(keys), In(values), In(offsets), position, shape);
         // SAFETY: the caller keeps the launcher's contract.
@@ -125,9 +125,10 @@ impl Launcher<'_> {
 
     #[track_caller]
     pub(crate) unsafe fn argmax(&self, tokens: &Buffer<u32>, logits: &Values) -> Result<()> {
+        let grid = self.kernels.fit(grid::argmax(self.rows));
         let arguments = (Out(tokens), In(logits), self.config.vocabulary);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.argmax.launch(self.stream, grid::argmax(self.rows), arguments) }
+        unsafe { self.kernels.argmax.launch(self.stream, grid, arguments) }
     }
 
     /// How many values each row has.

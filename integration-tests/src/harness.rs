@@ -4,8 +4,11 @@ use anyhow::Result;
 use stream_core::mock::{self, Config, Live, Mock};
 use stream_core::{ErrorKind, Runtime};
 
-/// Makes tests of each named [`Test`]: `mock::NAME`, and `cuda::NAME` and `cuda::unobserved::NAME`,
-/// which are ignored unless `cargo xtask test-gpu` runs them.
+use crate::lack::Lack;
+
+/// Makes tests of each named [`Test`]: `mock::NAME`; `cuda::NAME` and `cuda::unobserved::NAME`,
+/// which are ignored unless `cargo xtask test-gpu` runs them; and the same two in `opencl`, for
+/// `cargo xtask test-opencl`.
 ///
 /// With no observer the hot calls take shorter paths, so each also runs with the checker off. A
 /// test that reads findings turns it on for itself. A list that begins with `checked:` runs only
@@ -14,7 +17,7 @@ use stream_core::{ErrorKind, Runtime};
 macro_rules! on_both {
     (checked: $($name:ident),+ $(,)?) => {
         $crate::on_both!(@mock [On] $($name),+);
-        $crate::on_gpu!($($name),+);
+        $crate::on_drivers!($($name),+);
     };
     ($($name:ident),+ $(,)?) => {
         $crate::on_both!(@mock [On, Off] $($name),+);
@@ -22,6 +25,12 @@ macro_rules! on_both {
             $($crate::on_gpu!(@test On $name super::$name);)+
             mod unobserved {
                 $($crate::on_gpu!(@test Off $name super::super::$name);)+
+            }
+        }
+        mod opencl {
+            $($crate::on_opencl!(@test On $name super::$name);)+
+            mod unobserved {
+                $($crate::on_opencl!(@test Off $name super::super::$name);)+
             }
         }
     };
@@ -57,9 +66,35 @@ macro_rules! on_gpu {
     };
 }
 
+/// Like [`on_both`], with only the `opencl::NAME` tests.
+#[macro_export]
+macro_rules! on_opencl {
+    ($($name:ident),+ $(,)?) => {
+        mod opencl {
+            $($crate::on_opencl!(@test On $name super::$name);)+
+        }
+    };
+    (@test $checker:ident $name:ident $test:path) => {
+        #[test]
+        #[ignore = "needs OpenCL: cargo xtask test-opencl"]
+        fn $name() {
+            $crate::harness::on_opencl($crate::harness::Checker::$checker, $test);
+        }
+    };
+}
+
+/// [`on_gpu`] and [`on_opencl`], for tests that need a real driver of any kind.
+#[macro_export]
+macro_rules! on_drivers {
+    ($($name:ident),+ $(,)?) => {
+        $crate::on_gpu!($($name),+);
+        $crate::on_opencl!($($name),+);
+    };
+}
+
 /// What a [`Test`] can ask for as a parameter.
 pub trait Fixture: Sized {
-    /// Makes one for a run. `mock` controls the runtime, unless that is CUDA's.
+    /// Makes one for a run. `mock` controls the runtime, unless that is a real driver's.
     fn new(runtime: &Runtime, mock: Option<&Mock>) -> Result<Self>;
 }
 
@@ -126,6 +161,14 @@ pub enum Ownership {
 pub fn on_cuda<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
     let runtime = Runtime::cuda().unwrap_or_else(|error| panic!("{error}"));
     checker.run(&runtime, || test.run(&runtime, None));
+    runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
+}
+
+/// [`on_cuda`] for OpenCL. A test that is refused for a [`Lack`] fails in a way that `test-opencl`
+/// counts as skipped, as Rust's harness could only call it passed.
+pub fn on_opencl<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
+    let runtime = Runtime::opencl().unwrap_or_else(|error| panic!("{error}"));
+    checker.run(&runtime, || test.run(&runtime, None).inspect_err(Lack::skip_if_cause));
     runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
 }
 

@@ -2,10 +2,20 @@
 
 use std::time::Duration;
 
-use stream_core::{Buffer, Device, Error, Grid, In, Kernel, Out, Result, Source, Stream};
+use stream_core::{Buffer, Device, Error, Grid, In, Kernel, Module, Out, Result, Source, Stream};
+
+use crate::lack::is_opencl;
 
 /// The source of the kernels.
 pub const PTX: &str = include_str!("kernels.ptx");
+
+/// The same in OpenCL C, but for `fault`.
+pub const OPENCL: &str = concat!(include_str!("delay.cl"), include_str!("kernels.cl"));
+
+/// Whichever of two forms of the same kernels `device` takes.
+pub fn source_for(device: &Device, ptx: &str, opencl: &str) -> Source {
+    if is_opencl(&device.runtime()) { Source::opencl(opencl) } else { Source::ptx(ptx) }
+}
 
 /// What [`Kernels::mix`] makes of one value.
 pub fn mixed(value: u32, add: u32) -> u32 {
@@ -17,20 +27,21 @@ pub fn mixed(value: u32, add: u32) -> u32 {
 pub struct Kernels {
     mix: Kernel,
     spin: Kernel,
-    fault: Kernel,
+    module: Module,
 }
 
 impl Kernels {
     /// Loads them.
     pub fn load(device: &Device) -> Result<Self> {
-        let module = device.module(Source::ptx(PTX))?;
-        let mix = module.kernel("mix")?.twin(|host| {
+        let module = device.module(source_for(device, PTX, OPENCL))?;
+        // OpenCL C has a `mix` of its own.
+        let name = if is_opencl(&device.runtime()) { "mix_values" } else { "mix" };
+        let mix = module.kernel(name)?.twin(|host| {
             let add = host.value(3);
             let values: Vec<u32> = host.read(1).into_iter().map(|x| mixed(x, add)).collect();
             host.write(0, &values);
         });
-        let fault = module.kernel("fault")?.twin(|_| panic!("trap"));
-        Ok(Self { mix, spin: module.kernel("spin")?, fault })
+        Ok(Self { mix, spin: module.kernel("spin")?, module })
     }
 
     /// Sets `output` to [`mixed`] of each value of `input`, which may be the same buffer, and takes
@@ -73,8 +84,9 @@ impl Kernels {
     /// Faults the device, for the rest of the process.
     #[track_caller]
     pub fn fault(&self, stream: &Stream) -> Result<()> {
+        let fault = self.module.kernel("fault")?.twin(|_| panic!("trap"));
         // SAFETY: the kernel touches no memory.
-        unsafe { self.fault.launch(stream, Grid::new(1, 1), ()) }
+        unsafe { fault.launch(stream, Grid::new(1, 1), ()) }
     }
 }
 

@@ -7,8 +7,10 @@ mod compile_fail;
 pub mod harness;
 pub mod heap;
 pub mod kernels;
+pub mod lack;
 pub mod log;
 pub mod other_library;
+pub mod raw_opencl;
 pub mod threads;
 
 /// The manual's examples, as doctests.
@@ -18,6 +20,8 @@ mod manual {
     mod guide {}
     #[doc = include_str!("../../docs/planned-steps.md")]
     mod planned_steps {}
+    #[doc = include_str!("../../docs/backends.md")]
+    mod backends {}
     #[doc = include_str!("../../docs/decoder.md")]
     mod decoder {}
     #[doc = include_str!("../../docs/interop.md")]

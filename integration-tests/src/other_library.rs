@@ -1,14 +1,19 @@
-//! Another library in the same process: raw driver calls, on the mock or on CUDA.
+//! Another library in the same process: raw driver calls, on the mock, CUDA or OpenCL.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use backend_mock as sim;
+use cl3::command_queue as cl;
 use cudarc::driver::{CudaContext, sys};
 use stream_core::mock::Mock;
-use stream_core::{AsRegion, Buffer, CaptureMode, Device, Runtime, Stream, cudarc_0_19};
+use stream_core::{
+    AsRegion, Buffer, CaptureMode, Device, Runtime, Stream, StreamOptions, cudarc_0_19,
+};
 
 use crate::harness::Fixture;
+use crate::lack::{Lack, is_opencl};
+use crate::raw_opencl::{RawOpenCl, checked};
 
 /// The other library, which works in a device's primary context. Its methods take only handles and
 /// addresses that are live.
@@ -18,6 +23,8 @@ pub enum Other {
     Mock(sim::Driver, sim::Context),
     /// On CUDA, through cudarc's raw bindings.
     Cuda(Arc<CudaContext>),
+    /// On OpenCL, where it has only queues and fills. Any other call skips the test.
+    OpenCl(RawOpenCl),
 }
 
 /// It is on device 0, whose context it makes current.
@@ -45,10 +52,14 @@ fn at(context: &sim::Context, handle: usize) -> sim::Stream {
 }
 
 impl Other {
-    /// Starts on `device`, and leaves the thread's context alone. `mock` is `None` on CUDA.
+    /// Starts on `device`, and leaves the thread's context alone. `mock` is `None` on a real driver.
     pub fn unbound(device: &Device, mock: Option<&Mock>) -> Result<Self> {
         match mock {
             Some(mock) => Self::open_mock(mock, device.ordinal()),
+            None if is_opencl(&device.runtime()) => {
+                let stream = device.stream_with(StreamOptions::new().destroy_on_drop(true))?;
+                Ok(Self::OpenCl(RawOpenCl::of(&stream)?))
+            }
             None => Ok(Self::Cuda(cudarc_0_19::context(device)?)),
         }
     }
@@ -68,6 +79,7 @@ impl Other {
     fn bound(self) -> Result<Self> {
         match &self {
             Self::Mock(driver, context) => _ = driver.bind(*context)?,
+            Self::OpenCl(_) => {}
             Self::Cuda(context) => context.bind_to_thread()?,
         }
         Ok(self)
@@ -77,6 +89,7 @@ impl Other {
     pub fn current_context(&self) -> Result<usize> {
         Ok(match self {
             Self::Mock(driver, _) => driver.current_context().map_or(0, |context| context.0),
+            Self::OpenCl(_) => Lack::Cuda.skip(),
             Self::Cuda(_) => cu!(out => cuCtxGetCurrent(&mut out)) as usize,
         })
     }
@@ -85,6 +98,11 @@ impl Other {
     pub fn create_stream(&self, level: i32, blocking: bool) -> Result<usize> {
         Ok(match self {
             Self::Mock(driver, context) => driver.create_stream(*context, level, blocking)?.handle,
+            Self::OpenCl(raw) => match (level, blocking) {
+                (0, false) => raw.queue(cl::CL_QUEUE_PROFILING_ENABLE)? as usize,
+                (0, true) => Lack::DefaultStreams.skip(),
+                _ => Lack::Priorities.skip(),
+            },
             Self::Cuda(context) => {
                 context.bind_to_thread()?;
                 let flags = u32::from(!blocking);
@@ -103,6 +121,10 @@ impl Other {
         self.own(raw, |other, raw| {
             match other {
                 Self::Mock(driver, context) => driver.destroy_stream(at(context, raw))?,
+                Self::OpenCl(_) => {
+                    // SAFETY: the queue is live, and this library's to release.
+                    checked(unsafe { cl::release_command_queue(raw as _) })?
+                }
                 Self::Cuda(_) => cu!(cuStreamDestroy_v2(raw as _)),
             }
             Ok(())
@@ -116,6 +138,7 @@ impl Other {
                 let stream = at(context, stream);
                 (driver.stream_priority(stream)?, driver.stream_is_blocking(stream)?)
             }
+            Self::OpenCl(_) => Lack::Priorities.skip(),
             Self::Cuda(_) => (
                 -cu!(out => cuStreamGetPriority(stream as _, &mut out)),
                 cu!(out => cuStreamGetFlags(stream as _, &mut out)) & 1 == 0,
@@ -127,6 +150,7 @@ impl Other {
     pub fn synchronize(&self, stream: usize) -> Result<()> {
         match self {
             Self::Mock(driver, context) => driver.synchronize_stream(at(context, stream))?,
+            Self::OpenCl(_) => checked(cl::finish(stream as _))?,
             Self::Cuda(_) => cu!(cuStreamSynchronize(stream as _)),
         }
         Ok(())
@@ -139,6 +163,14 @@ impl Other {
             Self::Mock(driver, context) => {
                 driver.fill(at(context, stream), address, &value.to_le_bytes(), 4, len)?;
             }
+            Self::OpenCl(_) => {
+                let (queue, to, from) = (stream as _, address as _, (&raw const value).cast());
+                // SAFETY: the queue and the buffer are live, and the event is released once.
+                checked(unsafe {
+                    cl::enqueue_svm_mem_fill(queue, to, from, 4, 4 * len, 0, std::ptr::null())
+                        .and_then(|event| cl3::event::release_event(event))
+                })?
+            }
             Self::Cuda(_) => cu!(cuMemsetD32Async(address, value, len, stream as _)),
         }
         Ok(())
@@ -148,6 +180,7 @@ impl Other {
     pub fn alloc(&self, stream: usize, bytes: usize) -> Result<u64> {
         Ok(match self {
             Self::Mock(driver, context) => driver.alloc(at(context, stream), bytes)?,
+            Self::OpenCl(_) => Lack::Cuda.skip(),
             Self::Cuda(_) => cu!(out => cuMemAllocAsync(&mut out, bytes, stream as _)),
         })
     }
@@ -156,6 +189,7 @@ impl Other {
     pub fn free(&self, stream: usize, address: u64) -> Result<()> {
         match self {
             Self::Mock(driver, context) => driver.free(at(context, stream), address)?,
+            Self::OpenCl(_) => Lack::Cuda.skip(),
             Self::Cuda(_) => cu!(cuMemFreeAsync(address, stream as _)),
         }
         Ok(())
@@ -166,6 +200,7 @@ impl Other {
         match self {
             // SAFETY: the tests leave host memory alone until the copy is done.
             Self::Mock(driver, on) => unsafe { driver.copy(at(on, stream), from, to, bytes) }?,
+            Self::OpenCl(_) => Lack::Cuda.skip(),
             Self::Cuda(_) => cu!(cuMemcpyAsync(to, from, bytes, stream as _)),
         }
         Ok(())
@@ -175,6 +210,7 @@ impl Other {
     pub fn create_event(&self) -> Result<usize> {
         Ok(match self {
             Self::Mock(driver, context) => driver.create_event(*context, true)?.0,
+            Self::OpenCl(_) => Lack::SharedEvents.skip(),
             Self::Cuda(context) => {
                 context.bind_to_thread()?;
                 cu!(out => cuEventCreate(&mut out, 0)) as usize
@@ -187,6 +223,7 @@ impl Other {
         Ok(self.own(self.create_event()?, |other, raw| {
             match other {
                 Self::Mock(driver, _) => driver.destroy_event(sim::Event(raw))?,
+                Self::OpenCl(_) => Lack::SharedEvents.skip(),
                 Self::Cuda(_) => cu!(cuEventDestroy_v2(raw as _)),
             }
             Ok(())
@@ -197,6 +234,7 @@ impl Other {
     pub fn record(&self, event: usize, stream: usize) -> Result<()> {
         match self {
             Self::Mock(driver, on) => driver.record_event(sim::Event(event), at(on, stream))?,
+            Self::OpenCl(_) => Lack::SharedEvents.skip(),
             Self::Cuda(_) => cu!(cuEventRecord(event as _, stream as _)),
         }
         Ok(())
@@ -206,6 +244,7 @@ impl Other {
     pub fn wait(&self, stream: usize, event: usize) -> Result<()> {
         match self {
             Self::Mock(driver, on) => driver.wait_event(at(on, stream), sim::Event(event))?,
+            Self::OpenCl(_) => Lack::SharedEvents.skip(),
             Self::Cuda(_) => cu!(cuStreamWaitEvent(stream as _, event as _, 0)),
         }
         Ok(())
@@ -238,6 +277,7 @@ impl Other {
         };
         match self {
             Self::Mock(driver, context) => driver.begin_capture(at(context, stream), on_mock)?,
+            Self::OpenCl(_) => Lack::Graphs.skip(),
             Self::Cuda(context) => {
                 context.bind_to_thread()?;
                 cu!(cuStreamBeginCapture_v2(stream as _, on_cuda));
@@ -246,6 +286,7 @@ impl Other {
         let outcome = body();
         let graph = self.own_graph(match self {
             Self::Mock(driver, context) => driver.end_capture(at(context, stream))?.0,
+            Self::OpenCl(_) => Lack::Graphs.skip(),
             Self::Cuda(_) => cu!(out => cuStreamEndCapture(stream as _, &mut out)) as usize,
         });
         Ok((graph, outcome?))
@@ -256,6 +297,7 @@ impl Other {
         self.own(raw, |other, raw| {
             match other {
                 Self::Mock(driver, _) => driver.destroy_graph(sim::Graph(raw))?,
+                Self::OpenCl(_) => Lack::Graphs.skip(),
                 Self::Cuda(_) => cu!(cuGraphDestroy(raw as _)),
             }
             Ok(())
@@ -273,6 +315,7 @@ impl Other {
                 self.synchronize(stream)?;
                 driver.destroy_exec(exec)?;
             }
+            Self::OpenCl(_) => Lack::Graphs.skip(),
             Self::Cuda(_) => {
                 let exec = cu!(out => cuGraphInstantiateWithFlags(&mut out, graph.raw as _, 0));
                 cu!(cuGraphLaunch(exec, stream as _));

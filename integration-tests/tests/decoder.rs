@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use decoder::{Activations, Batch, Config, Decoder, bf16, seeded_tensor};
+use integration_tests::lack::is_opencl;
 use integration_tests::on_both;
 use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
 
@@ -108,9 +109,10 @@ fn a_planned_step_equals_an_eager_one_and_patches_only_the_position(
                 let case = format!("{kernels}, {activations:?}, at {position}");
                 cache.run(stream, |stream| decoder.step(stream, &batch, position))?;
                 assert!(rig.read(&batch)? == *expected, "{case}");
-                let stats = cache.stats();
-                assert_eq!(stats.instantiations, 1, "{case}");
-                assert_eq!(stats.patched_nodes, u64::from(position) * changing_nodes, "{case}");
+                let (stats, graphs) = (cache.stats(), u64::from(!is_opencl(runtime)));
+                assert_eq!(stats.instantiations, graphs, "{case}");
+                let patched = graphs * u64::from(position) * changing_nodes;
+                assert_eq!(stats.patched_nodes, patched, "{case}");
             }
         }
     }
@@ -240,6 +242,7 @@ mod twins {
     use super::*;
 
     integration_tests::on_gpu!(agree_on_odd_shapes, agree_over_a_long_context);
+    integration_tests::on_opencl!(agree_on_odd_shapes, agree_over_several_rounds_of_positions);
 
     /// Logits have a standard deviation near 1.
     const TOLERANCE: f32 = 1e-3;
@@ -294,14 +297,17 @@ mod twins {
     }
 
     fn agree_over_a_long_context(runtime: &Runtime) -> Result<()> {
-        let config = Config {
-            heads: 2,
-            kv_heads: 1,
-            head_size: 24,
-            layers: 1,
-            max_context: 5000,
-            ..Config::TINY
-        };
+        agree_over(runtime, 5000)
+    }
+
+    /// Short enough for a CPU.
+    fn agree_over_several_rounds_of_positions(runtime: &Runtime) -> Result<()> {
+        agree_over(runtime, 600)
+    }
+
+    fn agree_over(runtime: &Runtime, max_context: u32) -> Result<()> {
+        let config =
+            Config { heads: 2, kv_heads: 1, head_size: 24, layers: 1, max_context, ..Config::TINY };
         compare(runtime, config, 1, config.max_context)
     }
 }

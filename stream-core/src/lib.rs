@@ -46,6 +46,7 @@
 //! |---|---|
 //! | `cuda` | `Runtime::cuda`. It builds with no toolkit, and loads the driver at run time. |
 //! | `cudarc_0_19` | The module of that name: cudarc's kernels, libraries and slices. Implies `cuda`. |
+//! | `opencl` | `Runtime::opencl`. It builds with no OpenCL, and loads the system's at run time. |
 //! | `mock` | `Runtime::mock` and the `mock` module. Implies `testing`. |
 //! | `nvtx` | Operations and cached steps as NVTX ranges, for NVIDIA's profilers. It needs a C compiler, and no toolkit. |
 //! | `testing` | The `testing` module: gates, and a conformance suite for backends. |

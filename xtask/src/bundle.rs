@@ -27,12 +27,16 @@ pub(crate) struct Artifact {
 
 /// Builds some targets of a package in release mode.
 pub(crate) fn build(package: &str, targets: &[&str]) -> Result<Vec<Artifact>> {
+    cargo(&[&["build", "--release", "--package", package], targets].concat())
+}
+
+/// Runs a command of Cargo's, and returns what it built.
+pub(crate) fn cargo(arguments: &[&str]) -> Result<Vec<Artifact>> {
     let shell = Shell::new()?;
     shell.change_dir(root());
     let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     let format = "--message-format=json-render-diagnostics";
-    let messages =
-        cmd!(shell, "{cargo} build --release --package {package} {format} {targets...}").read()?;
+    let messages = cmd!(shell, "{cargo} {arguments...} {format}").read()?;
     let artifact = |message: Value| {
         let target = &message["target"];
         let is_library = target["crate_types"][0] == "cdylib";

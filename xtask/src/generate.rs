@@ -12,8 +12,8 @@ pub(crate) struct Generate {
     /// A folder, or a model on the Hugging Face hub [default: HuggingFaceTB/SmolLM2-135M-Instruct].
     #[arg(long, value_name = "NAME_OR_FOLDER")]
     model: Option<String>,
-    /// Where to run. The default is the GPU if there is one, and the mock otherwise.
-    #[arg(long, value_parser = ["cuda", "mock"], ignore_case = true)]
+    /// Where to run. The default is CUDA if it has a GPU, and the mock otherwise.
+    #[arg(long, value_parser = ["cuda", "opencl", "mock"], ignore_case = true)]
     backend: Option<String>,
     /// The most tokens to generate [default: 64].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]

@@ -6,6 +6,7 @@ mod demo;
 mod generate;
 mod replay;
 mod test_gpu;
+mod test_opencl;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,7 @@ enum Command {
     Demo(demo::Demo),
     Generate(generate::Generate),
     TestGpu(test_gpu::TestGpu),
+    TestOpencl(test_opencl::TestOpencl),
     Bench(bench::Bench),
     Replay(replay::Replay),
 }
@@ -27,6 +29,7 @@ fn main() -> ExitCode {
         Command::Demo(command) => command.run(),
         Command::Generate(command) => command.run(),
         Command::TestGpu(command) => command.run(),
+        Command::TestOpencl(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Replay(command) => command.run(),
     };

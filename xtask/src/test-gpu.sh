@@ -1,6 +1,7 @@
 # Runs the GPU tests and the examples. Usage: run.sh [FILTER], an extended regular expression.
 # Each runs in a process of its own, so a fault or a hang fails one test and not the rest.
 # JOBS (4) is how many run at once, and TIMEOUT (180, or off) how many seconds each may take.
+# BACKEND is cuda, opencl (the machine's best platform) or nvidia-opencl.
 set -uo pipefail
 JOBS=$(tr -d '[:space:]' <<<"${JOBS:-}") TIMEOUT=$(tr -d '[:space:]' <<<"${TIMEOUT:-}")
 case ${TIMEOUT,,} in false | off | no) TIMEOUT=0 ;; esac
@@ -14,11 +15,25 @@ logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 export logs
 
-if ! problem=$(timeout "$TIMEOUT" "$here/examples/first-program" cuda 2>&1); then
-  echo "The GPU tests cannot run here: $problem" >&2
+case ${BACKEND:=cuda} in
+  cuda) probe=("$here/examples/first-program" cuda) ;;
+  opencl | nvidia-opencl) probe=("$here/tests/suite" --ignored --exact --nocapture opencl::opencl::it_opens) ;;
+  *) echo "BACKEND must be cuda, opencl or nvidia-opencl; it is $BACKEND" >&2 && exit 2 ;;
+esac
+if [ "$BACKEND" = nvidia-opencl ]; then
+  # Containers often have this driver, and do not list it.
+  export OCL_ICD_VENDORS=$logs/vendors/
+  mkdir "$OCL_ICD_VENDORS" && echo libnvidia-opencl.so.1 >"$OCL_ICD_VENDORS/nvidia.icd"
+fi
+if ! said=$(timeout "$TIMEOUT" "${probe[@]}" 2>&1); then
+  echo "The tests cannot run on $BACKEND here: $said" >&2
   exit 1
 fi
-nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null
+if [ "$BACKEND" = cuda ]; then
+  nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null
+else
+  grep -o 'OpenCL on .*' <<<"$said"
+fi
 
 has_library() { ldconfig -p 2>/dev/null | grep "$1" >/dev/null || library_on_path "$1"; }
 library_on_path() {
@@ -43,7 +58,7 @@ command -v python3 >/dev/null || lacking+=('::on_gpu::(nvcc|nvrtc)_=Python')
 command -v compute-sanitizer >/dev/null || lacking+=('^sanitizer::=compute-sanitizer')
 
 run_one() {
-  local name=$1 group=${1%%::*} item=${1#*::} command status
+  local name=$1 group=${1%%::*} item=${1#*::} command status lack
   case $group in
     example) command=("$STREAM_CORE_BUNDLE/examples/$item" cuda) ;;
     sanitizer) command=(compute-sanitizer --error-exitcode 1 "$STREAM_CORE_BUNDLE/examples/$item" cuda) ;;
@@ -59,6 +74,9 @@ run_one() {
     echo "ok      $name"
     if [ "$group" = example ]; then sed 's/^/          /' "$logs/$name.log"; fi
     mv "$logs/$name.log" "$logs/$name.passed"
+  elif [ $status = 101 ] && lack=$(grep -m1 '^SKIPPED: ' "$logs/$name.log"); then
+    echo "skipped $name (${lack#SKIPPED: })"
+    mv "$logs/$name.log" "$logs/$name.skipped"
   else
     [ $status = 124 ] && echo "timed out after $TIMEOUT s" >>"$logs/$name.log"
     echo "FAILED  $name (status $status)"
@@ -78,6 +96,9 @@ names() {
   echo sanitizer::decoder
 }
 
+# A test is for OpenCL if it is in a module of that name.
+of_backend() { if [ "$BACKEND" = cuda ]; then grep -v ::opencl::; else grep ::opencl::; fi; }
+
 together=() alone=() skipped=0
 while read -r name; do
   for lack in "${lacking[@]}"; do
@@ -88,7 +109,7 @@ while read -r name; do
     fi
   done
   if [[ $name =~ (^|[:_])alone($|[:_])|^example:: ]]; then alone+=("$name"); else together+=("$name"); fi
-done < <(names | grep -E -- "$filter")
+done < <(names | of_backend | grep -E -- "$filter")
 
 printf '%s\n' "${together[@]}" | xargs -r -P "$JOBS" -n 1 bash -c 'run_one "$1"' _
 for name in "${alone[@]}"; do run_one "$name"; done
@@ -98,7 +119,8 @@ for log in "$logs"/*.log; do
   printf '\n---- %s\n' "$(basename "$log" .log)"
   cat "$log"
 done
-passed=("$logs"/*.passed)
-failed=$((${#together[@]} + ${#alone[@]} - ${#passed[@]}))
+passed=("$logs"/*.passed) refused=("$logs"/*.skipped)
+failed=$((${#together[@]} + ${#alone[@]} - ${#passed[@]} - ${#refused[@]}))
+skipped=$((skipped + ${#refused[@]}))
 printf '\n%d passed, %d failed, %d skipped\n' "${#passed[@]}" "$failed" "$skipped"
 [ "$failed" = 0 ] && [ "${#passed[@]}" -gt 0 ]

@@ -13,6 +13,10 @@ pub(crate) struct TestGpu {
     /// Runs only the tests and examples whose names match this extended regular expression.
     #[arg(conflicts_with = "bundle")]
     filter: Option<String>,
+    /// Runs the suite on NVIDIA's OpenCL driver rather than on CUDA. A bundle's script does so with
+    /// BACKEND=nvidia-opencl in its environment.
+    #[arg(long, conflicts_with = "bundle")]
+    opencl: bool,
     /// Instead of running, puts the tests and a run.sh in DIR, for a host with no Rust. The script
     /// takes the filter.
     #[arg(long, value_name = "DIR")]
@@ -26,7 +30,10 @@ impl TestGpu {
         }
         backend_cuda::Driver::load().context("the GPU tests cannot run here")?;
         let script = build(&bundle::root().join("target/test-gpu"))?;
-        bundle::exit_code(Command::new("bash").arg(script).args(self.filter))
+        let backend = if self.opencl { "nvidia-opencl" } else { "cuda" };
+        bundle::exit_code(
+            Command::new("bash").arg(script).args(self.filter).env("BACKEND", backend),
+        )
     }
 }
 

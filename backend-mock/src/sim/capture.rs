@@ -190,6 +190,9 @@ impl State {
     }
 
     pub(crate) fn begin_capture(&mut self, key: StreamKey, mode: CaptureMode) -> Result<()> {
+        if !self.config.graphs {
+            return Err(Error::new(Code::NotSupported, "this machine has no graph capture"));
+        }
         self.check_legacy(key)?;
         if self.streams[key].is_legacy() {
             let message = "the legacy default stream cannot be captured";

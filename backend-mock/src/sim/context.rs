@@ -146,7 +146,8 @@ impl State {
             multiprocessors: state.multiprocessors,
             is_partition: state.kind == Kind::Partition,
             overlap: self.config.overlap,
-            event_nodes: self.config.event_nodes,
+            event_nodes: self.config.event_nodes && self.config.graphs,
+            graphs: self.config.graphs,
         })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::lack::{Lack, is_opencl};
 use integration_tests::on_both;
 use integration_tests::threads::on_thread;
 use stream_core::testing::Gate;
@@ -38,7 +39,8 @@ fn s28_buffers_of_earlier_steps_are_dropped_while_their_launches_are_pending(
             vandal.fill(&vandal.alloc::<u32>(1)?, 0xbad)?;
             vandal.synchronize()?;
         }
-        assert_eq!((cache.stats().instantiations, cache.stats().updates), (1, 19));
+        let expected = if is_opencl(&rig.runtime) { (0, 0) } else { (1, 19) };
+        assert_eq!((cache.stats().instantiations, cache.stats().updates), expected);
         drop(cache);
         assert_eq!(stream.download(&out)?, (1..=20).collect::<Vec<_>>());
         Ok(())
@@ -46,6 +48,7 @@ fn s28_buffers_of_earlier_steps_are_dropped_while_their_launches_are_pending(
 }
 
 fn s29_ten_thousand_steps_with_temporaries_run_in_flat_memory(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     let (stream, out) = (rig.device.stream()?, rig.buffer(&[0; 2])?);
     let (mut cache, mut addresses) = (GraphCache::new(), HashSet::new());
     let mut warm = None;
@@ -79,6 +82,7 @@ fn s29_ten_thousand_steps_with_temporaries_run_in_flat_memory(rig: &Rig) -> Resu
 }
 
 fn s30_another_threads_work_on_the_stream_stays_out_of_the_step(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_stream(|kind, a| {
         let (stepped, other) = (rig.buffer(&[0])?, rig.buffer(&[0])?);
         let (mut cache, clone) = (GraphCache::new(), a.clone());
@@ -107,6 +111,7 @@ fn s30_another_threads_work_on_the_stream_stays_out_of_the_step(rig: &Rig) -> Re
 }
 
 fn s31_a_step_that_uses_its_outer_stream_is_refused(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     type Slip = fn(outer: &Stream, given: &Stream, &Buffer<u32>) -> stream_core::Result<()>;
     let slips: [Slip; 10] = [
         |outer, _, x| outer.fill(x, 1),
@@ -136,6 +141,7 @@ fn s31_a_step_that_uses_its_outer_stream_is_refused(rig: &Rig) -> Result<()> {
 }
 
 fn s32_pinned_memory_can_be_refilled_between_replays_but_not_during_one(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_stream(|_, stream| {
         for mode in MODES.map(Some).into_iter().chain([None]) {
             let (host, x) = (rig.device.pinned::<u32>(4)?, rig.buffer(&[0; 4])?);

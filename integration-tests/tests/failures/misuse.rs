@@ -6,12 +6,13 @@ use std::sync::mpsc;
 use anyhow::Result;
 use futures_lite::future::block_on;
 use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::lack::Lack;
 use integration_tests::on_both;
 use stream_core::{
     Device, ErrorKind, FindingKind, GraphCache, Priority, Runtime, Stream, StreamOptions,
 };
 
-use crate::rig::{Kind, Rig, Via, foreign};
+use crate::rig::{Kind, Rig, foreign};
 
 on_both!(
     checked:
@@ -29,6 +30,7 @@ on_both!(
 const TRIES: usize = 20;
 
 fn s20_a_stream_with_a_reused_handle_inherits_nothing(rig: &Rig) -> Result<()> {
+    Lack::Cuda.skip_on(&rig.runtime);
     for kind in [Kind::Pooled, Kind::Unpooled, Kind::Borrowed, Kind::Adopted] {
         let lane_of = |stream: &Stream| stream.fork(2, |lanes| lanes.get(1).map(Stream::id));
         let mut reused = false;
@@ -87,7 +89,7 @@ fn s20_a_borrowed_stream_with_a_reused_handle_is_described_anew(rig: &Rig) -> Re
 
 fn s24_a_callback_that_calls_the_library_gets_errors(rig: &Rig) -> Result<()> {
     rig.each_stream(|_, stream| {
-        for via in Via::ALL {
+        for via in rig.vias() {
             let (device, own, x) = (rig.device.clone(), rig.device.stream()?, rig.buffer(&[0])?);
             let (host, event) = (device.pinned::<u32>(1)?, own.record()?);
             let graph = own.capture(|own| own.fill(&x, 1))?;
@@ -146,7 +148,7 @@ fn s24_a_callback_that_panics_fails_one_wait(rig: &Rig) -> Result<()> {
             &|| block_on(stream.completion()),
             &|| block_on(stream.download_async(&x)).map(drop),
         ];
-        for via in Via::ALL {
+        for via in rig.vias() {
             for (value, wait) in (1..).zip(waits) {
                 println!("{via:?}, wait {value}");
                 via.queue(stream, |stream| {
@@ -182,6 +184,7 @@ fn s25_a_wild_priority_is_refused_unless_it_is_clamped(rig: &Rig) -> Result<()> 
 }
 
 fn s26_an_event_that_was_never_recorded_is_refused(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_capture(|capturer| {
         let (device, stream) = (&rig.device, &capturer.stream);
         // The pool's events have been recorded by their earlier holders.

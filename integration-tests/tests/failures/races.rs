@@ -117,7 +117,7 @@ fn s03_the_host_cannot_refill_our_pinned_memory_during_its_upload(rig: &Rig) -> 
 
 fn s03_a_refill_of_foreign_pinned_memory_during_its_upload_is_found(rig: &Rig) -> Result<()> {
     rig.each_stream(|_, stream| {
-        for via in Via::ALL {
+        for via in rig.vias() {
             let host = foreign(16);
             via.queue(stream, |stream| stream.work("upload").reads(&host).submit())?;
             rig.runtime.host_reads(&host);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use integration_tests::harness::Fixture;
 use integration_tests::kernels::Kernels;
+use integration_tests::lack::is_opencl;
 use integration_tests::other_library::{Other, Owned};
 use stream_core::mock::Mock;
 use stream_core::{
@@ -202,8 +203,19 @@ impl Rig {
         Ok(self.device.synchronize()?)
     }
 
+    /// The kinds of stream that the device has.
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        let is_default = |kind: &Kind| matches!(kind, Kind::PerThread | Kind::Default);
+        Kind::ALL.into_iter().filter(move |kind| !(is_opencl(&self.runtime) && is_default(kind)))
+    }
+
+    /// The ways to queue work that the device has.
+    pub(crate) fn vias(&self) -> impl Iterator<Item = Via> {
+        Via::ALL.into_iter().filter(|via| !(is_opencl(&self.runtime) && matches!(via, Via::Graph)))
+    }
+
     pub(crate) fn each_stream(&self, test: impl Fn(Kind, &Stream) -> Result<()>) -> Result<()> {
-        Kind::ALL.iter().try_for_each(|&kind| self.case(kind, || test(kind, &self.stream(kind)?)))
+        self.kinds().try_for_each(|kind| self.case(kind, || test(kind, &self.stream(kind)?)))
     }
 
     /// Tries two streams that nothing orders, of each pair of kinds, with each way to queue work.
@@ -211,9 +223,9 @@ impl Rig {
         &self,
         test: impl Fn(&Stream, &Stream, Via) -> Result<()>,
     ) -> Result<()> {
-        for a in Kind::ALL {
-            for b in Kind::ALL.into_iter().filter(|&b| !a.is_ordered_with(b)) {
-                for via in Via::ALL {
+        for a in self.kinds() {
+            for b in self.kinds().filter(|&b| !a.is_ordered_with(b)) {
+                for via in self.vias() {
                     self.case((a, b, via), || test(&self.stream(a)?, &self.stream(b)?, via))?;
                 }
             }

@@ -115,6 +115,7 @@ fn the_device_reports_the_panics_that_no_stream_will(runtime: &Runtime) -> Resul
 }
 
 fn a_panic_is_reported_by_a_lane_that_a_later_step_runs_on(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed().eager_first(true));
     let lane = cache.run_keyed(1, &stream, |s| s.fork(2, |lanes| lanes.get(1).cloned()))?;
     cache.run_keyed(2, &lane, |s| s.callback(|| panic!("in a step")))?;
@@ -149,7 +150,7 @@ fn the_owners_of_borrowed_objects_are_dropped_outside_a_callback(
     other: &Other,
 ) -> Result<()> {
     let ((device, stream), (sender, callable)) = (open(runtime)?, mpsc::channel());
-    let (event, theirs) = (device.event()?, other.stream()?);
+    let (event, theirs) = (stream.record()?, other.stream()?);
     let probe = || Probe(stream.clone(), sender.clone());
     // SAFETY: each owner holds what is borrowed.
     let borrowed = unsafe {

@@ -22,6 +22,7 @@ fn a_library_on_the_callers_stream_gets_a_graph_for_each_key(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, owned) = open(runtime)?;
     for stream in [owned, device.per_thread_stream()?] {
         let (raw, x) = (stream.raw(), stream.alloc::<u32>(3)?);
@@ -44,6 +45,7 @@ fn a_library_on_the_callers_stream_gets_a_graph_for_each_key(
 }
 
 fn its_graphs_replay_on_the_lanes_of_a_fork(runtime: &Runtime, other: &Other) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let stream = runtime.device(0)?.per_thread_stream()?;
     let (raw, x, mut cache) = (stream.raw(), stream.alloc_zeroed::<u32>(8)?, cache());
     for i in 0..8 {
@@ -61,6 +63,7 @@ fn a_planned_step_takes_the_librarys_closures_and_refuses_its_strays(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let stream = runtime.device(0)?.per_thread_stream()?;
     let (raw, mut cache) = (stream.raw(), cache().planned(true));
     let (x, y) = (stream.alloc::<u32>(1)?, stream.alloc::<u32>(1)?);
@@ -81,6 +84,7 @@ fn a_planned_step_takes_the_librarys_closures_and_refuses_its_strays(
 fn an_eager_step_follows_a_replay_that_used_the_streams_local_values(
     runtime: &Runtime,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, elsewhere) = (Kernels::load(&device)?, device.stream()?);
     let x = stream.local(|| Ok(stream.upload(&[1u32])?))?;
@@ -100,6 +104,7 @@ fn an_eager_step_follows_a_replay_that_used_the_streams_local_values(
 }
 
 fn a_failed_step_leaves_the_stream_usable_and_the_old_graph(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc_zeroed::<u32>(2)?, cache());
     cache.prepare(&stream, |stream| fill_by_lanes(stream, &x, 1))?;
@@ -120,6 +125,7 @@ fn a_stream_that_cannot_be_captured_is_refused(runtime: &Runtime) -> Result<()> 
 }
 
 fn the_option_can_change_between_steps(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc::<u32>(1)?, GraphCache::new());
     for (value, on) in (0..).zip([true, false, true]) {

@@ -160,6 +160,7 @@ fn a_buffer_of_an_open_capture_is_refused_outside_it(runtime: &Runtime) -> Resul
 }
 
 fn a_failed_or_dropped_capture_leaves_every_stream_usable(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     for mode in MODES {
         let (device, stream) = open(runtime)?;
         let (stray, x) = (device.stream()?, stream.alloc_zeroed::<u32>(3)?);
@@ -188,6 +189,7 @@ fn a_failed_or_dropped_capture_leaves_every_stream_usable(runtime: &Runtime) -> 
 }
 
 fn an_unjoined_stream_is_named(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let stray = device.stream_with(StreamOptions::new().name("stray"))?;
     let x = stream.alloc::<u32>(1)?;

@@ -12,7 +12,8 @@ on_both!(
 
 fn a_device_describes_itself(runtime: &Runtime) -> Result<()> {
     let device = runtime.device(0)?;
-    assert_eq!(runtime.backend_name(), if runtime.is_simulated() { "mock" } else { "cuda" });
+    let names: &[_] = if runtime.is_simulated() { &["mock"] } else { &["cuda", "opencl"] };
+    assert!(names.contains(&runtime.backend_name()));
     assert_eq!((device.ordinal(), device.is_partition()), (0, false));
     assert!(!device.name().is_empty());
     assert!(device.total_memory() >= 1 << 30, "{}", device.total_memory());

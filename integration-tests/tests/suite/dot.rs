@@ -70,6 +70,7 @@ fn hostile_names_stay_text(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_cache_exports_its_latest_step(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed());
     for (key, name) in [(1, "old"), (1, "new"), (2, "other")] {
         cache.run_keyed(key, &stream, |stream| stream.work(name).submit())?;
@@ -130,6 +131,7 @@ fn callbacks_and_work_that_declares_nothing_are_barriers(runtime: &Runtime) -> R
 }
 
 fn using_a_local_value_counts_as_writing_it(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let x = stream.alloc::<u32>(3)?;
     let dot = plan(&stream, |s| {

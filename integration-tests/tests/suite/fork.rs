@@ -84,6 +84,7 @@ fn forks_of_several_priorities_each_keep_their_lanes(runtime: &Runtime) -> Resul
 }
 
 fn lanes_inherit_priority_and_flags_unless_told(runtime: &Runtime) -> Result<()> {
+    Lack::Priorities.skip_on(runtime);
     let device = runtime.device(0)?;
     let parent = device.stream_with(StreamOptions::from(Priority::HIGH).blocking(true))?;
     let lane_of = |parent: &Stream, options: ForkOptions| {

@@ -29,6 +29,7 @@ fn counts<K: std::hash::Hash + Eq>(cache: &GraphCache<K>) -> [u64; 4] {
 }
 
 fn new_arguments_update_the_graph_in_place(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, GraphCache::new());
     for add in 0..5 {
@@ -61,6 +62,7 @@ fn pending_steps_keep_their_own_arguments(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_step_of_another_shape_is_instantiated_anew(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::new());
     for (base, width) in (0..).zip([2, 3, 3, 1]) {
         let out = stream.alloc(width)?;
@@ -104,6 +106,7 @@ fn run_batch(cache: &mut GraphCache<usize>, stream: &Stream, batch: usize) -> Re
 }
 
 fn each_key_has_its_own_graph(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((device, stream), mut cache) = (open(runtime)?, GraphCache::keyed());
     [1, 4, 2, 4, 1, 2].into_iter().try_for_each(|batch| run_batch(&mut cache, &stream, batch))?;
     assert_eq!((counts(&cache), cache.stats().entries), ([3, 3, 0, 0], 3));
@@ -113,6 +116,7 @@ fn each_key_has_its_own_graph(runtime: &Runtime) -> Result<()> {
 }
 
 fn the_least_recently_used_key_is_evicted(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed().capacity(2));
     let held = |cache: &GraphCache<usize>| [1, 2, 3].map(|key| cache.to_dot(&key).is_some());
     [1, 2, 1, 3].into_iter().try_for_each(|batch| run_batch(&mut cache, &stream, batch))?;
@@ -129,6 +133,7 @@ fn the_least_recently_used_key_is_evicted(runtime: &Runtime) -> Result<()> {
 }
 
 fn replay_launches_the_latest_step_again(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, GraphCache::new());
     let x = stream.upload(&[0u32])?;
@@ -147,6 +152,7 @@ fn replay_launches_the_latest_step_again(runtime: &Runtime) -> Result<()> {
 fn an_eager_first_call_runs_on_the_streams_that_are_later_captured(
     runtime: &Runtime,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, GraphCache::keyed().eager_first(true));
     let (x, mut seen) = (stream.upload(&[0u32])?, Vec::new());
@@ -206,6 +212,7 @@ fn a_step_runs_inline_in_an_outer_capture(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_failed_step_launches_nothing_and_keeps_the_old_graph(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::new());
     let out = stream.alloc(2)?;
     cache.run(&stream, |stream| fill_by_lanes(stream, &out, 1))?;
@@ -222,6 +229,7 @@ fn a_failed_step_launches_nothing_and_keeps_the_old_graph(runtime: &Runtime) -> 
 }
 
 fn the_outer_stream_is_refused_and_the_current_one_stands_in(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((device, stream), mut cache) = (open(runtime)?, GraphCache::new());
     let out = stream.alloc::<u32>(1)?;
     refused(cache.run(&stream, |_| stream.fill(&out, 1)), ErrorKind::Capture, "outer stream");
@@ -234,6 +242,7 @@ fn the_outer_stream_is_refused_and_the_current_one_stands_in(runtime: &Runtime) 
 }
 
 fn other_threads_work_stays_out_of_the_graph(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((_, stream), mut cache) = (open(runtime)?, GraphCache::new());
     let out = stream.alloc::<u32>(2)?;
     cache.run(&stream, |given| {
@@ -248,6 +257,7 @@ fn other_threads_work_stays_out_of_the_graph(runtime: &Runtime) -> Result<()> {
 }
 
 fn clearing_releases_what_the_graphs_kept(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((device, stream), mut cache) = (open(runtime)?, GraphCache::new());
     let (values, watches): (Vec<_>, Vec<_>) = [watched(), watched()].into_iter().unzip();
     let alive =

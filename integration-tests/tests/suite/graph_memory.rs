@@ -34,6 +34,7 @@ fn through_temporary(
 }
 
 fn a_temporary_is_reused_within_a_step_only_where_order_allows(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, out) = (Kernels::load(&device)?, stream.alloc(4)?);
     let pass =
@@ -127,10 +128,12 @@ fn share_one_temporary(streams: &[Stream]) -> Result<()> {
 }
 
 fn temporaries_are_reused_across_steps_and_keys(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     share_one_temporary(&[open(runtime)?.1])
 }
 
 fn temporaries_are_safe_when_steps_change_streams(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     share_one_temporary(&[stream, device.stream()?])?;
     share_one_temporary(&[device.default_stream()?, device.shared_stream(Priority::NORMAL)?])
@@ -176,6 +179,7 @@ fn a_returned_buffer_is_not_reused_while_another_stream_reads_it(runtime: &Runti
 }
 
 fn replay_refills_a_returned_buffer(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let ((device, stream), mut cache) = (open(runtime)?, GraphCache::new());
     let kernels = Kernels::load(&device)?;
     let out = cache.run(&stream, |stream| produce(&kernels, stream, 7))?;
@@ -186,6 +190,7 @@ fn replay_refills_a_returned_buffer(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_graph_whose_temporary_was_given_away_is_not_replayed(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, sink, mut cache) =
         (Kernels::load(&device)?, stream.alloc(1)?, GraphCache::keyed());
@@ -201,6 +206,7 @@ fn a_graph_whose_temporary_was_given_away_is_not_replayed(runtime: &Runtime) -> 
 }
 
 fn a_failed_step_leaves_other_keys_intact(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, GraphCache::keyed());
     let out = cache.run_keyed(0, &stream, |stream| produce(&kernels, stream, 1))?;

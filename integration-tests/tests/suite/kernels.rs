@@ -1,5 +1,6 @@
 //! Loading modules, and launching their kernels.
 
+use integration_tests::kernels::source_for;
 use integration_tests::on_gpu;
 use stream_core::{ArgumentList, Grid, In, InOut, Indirect, Kernel, Out, Source, cudarc_0_19};
 
@@ -29,8 +30,12 @@ on_both!(
 
 const PTX: &str = include_str!("kernels.ptx");
 
+fn module(device: &Device) -> stream_core::Result<stream_core::Module> {
+    device.module(source_for(device, PTX, include_str!("kernels.cl")))
+}
+
 fn load(device: &Device, name: &str) -> stream_core::Result<Kernel> {
-    device.module(Source::ptx(PTX))?.kernel(name)
+    module(device)?.kernel(name)
 }
 
 fn load_axpy(device: &Device) -> stream_core::Result<Kernel> {
@@ -122,9 +127,11 @@ fn a_grid_has_three_dimensions(runtime: &Runtime) -> Result<()> {
         );
     });
     let out = stream.alloc::<u32>(7)?;
+    // An OpenCL kernel cannot tell its shared memory, and may have few threads.
+    let (shared, most) = if is_opencl(runtime) { (0, 256) } else { (128, 1024) };
     for (grid, expected) in [
-        (Grid::new([2, 3, 4], [5, 6, 7]).shared_memory(128), [2, 3, 4, 5, 6, 7, 128]),
-        (Grid::new([2, 3], 1024), [2, 3, 1, 1024, 1, 1, 0]),
+        (Grid::new([2, 3, 4], [5, 6, 7]).shared_memory(128), [2, 3, 4, 5, 6, 7, shared]),
+        (Grid::new([2, 3], most), [2, 3, 1, most, 1, 1, 0]),
         (Grid::cover(65, 32), [3, 1, 1, 32, 1, 1, 0]),
     ] {
         // SAFETY: the kernel writes 7 values.
@@ -137,6 +144,7 @@ fn a_grid_has_three_dimensions(runtime: &Runtime) -> Result<()> {
 fn a_kernel_can_have_more_than_48_kib_of_shared_memory(runtime: &Runtime) -> Result<()> {
     // The most that every GPU since Turing has.
     const BYTES: u32 = 64 << 10;
+    Lack::Cuda.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let kernel =
         load(&device, "through_shared")?.twin(|host| host.write(0, &[host.value::<u32>(2)]));
@@ -241,25 +249,33 @@ fn make_bad_launches(device: &Device, stream: &Stream, y: &Buffer<u32>) -> Resul
             ),
             (axpy.launch(stream, one, (InOut(y), In(y), In(y), 1u32)), "4 bytes as argument 2"),
             (axpy.launch(stream, Grid::cover(0, 1), (1u8,)), "takes 4 arguments"),
-            (
-                axpy.launch(stream, Grid::new([1, 65_536], 1), good),
-                "at most [2147483647, 65535, 65535] blocks",
-            ),
             (axpy.launch(stream, Grid::cover(usize::MAX, 1), good), "blocks"),
-            (axpy.launch(stream, Grid::new(1, 1025), good), "1 to 1024 threads"),
-            (axpy.launch(stream, Grid::new(1, [32, 33]), good), "1 to 1024 threads"),
-            (axpy.launch(stream, Grid::new(1, [1 << 16, 1 << 16, 1]), good), "1 to 1024 threads"),
-            (axpy.launch(stream, Grid::cover(1, 0), good), "1 to 1024 threads"),
-            (
-                axpy.launch(stream, Grid::new(1, [1, 1, 65]), good),
-                "at most [1024, 1024, 64] threads",
-            ),
+            (axpy.launch(stream, Grid::new(1, [1 << 16, 1 << 16, 1]), good), "threads in a block"),
+            (axpy.launch(stream, Grid::cover(1, 0), good), "threads in a block"),
             (axpy.launch(stream, one.shared_memory(1 << 20), good), "dynamic shared memory"),
-            (bounded.launch(stream, Grid::new(1, 65), ()), "1 to 64 threads"),
             (exact.launch(stream, Grid::new(1, 16), ()), "exactly [32, 1, 1] threads"),
         ]
     };
-    for (result, text) in refusals {
+    let cuda_refusals = || {
+        // SAFETY: as above.
+        unsafe {
+            [
+                (
+                    axpy.launch(stream, Grid::new([1, 65_536], 1), good),
+                    "at most [2147483647, 65535, 65535] blocks",
+                ),
+                (axpy.launch(stream, Grid::new(1, 1025), good), "1 to 1024 threads"),
+                (axpy.launch(stream, Grid::new(1, [32, 33]), good), "1 to 1024 threads"),
+                (
+                    axpy.launch(stream, Grid::new(1, [1, 1, 65]), good),
+                    "at most [1024, 1024, 64] threads",
+                ),
+                (bounded.launch(stream, Grid::new(1, 65), ()), "1 to 64 threads"),
+            ]
+        }
+    };
+    let cuda_refusals = (!is_opencl(&device.runtime())).then(cuda_refusals);
+    for (result, text) in refusals.into_iter().chain(cuda_refusals.into_iter().flatten()) {
         refused(result, ErrorKind::InvalidArgument, text);
     }
     // SAFETY: these kernels do nothing.
@@ -291,7 +307,7 @@ fn bad_launches_leave_a_capture_alive(runtime: &Runtime) -> Result<()> {
 }
 
 fn an_unknown_name_is_refused_with_the_names_that_exist(runtime: &Runtime) -> Result<()> {
-    let module = runtime.device(0)?.module(Source::ptx(PTX))?;
+    let module = module(&runtime.device(0)?)?;
     for name in ["saxpy", "AXPY", "", "axpy\0", "scratch"] {
         let names = "it has at_most_64, axpy, by_value, exactly_32, gather, shape, through_shared";
         refused(module.kernel(name), ErrorKind::InvalidArgument, names);
@@ -312,6 +328,7 @@ fn ptx_loads_as_editors_and_nvrtc_save_it(runtime: &Runtime) -> Result<()> {
 }
 
 fn what_is_no_code_is_refused(runtime: &Runtime) -> Result<()> {
+    Lack::Cuda.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     for (source, text) in [
         (Source::ptx("\u{7f}ELF\0\u{1}"), "a zero at byte 4"),

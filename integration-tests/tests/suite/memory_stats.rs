@@ -110,7 +110,8 @@ fn step(stream: &Stream, value: u8) -> stream_core::Result<Buffer<u8>> {
 
 fn a_step_holds_its_temporaries_and_what_it_returns_is_live(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
-    for planned in [false, true] {
+    // With no graphs, only a planned step has memory of its own.
+    for planned in [false, true].into_iter().filter(|&planned| planned || !is_opencl(runtime)) {
         let (since, mut cache) = (Since::now(&device)?, GraphCache::new().planned(planned));
         let out = cache.run(&stream, |stream| step(stream, 1))?;
         assert_eq!(since.held()?, [MIB, 4 * MIB, 0]);

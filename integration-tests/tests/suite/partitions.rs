@@ -51,6 +51,7 @@ fn a_split_divides_the_multiprocessors(runtime: &Runtime) -> Result<()> {
 }
 
 fn counts_that_leave_a_part_empty_are_refused(runtime: &Runtime) -> Result<()> {
+    Lack::Partitions.skip_on(runtime);
     let device = runtime.device(0)?;
     for count in [0, device.multiprocessors(), device.multiprocessors() + 1, u32::MAX] {
         fails(device.split(count), ErrorKind::InvalidArgument);

@@ -139,6 +139,7 @@ fn a_size_that_overflows_is_refused(runtime: &Runtime) -> Result<()> {
 }
 
 fn the_capturing_thread_may_not_touch_what_its_capture_copies(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (x, host) = (stream.alloc::<u32>(1)?, device.pinned::<u32>(3)?);
     let [source, target, spare] = [0, 1, 2].map(|i| host.slice(i..=i));

@@ -74,6 +74,7 @@ fn mix_each(
 }
 
 fn only_the_nodes_that_changed_are_patched(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, planned());
     let (x, y) = (stream.alloc_zeroed(3)?, stream.alloc(3)?);
@@ -97,12 +98,14 @@ fn a_pointer_that_moves_into_a_conflict_gets_its_edge(runtime: &Runtime) -> Resu
             kernels.mix(s, &at(0), &at(2), 4, SLOW)?;
             kernels.mix(s, &at(from), &at(3), 0, us(1))
         })?;
+        let builds = if is_opencl(runtime) { 0 } else { builds };
         assert_eq!((stream.download(&x)?[3], cache.stats().instantiations), (expected, builds));
     }
     Ok(())
 }
 
 fn a_patch_that_the_driver_refuses_builds_the_graph_anew(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, y, mut cache) = (stream.alloc_zeroed::<u64>(4)?, stream.alloc::<u32>(1)?, planned());
     // The first fill is patched. The second has gaps, so its length is fixed.
@@ -136,6 +139,7 @@ fn a_graph_is_patched_after_its_first_module_and_buffers_are_gone(runtime: &Runt
 }
 
 fn keys_are_replayed_and_evicted(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, x) = (Kernels::load(&device)?, stream.upload(&[0u32])?);
     let mut cache = GraphCache::keyed().planned(true).capacity(2);
@@ -149,6 +153,7 @@ fn keys_are_replayed_and_evicted(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_prepared_step_runs_only_when_it_is_launched(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let kernels = Kernels::load(&device)?;
     for mut cache in [planned(), GraphCache::new().eager_first(true)] {
@@ -172,6 +177,7 @@ fn nothing_is_prepared_where_no_graph_is_used(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_step_that_fails_or_panics_launches_nothing(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc::<u32>(1)?, planned());
     cache.run(&stream, |s| s.fill(&x, 1))?;

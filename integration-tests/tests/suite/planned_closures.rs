@@ -88,6 +88,7 @@ fn fill<'a>(
 }
 
 fn a_closure_with_no_key_is_captured_at_every_step(runtime: &Runtime, other: &Other) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, y, mut cache) = (stream.alloc::<u32>(1)?, stream.alloc::<u32>(1)?, planned());
     for value in 0..3 {
@@ -105,6 +106,7 @@ fn a_keyed_closure_is_captured_when_its_key_or_memory_changes(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, calls, mut cache) = (stream.alloc::<u32>(2)?, Cell::new(0), planned());
     for (value, at, changes) in [(1, 0, 0), (1, 0, 0), (2, 0, 1), (2, 1, 2), (2, 1, 2)] {
@@ -118,6 +120,7 @@ fn a_keyed_closure_is_captured_when_its_key_or_memory_changes(
 }
 
 fn a_kept_value_lives_as_long_as_its_child_graph(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (mut cache, (value, watch)) = (planned(), watched());
     let mut value = Some(value);
@@ -132,6 +135,7 @@ fn a_kept_value_lives_as_long_as_its_child_graph(runtime: &Runtime) -> Result<()
 fn a_keyed_closure_is_not_reused_with_a_local_value_that_was_replaced(
     runtime: &Runtime,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc::<u32>(1)?, planned());
     let step = |s: &Stream| {
@@ -203,6 +207,7 @@ fn a_stray_launch_through_an_earlier_steps_handle_fails_the_step(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc_zeroed::<u32>(1)?, planned());
     let raw = cache.run(&stream, |s| anyhow::Ok(s.raw()))?;

@@ -114,7 +114,8 @@ fn a_failed_step_leaves_no_edit_behind(runtime: &Runtime) -> Result<()> {
     assert_eq!(stream.download(&y)?, [2]);
     assert!(run(3, true).is_err());
     run(2, false)?;
-    assert_eq!((stream.download(&y)?, counts(&cache)), (vec![2], [1, 2, 1]));
+    let expected = if is_opencl(runtime) { [0; 3] } else { [1, 2, 1] };
+    assert_eq!((stream.download(&y)?, counts(&cache)), (vec![2], expected));
     Ok(())
 }
 

@@ -54,6 +54,7 @@ fn a_returned_stream_is_recycled_with_nothing_of_its_past(runtime: &Runtime) -> 
 }
 
 fn streams_are_pooled_by_priority_and_flags(runtime: &Runtime) -> Result<()> {
+    Lack::Priorities.skip_on(runtime);
     let device = runtime.device(0)?;
     for (level, blocking) in [(0, false), (0, true), (1, false), (1, true)].repeat(2) {
         let options = StreamOptions::from(Priority::exact(level)).blocking(blocking);
@@ -124,6 +125,10 @@ fn trim_destroys_only_what_is_idle(runtime: &Runtime) -> Result<()> {
     assert!(before.idle_events > 0 && before.idle_pinned_bytes > 0, "{before:?}");
     assert_eq!(counts(&device), (7, 5));
     device.trim()?;
+    if is_opencl(runtime) {
+        // Even an idle queue takes a moment to pass the fence of its destruction.
+        device.synchronize().and_then(|()| device.trim())?;
+    }
     let after = device.pool_stats();
     assert_eq!(counts(&device), (2, 0));
     assert_eq!((after.live_events, after.idle_events), (1, 0));
@@ -138,7 +143,8 @@ fn shared(device: &Device, priority: Priority, count: usize) -> stream_core::Res
 
 fn shared_streams_come_in_turn_and_are_made_when_needed(runtime: &Runtime) -> Result<()> {
     let device = runtime.device(0)?;
-    for (level, priority) in [(0, Priority::NORMAL), (1, Priority::HIGH)] {
+    let levels = [(0, Priority::NORMAL), (1, Priority::HIGH)];
+    for (level, priority) in levels.into_iter().take(device.priority_range().count()) {
         let mut round = shared(&device, priority, 3)?;
         assert_eq!(counts(&device), (32 * level + 3, 0));
         round.extend(shared(&device, priority, 29)?);

@@ -27,6 +27,7 @@ fn granted(device: &Device) -> Result<Vec<i32>> {
 }
 
 fn named_levels_resolve_against_the_range(runtime: &Runtime) -> Result<()> {
+    Lack::Priorities.skip_on(runtime);
     let device = runtime.device(0)?;
     assert_eq!(granted(&device)?, [0, 0, 1, *device.priority_range().end()]);
     Ok(())

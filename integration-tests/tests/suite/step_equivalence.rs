@@ -57,6 +57,7 @@ fn prepared_keys_share_one_set_up(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_failed_step_with_no_graph_keeps_what_it_queued(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     for (mut cache, expected) in caches().into_iter().zip([0, 1, 0, 1, 1]) {
         let out = stream.alloc_zeroed::<u32>(1)?;
@@ -68,6 +69,7 @@ fn a_failed_step_with_no_graph_keeps_what_it_queued(runtime: &Runtime) -> Result
 }
 
 fn a_launch_that_overwrites_a_kept_buffer_is_named(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     runtime.set_checking(true);
     let (_, stream) = open(runtime)?;
     for planned in [false, true] {

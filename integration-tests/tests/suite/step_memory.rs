@@ -194,6 +194,7 @@ fn a_planned_step_has_two_blocks_for_a_lone_temporary(runtime: &Runtime) -> Resu
 }
 
 fn a_repeated_step_is_placed_as_before(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     for (seed, planned) in (0..10).flat_map(|seed| [(seed, false), (seed, true)]) {
         let step = |s: &Stream| {

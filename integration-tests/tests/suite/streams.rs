@@ -24,7 +24,8 @@ fn a_stream_reports_how_it_was_made(runtime: &Runtime) -> Result<()> {
     let options = StreamOptions::new().name("copies").blocking(true).priority(Priority::HIGH);
     let named = device.stream_with(options)?;
     assert_eq!(named.name().as_deref(), Some("copies"));
-    assert_eq!((named.priority(), named.is_blocking(), named.device()), (1, true, device));
+    let high = 1.min(*device.priority_range().end());
+    assert_eq!((named.priority(), named.is_blocking(), named.device()), (high, true, device));
     assert!(format!("{named:?}").contains("copies"));
     assert!(plain.raw() > 2 && named.raw() > 2 && plain.raw() != named.raw());
     Ok(())

@@ -32,6 +32,7 @@ fn side_streams_are_made_on_demand_and_kept(runtime: &Runtime) -> Result<()> {
 }
 
 fn each_thread_has_its_own_and_returns_them_at_exit(runtime: &Runtime) -> Result<()> {
+    Lack::SharedEvents.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let look_up = || anyhow::Ok((stream.side(1)?.raw(), device.cached_event(0)?.raw()));
     let (ours, theirs) = (look_up()?, on_thread(look_up)?);

@@ -29,6 +29,7 @@ fn a_kernel_and_its_twin_agree(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_librarys_launch_is_ordered_eagerly_in_forks_and_in_graphs(runtime: &Runtime) -> Result<()> {
+    Lack::Cuda.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let function = GpuOnly::new(&device, || {
         Ok(cudarc_0_19::context(&device)?.load_module(Ptx::from_src(PTX))?.load_function("mix")?)

@@ -29,6 +29,28 @@ fn cuda_passes_every_case() {
     assert_complete(&conformance::run(Runtime::cuda));
 }
 
+mod opencl {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs OpenCL: cargo xtask test-opencl"]
+    fn it_passes_every_case_but_those_of_what_it_lacks() {
+        let report = conformance::run(Runtime::opencl);
+        report.assert_passed();
+        let lacking = [
+            "default streams",
+            "partitions",
+            "capture",
+            "forks in a capture",
+            "abandoned capture",
+            "order of launches",
+            "graph updates",
+            "values tied to a graph",
+        ];
+        assert_eq!(Vec::from_iter(report.skipped()), lacking, "{report}");
+    }
+}
+
 #[test]
 fn a_backend_with_only_the_required_methods_passes_and_skips_the_rest() {
     let report = conformance::run(|| Ok(minimal::runtime(None)));
@@ -51,7 +73,7 @@ fn a_backend_with_only_the_required_methods_passes_and_skips_the_rest() {
     assert_eq!(Vec::from_iter(report.skipped()), optional);
     let text = report.to_string();
     assert!(text.contains("skipped  callbacks: callback: this backend has no host callbacks\n"));
-    assert!(text.ends_with("19 passed, 0 failed, 13 skipped"), "{text}");
+    assert!(text.ends_with("20 passed, 0 failed, 13 skipped"), "{text}");
 }
 
 #[test]

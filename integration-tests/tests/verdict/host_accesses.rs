@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use integration_tests::checks::findings;
+use integration_tests::lack::Lack;
 use integration_tests::threads::on_thread;
 use stream_core::FindingKind::{FreedInUse, HostAccess, ReadAfterWrite, Uncaptured};
 use stream_core::{AsRegion, GraphCache, Region, Runtime, Stream};
@@ -56,6 +57,7 @@ fn a_cached_step_may_write_pinned_memory_before_it_copies_it(runtime: &Runtime) 
 }
 
 fn a_cached_step_may_not_touch_what_it_has_queued_work_on(runtime: &Runtime) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let stream = runtime.device(0)?.stream()?;
     for planned in [false, true] {
         GraphCache::new().planned(planned).run(&stream, |stream| {
@@ -189,6 +191,7 @@ fn a_graph_that_uses_freed_foreign_memory_is_found(runtime: &Runtime) -> Result<
 fn a_step_that_uses_freed_foreign_memory_is_found_only_when_replayed(
     runtime: &Runtime,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let stream = runtime.device(0)?.stream()?;
     for planned in [false, true] {
         let mut cache = GraphCache::new().planned(planned);

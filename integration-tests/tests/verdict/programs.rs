@@ -112,17 +112,28 @@ fn a_thousand_clean_programs_leave_the_same_bytes_on_the_gpu_as_on_the_mock() {
     }
 }
 
+mod opencl {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs OpenCL: cargo xtask test-opencl"]
+    fn a_thousand_clean_programs_leave_their_bytes() {
+        let runtime = Runtime::opencl().unwrap();
+        let device = runtime.device(0).unwrap();
+        for (number, program) in sample(clean_program(50), 1000).iter().enumerate() {
+            runtime.set_checking(number % 2 == 0);
+            let bytes = program.run(&device).unwrap_or_else(|error| panic!("{error}; {program}"));
+            let outcome = (bytes, runtime.findings().is_empty());
+            assert_eq!(outcome, (program.expected(), true), "number {number}, {program}");
+        }
+    }
+}
+
 #[test]
-fn programs_run_on_a_third_backend_if_it_has_what_they_use() {
+fn programs_run_on_a_backend_with_no_default_stream() {
     let device = minimal::runtime(None).device(0).unwrap();
     for program in sample(clean_program(40), 200) {
-        match program.run(&device) {
-            Ok(bytes) => assert_eq!(bytes, program.expected(), "{program}"),
-            Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Unsupported);
-                assert!(program.to_string().contains("default stream"), "{error}; {program}");
-            }
-        }
+        assert_eq!(program.run(&device).unwrap(), program.expected(), "{program}");
         assert_eq!(program.run_captured(&device).unwrap_err().kind(), ErrorKind::Unsupported);
     }
 }

@@ -24,6 +24,10 @@ const OP: &str = "GraphCache::run";
 ///
 /// When a step's shape changes, its graph is built anew; give each shape a key to avoid that.
 ///
+/// On a device with no graphs, such as OpenCL's, a captured step runs directly, as with
+/// [`bypass`](Self::bypass), and a planned one runs its branches on a few streams. Nothing is
+/// prepared or replayed there.
+///
 /// The closure is given a stream of the cache's own, so it serves default and shared streams,
 /// and no other thread's work gets into the graph. For a library that is tied to one stream, see
 /// [`on_callers_stream`](Self::on_callers_stream).
@@ -79,8 +83,8 @@ pub struct CacheStats {
     pub instantiations: u64,
     /// Launches with no capture.
     pub replays: u64,
-    /// Steps run with no graph of their own: eager first calls, bypassed or audited ones, and those inside an
-    /// outer capture.
+    /// Steps run with no graph of their own: eager first calls, bypassed or audited ones, those inside
+    /// an outer capture, and all on a device with no graphs.
     pub direct_runs: u64,
     /// Keys dropped to make room.
     pub evictions: u64,
@@ -173,6 +177,9 @@ impl<K: Hash + Eq> GraphCache<K> {
     ///   it has a [key](crate::Work::key). Using a stream's [`local`](Stream::local) value counts as
     ///   writing it. The closure may not call this library to queue or allocate, except to build that value.
     /// - Work that is queued through [`Stream::raw`], outside a device closure, fails the step.
+    /// - On a device with no graphs, nothing can hold a closure's work back. So it and all before it
+    ///   are launched at once, in order, and run even if the step then fails. Calling [`Stream::raw`]
+    ///   fails the step there, and work through a handle from before the step is not noticed.
     /// - Kernels loaded with [`Source::overlap`](crate::Source::overlap) start before their
     ///   predecessors have ended.
     ///
@@ -307,7 +314,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<Option<T>, E> {
         let (call, _range) = (Call::new(OP), nvtx::Range::begin("step"));
-        if !self.uses_graphs(call, stream)? {
+        if !self.uses_graphs(call, stream)? || self.runs_on_lanes(stream) {
             return Ok(None);
         }
         let (_binding, index) = (stream.context().bind()?, self.capturer_for(stream)?);
@@ -324,17 +331,18 @@ impl<K: Hash + Eq> GraphCache<K> {
         launch: bool,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
+        let on_lanes = self.runs_on_lanes(stream);
         // If the step fails, the key keeps its graph. If the driver fails, it is left with none.
         let (capturer, mut none) = (&mut self.capturers[index], None);
         let turn = capturer.memory.turn();
         let previous = self.entries.get_mut(&key).unwrap_or(&mut none);
         let (Built { mut graph, updated, leftovers }, value) =
             capturer.build(call, stream, self.options, previous, step)?;
-        *(if updated.is_some() {
-            &mut self.stats.updates
-        } else {
-            &mut self.stats.instantiations
-        }) += 1;
+        *match updated {
+            _ if on_lanes => &mut self.stats.direct_runs,
+            Some(_) => &mut self.stats.updates,
+            None => &mut self.stats.instantiations,
+        } += 1;
         self.stats.patched_nodes += updated.unwrap_or(0);
         let launched =
             if launch { capturer.memory.launch(call, &mut graph, stream.target()) } else { Ok(()) };
@@ -360,6 +368,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         let _range = nvtx::Range::begin("replayed step");
         let (call, class) = (Call::new(OP), StepClass::of(stream));
         if self.uses_graphs(call, stream)?
+            && !self.runs_on_lanes(stream)
             && let Some(Some(graph)) = self.entries.to_back(&(key, class))
             && let Some(capturer) =
                 self.capturers.iter_mut().find(|capturer| capturer.class == class)
@@ -374,7 +383,20 @@ impl<K: Hash + Eq> GraphCache<K> {
     fn uses_graphs(&self, call: Call, stream: &Stream) -> Result<bool> {
         stream.state().check_usable(call.op)?;
         stream.runtime().release_finished();
-        Ok(!self.bypass && !self.audit && stream.target().member(call)?.is_none())
+        if self.bypass || self.audit || stream.target().member(call)?.is_some() {
+            return Ok(false);
+        }
+        // With no graphs, a plan cannot see the work of a library that is tied to the stream.
+        if self.runs_on_lanes(stream) {
+            Ok(!self.on_callers_stream)
+        } else {
+            stream.context().can_capture()
+        }
+    }
+
+    /// Whether a step would be planned, and its device cannot build graphs.
+    fn runs_on_lanes(&self, stream: &Stream) -> bool {
+        self.options.planned && !stream.context().info.graphs
     }
 
     /// The index of the capturer for `stream`'s steps, whose own stream nobody else holds.

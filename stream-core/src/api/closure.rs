@@ -33,7 +33,7 @@ impl DeviceContext<'_> {
         launch(&context).map_err(|error| context.failure(error))
     }
 
-    /// The stream's handle, a `CUstream` on CUDA, for use within this closure.
+    /// The stream's handle, a `CUstream` or a `cl_command_queue`, for use within this closure.
     #[inline]
     pub fn raw_stream(&self) -> usize {
         self.entry.handle.raw()
@@ -41,7 +41,8 @@ impl DeviceContext<'_> {
 
     /// Whether the work goes into a graph rather than running now.
     pub fn is_captured(&self) -> bool {
-        self.entry.member().is_some()
+        let has_graphs = self.entry.context().info.graphs;
+        self.entry.member().is_some_and(|member| has_graphs || !member.recording.is_planned())
     }
 
     /// The device address of declared memory, or of a part of it. For a list of pages, it is that of
@@ -111,6 +112,13 @@ impl DeviceContext<'_> {
             return error.with_help(BROKEN_CAPTURE_HELP);
         }
         error
+    }
+}
+
+impl Drop for DeviceContext<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.entry.handle.note_foreign_work();
     }
 }
 

@@ -110,7 +110,7 @@ impl Device {
     /// or until a later call if that happens in a host callback.
     ///
     /// Whether it was recorded is unknown, so waiting for it is never refused. The checker sees
-    /// only the records made through this library.
+    /// only the records made through this library. A borrowed `cl_event` cannot be recorded.
     ///
     /// # Safety
     ///
@@ -148,7 +148,7 @@ impl Device {
             return Err(Error::invalid(op, "the event's handle is null"));
         }
         // SAFETY: the caller's duty is the same.
-        let event = self.wrap_event(unsafe { EventHandle::foreign(self.context(), raw, adopt) });
+        let event = self.wrap_event(unsafe { EventHandle::foreign(self.context(), raw, adopt) }?);
         event.state.expose();
         Ok(event)
     }
@@ -200,12 +200,13 @@ impl Event {
         self.state.id
     }
 
-    /// The driver's handle, a `CUevent` on CUDA, which is valid until this is dropped.
+    /// The driver's handle, a `CUevent` on CUDA, which is valid until this is dropped. On OpenCL it
+    /// is the `cl_event` of the latest record, which is valid until the next, or 0 before the first.
     ///
     /// Its receiver may record it, so from now on this library refuses no wait for it.
     pub fn raw(&self) -> usize {
         self.state.expose();
-        self.state.handle.raw.0
+        self.state.handle.export()
     }
 
     /// Makes it stand for `stream`'s work so far. Waits already queued keep the earlier record.

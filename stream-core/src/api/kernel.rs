@@ -82,6 +82,7 @@ impl Kernel {
     /// writes none that is declared only as [`In`](crate::In). Declared memory of another library stays allocated
     /// for as long as the launch can run. A driver before CUDA 12.4 does not tell the parameters of
     /// a binary's or an adopted kernel, so there the arguments' count and sizes must be right too.
+    /// So must the size of a struct or a typedef on OpenCL, which not every driver checks.
     #[inline]
     #[track_caller]
     pub unsafe fn launch(

@@ -30,7 +30,7 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// If the code is damaged or is for another architecture. If PTX does not compile, the error
+    /// If the code is damaged or is for another architecture. If it does not compile, the error
     /// has the compiler's log; the mock compiles nothing, and reads only the kernels' signatures.
     pub fn module(&self, source: Source) -> Result<Module> {
         const OP: &str = "module";
@@ -47,16 +47,18 @@ impl Device {
         Ok(Module { code, signatures })
     }
 
-    /// Uses a kernel that another library loaded, a `CUfunction` on CUDA. `owner` (or `()`) is
+    /// Uses a kernel that another library loaded, a `CUfunction` or a `cl_kernel`. `owner` (or `()`) is
     /// dropped once no [`Kernel`], pending launch or graph needs it. `name` is for messages.
     ///
     /// The kernel's limit on dynamic shared memory is raised to the device's. Its arguments are
     /// checked only with a driver for CUDA 12.4 or later. If it is not loaded in this device's
-    /// context, the driver refuses its launches.
+    /// context, the driver refuses its launches. A `cl_kernel`'s arguments are checked only if its
+    /// program was built with `-cl-kernel-arg-info`.
     ///
     /// # Safety
     ///
-    /// `raw` is a kernel's handle, and it stays loaded until `owner` is dropped.
+    /// `raw` is a kernel's handle, and it stays loaded until `owner` is dropped. Nobody else sets a
+    /// `cl_kernel`'s arguments during a launch.
     pub unsafe fn adopt_kernel(
         &self,
         name: &str,

@@ -76,6 +76,45 @@ impl Runtime {
         Ok(runtime.clone())
     }
 
+    /// The process's runtime on the best OpenCL platform: the first with a GPU or an accelerator, or
+    /// else the first with a CPU. The first call loads the system's OpenCL.
+    ///
+    /// Its devices are those of the platform that have shared virtual memory, with CPUs last.
+    /// `STREAM_CORE_CHECK=1` turns the checker on, as on CUDA.
+    ///
+    /// # Errors
+    ///
+    /// If there is no loader, no driver, no device, or none with shared virtual memory. The error
+    /// says which, and what to install.
+    #[cfg(feature = "opencl")]
+    pub fn opencl() -> Result<Self> {
+        Self::opencl_platform("")
+    }
+
+    /// [`opencl`](Self::opencl), among the platforms whose names contain `name` in any case, such
+    /// as `"intel"` or `"portable"`. Each platform has one runtime.
+    ///
+    /// # Errors
+    ///
+    /// Also if no platform has such a name. The error lists those that are installed.
+    #[cfg(feature = "opencl")]
+    pub fn opencl_platform(name: &str) -> Result<Self> {
+        use crate::backend::opencl::OpenClBackend;
+        static OPEN: std::sync::Mutex<Vec<(OpenClBackend, Runtime)>> =
+            std::sync::Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some((_, first)) = open.first() {
+            first.shared().driver.check_callable("Runtime::opencl")?;
+        }
+        let backend = OpenClBackend::load(name)?;
+        if let Some((_, runtime)) = open.iter().find(|(known, _)| known.is(backend)) {
+            return Ok(runtime.clone());
+        }
+        let runtime = Self::open(Dispatch::OpenCl(backend), true);
+        open.push((backend, runtime.clone()));
+        Ok(runtime)
+    }
+
     /// A runtime on a backend from another crate. See [`backend`](crate::backend).
     pub fn with_backend(backend: impl Backend) -> Self {
         Self::open(Dispatch::Boxed(Box::new(backend)), false)
@@ -122,7 +161,7 @@ impl Runtime {
         })
     }
 
-    /// The backend's name: `"cuda"`, `"mock"`, or another crate's.
+    /// The backend's name: `"cuda"`, `"opencl"`, `"mock"`, or another crate's.
     pub fn backend_name(&self) -> &'static str {
         self.shared().driver.name()
     }

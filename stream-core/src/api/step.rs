@@ -97,7 +97,7 @@ impl StepCapturer {
     ) -> Result<(Built, T), E> {
         let (call, temporaries) =
             (Call { op: "capture", ..call }, self.memory.temporaries(previous.as_ref()));
-        let planner = planned.then(|| self.memory.planner(previous.as_ref()));
+        let planner = planned.then(|| self.memory.planner(previous.as_ref(), outer.target()));
         let mut capture =
             Capture::begin(call, self.stream(outer), CaptureOptions::new(), temporaries, planner)?;
         outer.runtime().hub.check(Checker::begin_step);

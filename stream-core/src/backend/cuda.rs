@@ -49,7 +49,7 @@ impl Devices for CudaBackend {
             = split(to_context(context), count) => |parts| parts.map(device_info);
         fn destroy_partition(context: RawContext) = destroy_partition(to_context(context));
         fn load_module(context: RawContext, code: ModuleCode<'_>) -> RawModule
-            = load_module(to_context(context), to_image(code)) => |module| RawModule(module.0);
+            = load_module(to_context(context), to_image(code)?) => |module| RawModule(module.0);
         fn unload_module(context: RawContext, module: RawModule)
             = unload_module(to_context(context), Module(module.0));
         fn kernel_names(context: RawContext, module: RawModule) -> Option<Vec<String>>
@@ -311,10 +311,12 @@ fn to_copy_2d(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) 
     cuda::Copy2d { from, from_stride, to, to_stride, width, rows }
 }
 
-fn to_image(code: ModuleCode<'_>) -> &[u8] {
+fn to_image(code: ModuleCode<'_>) -> Result<&[u8]> {
     match code {
-        ModuleCode::Ptx(text) => text.to_bytes_with_nul(),
-        ModuleCode::CudaBinary(bytes) => bytes,
+        ModuleCode::Ptx(text) => Ok(text.to_bytes_with_nul()),
+        ModuleCode::CudaBinary(bytes) => Ok(bytes),
+        ModuleCode::OpenCl(_) => Err(Error::unsupported("module", "way to build OpenCL C")
+            .with_help("give it PTX, a cubin or a fatbin, or use `Runtime::opencl`")),
     }
 }
 
@@ -341,6 +343,8 @@ fn device_info(info: cuda::DeviceInfo) -> DeviceInfo {
         default_streams: info.default_streams,
         overlap: info.overlap,
         event_nodes: info.event_nodes,
+        graphs: true,
+        kernels_reach_pinned: true,
     }
 }
 
@@ -359,6 +363,7 @@ fn kernel_info(info: cuda::FunctionInfo) -> KernelInfo {
         max_blocks: info.max_blocks,
         max_threads: info.max_threads,
         max_threads_per_block: info.max_threads_per_block,
+        required_threads: None,
         max_shared_memory: info.max_shared_memory,
     }
 }

@@ -75,6 +75,7 @@ impl Devices for MockBackend {
     // The limits are a Hopper GPU's.
     unsafe fn prepare_kernel(&self, _: RawContext, _: RawKernel) -> Result<KernelInfo> {
         Ok(KernelInfo {
+            required_threads: None,
             max_blocks: [i32::MAX.unsigned_abs(), 65_535, 65_535],
             max_threads: [1024, 1024, 64],
             max_threads_per_block: 1024,
@@ -366,6 +367,8 @@ fn device_info(info: sim::ContextInfo) -> DeviceInfo {
         default_streams: !info.is_partition,
         overlap: info.overlap,
         event_nodes: info.event_nodes,
+        graphs: info.graphs,
+        kernels_reach_pinned: true,
     }
 }
 

@@ -6,10 +6,12 @@
 
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-#[cfg(any(feature = "cuda", feature = "mock"))]
+#[cfg(any(feature = "cuda", feature = "mock", feature = "opencl"))]
 mod forward;
 #[cfg(feature = "mock")]
 pub(crate) mod mock;
+#[cfg(feature = "opencl")]
+pub(crate) mod opencl;
 mod traits;
 mod types;
 

@@ -36,6 +36,8 @@ pub(crate) enum Dispatch {
     Cuda(super::cuda::CudaBackend),
     #[cfg(feature = "mock")]
     Mock(super::mock::MockBackend),
+    #[cfg(feature = "opencl")]
+    OpenCl(super::opencl::OpenClBackend),
     Boxed(Box<dyn Backend>),
 }
 
@@ -147,8 +149,9 @@ pub trait Devices {
         Err(Error::unsupported("kernel", "kernels"))
     }
 
-    /// The size of each of a kernel's parameters, if the driver tells. It is asked only about a
-    /// kernel whose PTX the library has not read.
+    /// The size of each of a kernel's parameters, if the driver tells, with 0 for one that it does
+    /// not. It is asked after [`prepare_kernel`](Self::prepare_kernel), and only about a kernel whose
+    /// PTX the library has not read.
     ///
     /// # Safety
     ///
@@ -233,6 +236,16 @@ pub trait Streams {
         unsafe { self.query_stream(stream) }
     }
 
+    /// Says that another library may have queued work through the stream's handle, for a backend
+    /// that answers queries from its own records. It is called after each device closure, and before
+    /// each query of a stream whose handle was given out.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    #[inline]
+    unsafe fn note_foreign_work(&self, _stream: RawStream) {}
+
     /// Waits for all of the stream's work.
     ///
     /// # Safety
@@ -307,6 +320,30 @@ pub trait Events {
     ///
     /// The context is live, and is not a partition.
     unsafe fn create_event(&self, context: RawContext, flags: EventFlags) -> Result<RawEvent>;
+
+    /// Makes an event that stands for another library's `handle`, or returns `None` if that handle is
+    /// a [`RawEvent`] as it is. With `adopt`, destroying the result destroys that event too.
+    ///
+    /// # Safety
+    ///
+    /// The context is live, and is not a partition. `handle` is a live event of the driver's.
+    unsafe fn import_event(
+        &self,
+        _context: RawContext,
+        _handle: usize,
+        _adopt: bool,
+    ) -> Result<Option<RawEvent>> {
+        Ok(None)
+    }
+
+    /// The handle by which other libraries know the event.
+    ///
+    /// # Safety
+    ///
+    /// The event is live.
+    unsafe fn export_event(&self, event: RawEvent) -> usize {
+        event.0
+    }
 
     /// Destroys an event; waits already queued are not disturbed. It is gone even if this fails.
     ///

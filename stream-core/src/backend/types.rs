@@ -78,15 +78,21 @@ pub struct DeviceInfo {
     /// Whether a [`NodeEdge`] can overlap two kernels. On CUDA that takes sm_90 or later, and a
     /// driver with programmatic edges.
     pub overlap: bool,
+    /// Whether graphs can be both captured and built node by node. If not, planned steps run on
+    /// streams.
+    pub graphs: bool,
     /// Whether graphs can record events, timed ones too. The backend then has
     /// [`capture_record`](super::Captures::capture_record) and
     /// [`record_nodes`](super::Captures::record_nodes), and never declines to patch one
     /// [`NodeWork::Record`] into another.
     pub event_nodes: bool,
+    /// Whether a kernel can take pinned memory, as a copy can.
+    pub kernels_reach_pinned: bool,
 }
 
 impl DeviceInfo {
-    /// A device with one priority level, one multiprocessor, and none of the optional abilities.
+    /// A device with one priority level and one multiprocessor, whose kernels reach pinned memory. It
+    /// has no default streams, and none of the abilities of graphs.
     pub fn new(context: RawContext, name: impl Into<String>, memory: u64) -> Self {
         let name = name.into();
         Self {
@@ -98,6 +104,8 @@ impl DeviceInfo {
             default_streams: false,
             overlap: false,
             event_nodes: false,
+            graphs: false,
+            kernels_reach_pinned: true,
         }
     }
 }
@@ -212,6 +220,8 @@ pub enum ModuleCode<'a> {
     Ptx(&'a CStr),
     /// A cubin or a fatbin, which is aligned to 8 bytes and as long as its headers say.
     CudaBinary(&'a [u8]),
+    /// OpenCL C.
+    OpenCl(&'a CStr),
 }
 
 /// The largest launch that its device allows a kernel.
@@ -224,6 +234,8 @@ pub struct KernelInfo {
     pub max_threads: [u32; 3],
     /// The most threads in a block.
     pub max_threads_per_block: u32,
+    /// The only shape that a block may have.
+    pub required_threads: Option<[u32; 3]>,
     /// The most bytes of dynamic shared memory.
     pub max_shared_memory: u32,
 }
@@ -235,6 +247,7 @@ impl Default for KernelInfo {
             max_blocks: [u32::MAX; 3],
             max_threads: [u32::MAX; 3],
             max_threads_per_block: u32::MAX,
+            required_threads: None,
             max_shared_memory: u32::MAX,
         }
     }

@@ -1,6 +1,8 @@
 //! Contexts: a whole device, a partition of one, or a context that another library made on one.
 
 use super::accounts::Accounts;
+use std::sync::OnceLock;
+
 use super::event::EventPool;
 use super::{Binding, Driver};
 use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _};
@@ -27,6 +29,8 @@ pub(crate) struct Context {
     /// Only a primary context's are used.
     pub(crate) accounts: Accounts,
     pub(super) events: EventPool,
+    /// Whether trying to capture worked.
+    pub(super) captures: OnceLock<bool>,
     /// See [`housekeeping_stream`](Self::housekeeping_stream).
     housekeeping: Mutex<Option<RawStream>>,
 }
@@ -37,9 +41,9 @@ impl Context {
             ..=(*info.priorities.end()).clamp(0, *StreamId::LEVELS.end());
         let immortal = driver.is_immortal() && matches!(role, Role::Primary);
         let (driver, serial) = (driver.clone(), thread::serial());
-        let (accounts, events, housekeeping) = Default::default();
+        let (accounts, events, captures, housekeeping) = Default::default();
         Ref::new(
-            Self { driver, ordinal, serial, info, role, accounts, events, housekeeping },
+            Self { driver, ordinal, serial, info, role, accounts, events, captures, housekeeping },
             immortal,
         )
     }

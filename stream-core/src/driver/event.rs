@@ -24,7 +24,7 @@ enum OnDrop {
     Recycle(EventFlags),
     /// It is from the pool, and does not go back.
     Discard,
-    /// It was adopted.
+    /// It was adopted or imported.
     Destroy,
     /// It is another library's, or another handle's.
     Nothing,
@@ -72,11 +72,20 @@ impl EventHandle {
     /// # Safety
     ///
     /// `raw` is an event of that context, which nobody else destroys while this lives.
-    pub(crate) unsafe fn foreign(context: &Ref<Context>, raw: usize, adopt: bool) -> Self {
+    pub(crate) unsafe fn foreign(context: &Ref<Context>, raw: usize, adopt: bool) -> Result<Self> {
         let context = context.unpartitioned().clone();
-        context.events.live.fetch_add(usize::from(adopt), Ordering::Relaxed);
-        let on_drop = if adopt { OnDrop::Destroy } else { OnDrop::Nothing };
-        Self { raw: RawEvent(raw), context, on_drop }
+        // SAFETY: the context is live and is not a partition, and the event is the caller's duty.
+        let imported = unsafe { context.driver.backend.import_event(context.raw(), raw, adopt) }?;
+        let is_ours = adopt || imported.is_some();
+        context.events.live.fetch_add(usize::from(is_ours), Ordering::Relaxed);
+        let on_drop = if is_ours { OnDrop::Destroy } else { OnDrop::Nothing };
+        Ok(Self { raw: imported.unwrap_or(RawEvent(raw)), context, on_drop })
+    }
+
+    /// The handle by which other libraries know it.
+    pub(crate) fn export(&self) -> usize {
+        // SAFETY: the event is live.
+        unsafe { self.context.driver.backend.export_event(self.raw) }
     }
 
     /// Keeps one of the pool's events from going back to it.

@@ -6,11 +6,11 @@ use crate::backend::ModuleCode;
 use crate::base::ptx::overlap::with_overlap;
 use crate::{Error, Result};
 
-/// Compiled kernels, for [`Device::module`](crate::Device::module).
+/// Kernels, for [`Device::module`](crate::Device::module).
 ///
 /// The library compiles no CUDA C++; what nvcc, NVRTC, Triton or LLVM emits is a `Source`. The mock
-/// reads kernels' names and parameters from PTX. It cannot read a binary, so for one of those it
-/// accepts any name and any arguments.
+/// reads kernels' names and parameters from PTX. It reads neither a binary nor OpenCL C, so for
+/// those it accepts any name and any arguments.
 #[derive(Clone)]
 pub struct Source {
     kind: Kind,
@@ -22,6 +22,7 @@ enum Kind {
     Ptx(String),
     Cubin(Vec<u8>),
     Fatbin(Vec<u8>),
+    OpenCl(String),
 }
 
 impl Source {
@@ -40,6 +41,15 @@ impl Source {
         Self { kind: Kind::Fatbin(bytes.into()), overlap: false }
     }
 
+    /// OpenCL C, which the driver builds for the device.
+    ///
+    /// A [`Grid`](crate::Grid)'s blocks are work-groups, and its threads are their work-items. A
+    /// kernel's last parameter may be a `local` pointer. That takes no argument, and gets the grid's
+    /// dynamic shared memory.
+    pub fn opencl(text: impl Into<String>) -> Self {
+        Self { kind: Kind::OpenCl(text.into()), overlap: false }
+    }
+
     /// Lets a planned step launch each of these kernels while the one that it depends on is still
     /// running, which hides the time between them. Results do not change. Default: `false`.
     ///
@@ -48,7 +58,7 @@ impl Source {
     /// `griddepcontrol.wait`. Non-coherent loads become plain ones, and the version and target are
     /// raised to at least 7.8 and `sm_90`.
     ///
-    /// This does nothing for a binary, on a device before `sm_90`, or with a driver before CUDA
+    /// This does nothing for a binary or OpenCL C, on a device before `sm_90`, or with a driver before CUDA
     /// 12.3. The whole module is also loaded as it is, with no overlap, if the driver refuses the
     /// rewritten text, or if the PTX has any of these:
     ///
@@ -83,10 +93,9 @@ impl Source {
         Ok((self.with_code(op, load)?, false))
     }
 
-    /// The text, if it is PTX, without an editor's byte-order mark or the zero that NVRTC adds.
     pub(crate) fn as_ptx(&self) -> Option<&str> {
         let Kind::Ptx(text) = &self.kind else { return None };
-        Some(text.trim_start_matches('\u{feff}').trim_end_matches('\0'))
+        Some(trimmed(text))
     }
 
     /// Calls `load` with the code in the form that a backend takes.
@@ -97,17 +106,15 @@ impl Source {
         op: &'static str,
         load: impl FnOnce(ModuleCode<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (bytes, what, length) = match &self.kind {
-            Kind::Ptx(_) => {
-                let text = CString::new(self.as_ptx().unwrap_or_default()).map_err(|error| {
-                    Error::invalid(
-                        op,
-                        format!("the PTX has a zero at byte {}", error.nul_position()),
-                    )
+        let terminated = |text| {
+            CString::new(trimmed(text)).map_err(|error| {
+                Error::invalid(op, format!("the text has a zero at byte {}", error.nul_position()))
                     .with_help("save it as UTF-8, or load a binary with `Source::cubin`")
-                })?;
-                return load(ModuleCode::Ptx(&text));
-            }
+            })
+        };
+        let (bytes, what, length) = match &self.kind {
+            Kind::Ptx(text) => return load(ModuleCode::Ptx(&terminated(text)?)),
+            Kind::OpenCl(text) => return load(ModuleCode::OpenCl(&terminated(text)?)),
             Kind::Cubin(bytes) if bytes.starts_with(ELF_MAGIC) => {
                 (bytes, "cubin", elf_length(bytes))
             }
@@ -132,6 +139,11 @@ impl Source {
 }
 
 opaque_debug!(Source);
+
+/// The text without an editor's byte-order mark, or the zero that NVRTC adds.
+fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches('\0')
+}
 
 /// The start of a 64-bit, little-endian ELF file.
 const ELF_MAGIC: &[u8] = b"\x7fELF\x02\x01";

@@ -135,6 +135,21 @@ impl StreamHandle {
         unsafe { self.backend().destroy_stream(self.raw) }
     }
 
+    /// [`destroy`](Self::destroy), as soon as the driver may be called, for a stream that was
+    /// [created](Self::create) and that nothing else has seen.
+    pub(crate) fn discard(self) {
+        let context = self.context.clone();
+        // SAFETY: it is owned and never captured, and this is its only handle.
+        context.driver.clean_up(move |_| unsafe { self.destroy() });
+    }
+
+    /// Tells the backend that another library may have queued work on it.
+    #[inline]
+    pub(crate) fn note_foreign_work(&self) {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().note_foreign_work(self.raw) }
+    }
+
     pub(crate) fn query(&self) -> Result<bool> {
         // SAFETY: the stream is live.
         self.context.driver.relaxed(|backend| unsafe { backend.query_stream(self.raw) })
@@ -242,7 +257,23 @@ impl StreamHandle {
                 }
                 NodeWork::Record(event) => backend.capture_record(event, stream),
                 NodeWork::Host(call) => backend.launch_host(stream, call),
-                NodeWork::Child(_) | NodeWork::Empty => unreachable!("only a graph has such nodes"),
+                NodeWork::Empty => Ok(()),
+                NodeWork::Child(_) => unreachable!("only a graph has such nodes"),
+            }
+        }
+    }
+
+    /// Queues a plan's node on a stream that is in no capture, where a record is a plain one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`queue`](Self::queue).
+    pub(crate) unsafe fn run(&self, node: NodeWork<'_>) -> Result<()> {
+        // SAFETY: the stream is live, and the rest is the caller's duty.
+        unsafe {
+            match node {
+                NodeWork::Record(event) => self.backend().record_event(event, self.raw),
+                node => self.queue(node),
             }
         }
     }
@@ -286,6 +317,23 @@ impl StreamHandle {
         // SAFETY: the stream is live, and in no capture.
         let raw = unsafe { self.backend().close_gate(self.raw, this_thread) }?;
         Ok(GateHandle { raw, driver: self.context.driver.clone() })
+    }
+}
+
+impl Ref<Context> {
+    /// Whether its streams can be captured. A backend that builds no graphs may still capture them,
+    /// and only trying tells.
+    pub(crate) fn can_capture(&self) -> Result<bool> {
+        if let Some(&known) = self.info.graphs.then_some(&true).or(self.captures.get()) {
+            return Ok(known);
+        }
+        let stream = StreamHandle::create(self, 0, false)?;
+        let tried = stream.begin_capture(CaptureMode::Relaxed).and_then(|()| stream.end_capture());
+        stream.discard();
+        match tried {
+            Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
+            tried => Ok(*self.captures.get_or_init(|| tried.is_ok())),
+        }
     }
 }
 

@@ -18,9 +18,6 @@ pub(super) struct PlannedGraph {
     _code: Vec<Arc<Code>>,
     nodes: Vec<RawNode>,
     pub(super) records: RecordNodes,
-    pub(super) edges: Edges,
-    /// What the executable graph was last built from or patched into.
-    pub(super) plan: Arc<Plan>,
 }
 
 impl PlannedGraph {
@@ -28,12 +25,12 @@ impl PlannedGraph {
     pub(super) fn build(
         context: &Ref<Context>,
         retained: &Retained,
-        plan: Arc<Plan>,
-        edges: Edges,
+        plan: &Plan,
+        edges: &Edges,
     ) -> Result<Self> {
         let mut graph = GraphHandle::new(context)?.spanning(&retained.partitions);
         let mut nodes = Vec::with_capacity(plan.nodes.len());
-        let mut records = Builder::new(context, retained, &edges);
+        let mut records = Builder::new(context, retained, edges);
         // SAFETY: the edges are from distinct earlier nodes, no kernel is a partition's, and the
         // step's `Retained` and `records` keep what the nodes name.
         unsafe {
@@ -52,26 +49,29 @@ impl PlannedGraph {
             })
         }?;
         let records = records.finish(&mut graph)?;
-        Ok(Self { graph, _code: retained.code.clone(), nodes, records, edges, plan })
+        Ok(Self { graph, _code: retained.code.clone(), nodes, records })
     }
 
-    /// Patches the nodes that `draft` has changed in its plan, and returns how many those are. If the
+    /// Patches the nodes that `draft` has changed in `plan`, and returns how many those are. If the
     /// driver refuses one it returns `None`, and `exec` may be half changed.
     ///
     /// # Safety
     ///
     /// `exec` was made from this graph, and was patched only by this method. The plan has kept its
     /// shape and its edges.
-    pub(super) unsafe fn patch(&self, exec: &mut ExecHandle, draft: &Draft) -> Result<Option<u64>> {
+    pub(super) unsafe fn patch(
+        &self,
+        exec: &mut ExecHandle,
+        plan: &Plan,
+        draft: &Draft,
+    ) -> Result<Option<u64>> {
         // SAFETY: the nodes are of the graph that `exec` was made from, and the step's `Retained`
         // keeps what they name.
         unsafe {
             exec.patch(|patch_node| {
                 let mut count = 0;
                 for index in draft.to_patch() {
-                    if !self.plan.nodes[index]
-                        .with_work(|work| patch_node(self.nodes[index], work))?
-                    {
+                    if !plan.nodes[index].with_work(|work| patch_node(self.nodes[index], work))? {
                         return Ok(None);
                     }
                     count += 1;

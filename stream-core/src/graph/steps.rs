@@ -12,20 +12,32 @@ use crate::base::edges::Edges;
 use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
 use crate::memory::{Arena, Turn};
-use crate::op::{Changes, Entry, Exec, Pattern, Plan, Planner, Retained, Target, Temporaries};
+use crate::op::{
+    Changes, Entry, Exec, LaneStreams, Outer, Pattern, Plan, Planner, Retained, Schedule, Target,
+    Temporaries,
+};
 use crate::queue::{Locked, ObservedPoint, StreamState};
 
 /// The latest step of one key, ready to launch.
 pub(crate) struct StepGraph {
-    exec: Exec,
+    form: Form,
     retained: Box<Retained>,
     /// For each allocation of the step, whether it outlived the step.
     lasting: Pattern,
-    planned: Option<PlannedGraph>,
-    /// That of a captured step.
-    timing: Option<Box<Timing>>,
-    /// What was found in a captured step.
-    found: GraphMemory,
+}
+
+enum Form {
+    /// With what was found in the capture, and its timing if a timeline sees inside.
+    Captured(Exec, GraphMemory, Option<Box<Timing>>),
+    /// A plan, its edges, and what runs it.
+    Planned(Arc<Plan>, Edges, Runner),
+}
+
+enum Runner {
+    /// The graph was built from the plan or, where it differs, `Exec` was patched into that.
+    Graph(PlannedGraph, Exec),
+    /// The driver has no graphs. With how many nodes were launched while the step was recorded.
+    Lanes(Schedule, usize),
 }
 
 /// A step's graph, and how it came about.
@@ -56,16 +68,17 @@ impl StepGraph {
         let Captured { mut graph, mut retained, lasting } = captured;
         let mut timing = Timing::of(&mut graph, &mut retained)?;
         let priority = priority_mode(&retained, priority);
-        let earlier = previous.as_ref().map(|step| step.found).unwrap_or_default();
+        // The executable graph names the events of its timing until it is updated.
+        let (previous, earlier, _timing) = match previous {
+            Some(Self { form: Form::Captured(exec, found, timing), retained, .. }) => {
+                (Some((exec, retained)), found, timing)
+            }
+            _ => (None, GraphMemory::default(), None),
+        };
         // What the last step left allocated is its caller's now, and no launch may free it.
-        let mut previous = previous.filter(|step| {
-            step.exec.priority == priority
-                && step.planned.is_none()
-                && earlier.unfreed_allocations == 0
-        });
-        // The executable graph names these events until it is updated.
-        let _events = previous.as_mut().and_then(|step| step.timing.take());
-        let (mut exec, replaced) = previous.map(|step| (step.exec, step.retained)).unzip();
+        let previous = previous
+            .filter(|(exec, _)| exec.priority == priority && earlier.unfreed_allocations == 0);
+        let (mut exec, replaced) = previous.unzip();
         let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
         // An update changes no node's kind, so most steps need not be searched again.
         let mut found = GraphMemory::default();
@@ -83,7 +96,7 @@ impl StepGraph {
             None => leftovers._captured = Some(graph),
         }
         Ok(Built {
-            graph: Self { exec, retained, lasting, planned: None, timing, found },
+            graph: Self { form: Form::Captured(exec, found, timing), retained, lasting },
             updated,
             leftovers,
         })
@@ -101,7 +114,9 @@ impl StepGraph {
         mistakes::report_closures(&planner, strict)?;
         let priority = priority_mode(&retained, outer.handle.priority);
         let Some(Self {
-            mut exec, retained: mut replaced, planned: Some(mut planned), found, ..
+            form: Form::Planned(mut plan, known, mut runner),
+            retained: mut replaced,
+            ..
         }) = previous
         else {
             let mut plan = Arc::default();
@@ -110,32 +125,40 @@ impl StepGraph {
             let edges = plan.infer_edges();
             return Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer);
         };
-        let Changes { shape, touches, kept } = planner.draft.apply(&mut planned.plan);
+        let Changes { shape, touches, kept } = planner.draft.apply(&mut plan);
         if kept {
-            planned.plan.retain_in(&mut retained);
+            plan.retain_in(&mut retained);
         } else {
             retained.inherit(&mut replaced);
         }
         // A pointer that moved may have made or removed a conflict.
-        let edges = (shape || touches).then(|| planned.plan.infer_edges());
-        if !shape
-            && exec.priority == priority
-            && planned.records.suit(&retained, planned.plan.nodes.len())
-            && edges.as_ref().is_none_or(|new| *new == planned.edges)
-        {
-            exec.span(&retained.partitions);
-            // SAFETY: a `StepGraph` has the executable graph that was made from its planned one, and
-            // the shape and the edges were just compared.
-            if let updated @ Some(_) = unsafe { planned.patch(&mut exec, &planner.draft) }? {
-                planned.records.serve(&mut retained);
-                let graph =
-                    Self { exec, retained, lasting, planned: Some(planned), timing: None, found };
+        let edges = (shape || touches).then(|| plan.infer_edges());
+        if !shape && edges.as_ref().is_none_or(|new| *new == known) {
+            let updated = match &mut runner {
+                Runner::Graph(graph, exec)
+                    if exec.priority == priority
+                        && graph.records.suit(&retained, plan.nodes.len()) =>
+                {
+                    exec.span(&retained.partitions);
+                    // SAFETY: `exec` was made from `graph`, and the shape and the edges were just
+                    // compared.
+                    let patched = unsafe { graph.patch(exec, &plan, &planner.draft) }?;
+                    patched.inspect(|_| graph.records.serve(&mut retained))
+                }
+                Runner::Graph(..) => None,
+                Runner::Lanes(_, launched) => {
+                    *launched = planner.draft.launched;
+                    Some(0)
+                }
+            };
+            if updated.is_some() {
+                let graph = Self { form: Form::Planned(plan, known, runner), retained, lasting };
                 let leftovers =
                     Leftovers { _captured: None, retained: Some(replaced), planner: Some(planner) };
                 return Ok(Built { graph, updated, leftovers });
             }
         }
-        let (plan, edges) = (planned.plan, edges.unwrap_or(planned.edges));
+        let edges = edges.unwrap_or(known);
         Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer)
     }
 
@@ -146,18 +169,18 @@ impl StepGraph {
         edges: Edges,
         outer: &StreamState,
     ) -> Result<Built> {
-        let priority = priority_mode(&retained, outer.handle.priority);
-        let mut planned = PlannedGraph::build(outer.context(), &retained, plan, edges)?;
-        planned.records.serve(&mut retained);
-        let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
-        let graph = Self {
-            exec,
-            retained,
-            lasting,
-            planned: Some(planned),
-            timing: None,
-            found: GraphMemory::default(),
+        let runner = if outer.context().info.graphs {
+            let priority = priority_mode(&retained, outer.handle.priority);
+            let mut planned = PlannedGraph::build(outer.context(), &retained, &plan, &edges)?;
+            planned.records.serve(&mut retained);
+            let exec = Exec::new(&retained.runtime, planned.graph.instantiate(priority)?);
+            Runner::Graph(planned, exec)
+        } else {
+            let priorities = plan.nodes.iter().map(|node| node.priority);
+            let schedule = Schedule::new(priorities, &edges, outer.handle.priority);
+            Runner::Lanes(schedule, planner.draft.launched)
         };
+        let graph = Self { form: Form::Planned(plan, edges, runner), retained, lasting };
         Ok(Built {
             graph,
             updated: None,
@@ -166,9 +189,9 @@ impl StepGraph {
     }
 
     pub(crate) fn to_dot(&self) -> String {
-        match &self.planned {
-            Some(planned) => planned.plan.to_dot(&planned.edges),
-            None => self.retained.topology.to_dot(),
+        match &self.form {
+            Form::Planned(plan, edges, _) => plan.to_dot(edges),
+            Form::Captured(..) => self.retained.topology.to_dot(),
         }
     }
 }
@@ -184,12 +207,14 @@ pub(crate) struct StepMemory {
     locals_free: Option<Arc<ObservedPoint>>,
     /// The last planned step's, whose allocations the next one uses again.
     planner: Option<Box<Planner>>,
+    lanes: LaneStreams,
 }
 
 impl StepMemory {
     /// The memory for steps on the device of `stream`.
     pub(crate) fn new(stream: &StreamState) -> Self {
-        Self { arena: Arena::new(stream), lasting: None, locals_free: None, planner: None }
+        let (arena, lanes) = (Arena::new(stream), LaneStreams::default());
+        Self { arena, lasting: None, locals_free: None, planner: None, lanes }
     }
 
     /// What must be held from before a step is recorded until after its launch.
@@ -206,9 +231,19 @@ impl StepMemory {
     }
 
     /// A planner for a new step of the key whose latest step is `previous`.
-    pub(crate) fn planner(&mut self, previous: Option<&StepGraph>) -> Box<Planner> {
+    pub(crate) fn planner(
+        &mut self,
+        previous: Option<&StepGraph>,
+        outer: &Arc<Target>,
+    ) -> Box<Planner> {
         let mut planner = self.planner.take().unwrap_or_default();
-        planner.draft.start(previous.and_then(|step| Some(&step.planned.as_ref()?.plan)));
+        planner.draft.start(previous.and_then(|step| match &step.form {
+            Form::Planned(plan, ..) => Some(plan),
+            Form::Captured(..) => None,
+        }));
+        if !outer.state.context().info.graphs {
+            planner.outer = Some(Outer { target: outer.clone(), arena: self.arena.clone() });
+        }
         planner
     }
 
@@ -252,10 +287,22 @@ impl StepMemory {
         } else if step.retained.has_temporaries() {
             self.follow_steps(&entry, false)?;
         }
-        let timing = step.planned.as_mut().map_or(&mut step.timing, |it| &mut it.records.timing);
-        // SAFETY: a `StepGraph` is made only with the capture that its executable graph has.
+        let retained = &step.retained;
+        // SAFETY: a `StepGraph` is made only with the capture or the plan that its executable graph or
+        // its schedule has, and the steps that share this memory are of one context.
         unsafe {
-            timing::launch((target, &entry), &mut step.exec, &step.retained, timing.as_deref_mut())
+            match &mut step.form {
+                Form::Captured(exec, _, timing) => {
+                    timing::launch((target, &entry), exec, retained, timing.as_deref_mut())
+                }
+                Form::Planned(_, _, Runner::Graph(graph, exec)) => {
+                    let timing = graph.records.timing.as_deref_mut();
+                    timing::launch((target, &entry), exec, retained, timing)
+                }
+                Form::Planned(plan, _, Runner::Lanes(schedule, launched)) => {
+                    self.lanes.launch(&entry, (plan, schedule, *launched), retained)
+                }
+            }
         }?;
         if step.retained.uses_locals {
             self.release_locals(&entry, call.location);

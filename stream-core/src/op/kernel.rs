@@ -26,11 +26,9 @@ pub(crate) struct Function {
     pub(crate) name: Box<str>,
     pub(crate) code: Arc<Code>,
     pub(super) raw: RawKernel,
-    /// The size of each parameter, if known.
+    /// The size of each parameter, if known. One that alone is not known is 0.
     parameters: Option<Vec<usize>>,
     info: KernelInfo,
-    /// The only shape of block that it may have.
-    required_threads: Option<[u32; 3]>,
 }
 
 /// A launch that the user has vouched for.
@@ -96,8 +94,9 @@ impl Function {
         if let Some(threads) = signature.and_then(|signature| signature.max_threads) {
             info.max_threads_per_block = info.max_threads_per_block.min(threads);
         }
-        let required_threads = signature.and_then(|signature| signature.required_threads);
-        Ok(Self { name: name.into(), code, raw, parameters, info, required_threads })
+        info.required_threads =
+            signature.and_then(|signature| signature.required_threads).or(info.required_threads);
+        Ok(Self { name: name.into(), code, raw, parameters, info })
     }
 
     #[inline]
@@ -128,7 +127,7 @@ impl Function {
         }
         for (index, (&wanted, argument)) in parameters.iter().zip(arguments).enumerate() {
             let given = argument.bytes().len();
-            if wanted != given {
+            if wanted != given && wanted != 0 {
                 let problem =
                     format!("takes {wanted} bytes as argument {index}, and was given {given}");
                 return Err(self.refusal(problem).with_help(
@@ -150,7 +149,7 @@ impl Function {
         let per_block = threads[0].saturating_mul(threads[1]).saturating_mul(threads[2]);
         let problem = if exceeds(blocks, max_blocks) {
             format!("can have at most {max_blocks:?} blocks, and was given {blocks:?}")
-        } else if let Some(required) = self.required_threads.filter(|&only| only != threads) {
+        } else if let Some(required) = self.info.required_threads.filter(|&only| only != threads) {
             format!("needs blocks of exactly {required:?} threads, and was given {threads:?}")
         } else if !(1..=max_threads_per_block).contains(&per_block) {
             format!(

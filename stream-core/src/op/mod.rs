@@ -8,7 +8,9 @@
 mod arguments;
 mod callback;
 mod child;
+mod early;
 mod kernel;
+mod lanes;
 mod node;
 mod order;
 mod placer;
@@ -25,7 +27,9 @@ mod topology;
 mod twin;
 
 pub(crate) use callback::{Body, Callback};
+pub(crate) use early::Outer;
 pub(crate) use kernel::{Code, Function, Launch};
+pub(crate) use lanes::{LaneStreams, Schedule};
 pub(crate) use order::EventState;
 pub(crate) use plan::{Changes, Draft, Plan};
 pub(crate) use planner::Planner;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::arguments::Arguments;
 use super::child::{Child, Fingerprint};
 use super::retained::Outside;
-use super::{Callback, Function, Kind, Launch, Op};
+use super::{Callback, Function, Kind, Launch, Op, Retained};
 use crate::Grid;
 use crate::backend::{
     Copy2d, INLINE_ARGUMENTS, KernelLaunch, NodeWork, RawArgument, RawModule, SimulatedBody,
@@ -58,6 +58,8 @@ pub(super) enum Work {
     Host(Arc<Callback>),
     Record(Arc<GraphEvent>),
     Child(Arc<Child>),
+    /// It was run as it was added, as the driver has no graphs.
+    Done,
 }
 
 #[derive(Clone)]
@@ -176,6 +178,18 @@ impl Node {
         (self.work, self.overlaps) = (Work::Child(child), false);
     }
 
+    /// Makes it stand for `op`, which is run apart from the plan.
+    pub(super) fn set_done(&mut self, op: &Op<'_>) {
+        self.set_call(op);
+        (self.work, self.overlaps) = (Work::Done, false);
+    }
+
+    /// Makes `retained` keep its buffers and its code.
+    pub(super) fn retain_in(&self, retained: &mut Retained) {
+        self.buffers().for_each(|buffer| retained.add_outside(buffer));
+        self.kernel.iter().for_each(|call| retained.add_code(&call.function.code));
+    }
+
     fn set_call(&mut self, op: &Op<'_>) {
         op.name.clone_into(&mut self.name);
         let launch = if let Kind::Kernel(launch) = &op.kind { Some(launch) } else { None };
@@ -219,7 +233,7 @@ impl Node {
         Arc::ptr_eq(function, launch.function)
             && self.arguments.are(launch.arguments)
             && (grid, *twin) == (launch.grid, op.twin())
-            && !matches!(self.work, Work::Child(_))
+            && !matches!(self.work, Work::Child(_) | Work::Done)
             && self.has_uses(op.uses, step)
     }
 
@@ -296,6 +310,7 @@ impl Node {
             (Work::Host(callback), _) => NodeWork::Host(callback.host_fn()),
             (Work::Record(event), _) => NodeWork::Record(event.handle.raw),
             (Work::Child(child), _) => NodeWork::Child(child.graph.raw()),
+            (Work::Done, _) => NodeWork::Empty,
             (Work::Nothing | Work::Kernel, _) => unreachable!("a plan's nodes have their work"),
         })
     }

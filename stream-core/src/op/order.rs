@@ -183,7 +183,9 @@ impl Entry<'_> {
     fn record_at_launch(&self, member: &Member, event: &mut EventState) -> Result<()> {
         let op = self.call.op;
         self.handle.check_may_record(op, &event.handle)?;
-        if !self.context().info.event_nodes {
+        let info = &self.context().info;
+        let runs_on_lanes = member.recording.is_planned() && !info.graphs;
+        if !info.event_nodes && !runs_on_lanes {
             let message =
                 "a timed event or an external one cannot be part of this backend's graphs";
             return Err(Error::new(ErrorKind::Capture, op, message)

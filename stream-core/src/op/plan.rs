@@ -34,10 +34,7 @@ impl Plan {
 
     /// Makes `retained` keep the buffers and the code that the nodes have.
     pub(crate) fn retain_in(&self, retained: &mut Retained) {
-        for node in &self.nodes {
-            node.buffers().for_each(|buffer| retained.add_outside(buffer));
-            node.kernel.iter().for_each(|call| retained.add_code(&call.function.code));
-        }
+        self.nodes.iter().for_each(|node| node.retain_in(retained));
     }
 
     /// `edges` are its own. Its streams have nothing to do with them, and are not shown.
@@ -65,6 +62,8 @@ pub(crate) struct Draft {
     /// The first `edited` are the step's, and the rest are room.
     edits: Vec<Edit>,
     edited: usize,
+    /// How many nodes were launched before the step's end, as the driver has no graphs.
+    pub(crate) launched: usize,
     children: Vec<Arc<Child>>,
 }
 
@@ -157,6 +156,23 @@ impl Draft {
         &mut edit.node
     }
 
+    /// The nodes so far that were not launched, each with the node that has its accesses.
+    pub(super) fn unlaunched(&self) -> impl Iterator<Item = (&Node, &Node)> {
+        let edits = &self.edits[..self.edited];
+        (self.launched..self.len).map(|index| {
+            let earlier = || &self.base.as_ref().expect("it repeats a node").nodes[index];
+            match edits.binary_search_by_key(&index, |edit| edit.index).map(|at| &edits[at]) {
+                Ok(edit) if edit.keeps_accesses => (&edit.node, earlier()),
+                Ok(edit) => (&edit.node, &edit.node),
+                Err(_) => (earlier(), earlier()),
+            }
+        })
+    }
+
+    pub(super) fn note_launched(&mut self) {
+        self.launched = self.len;
+    }
+
     pub(super) fn note_child(&mut self, child: &Arc<Child>) {
         self.children.push(child.clone());
     }
@@ -201,7 +217,7 @@ impl Draft {
     /// Drops all that it has of this step and the last. That may run users' destructors.
     pub(super) fn clear(&mut self) {
         self.edits[..self.edited].iter_mut().for_each(|edit| edit.node.clear());
-        (self.base, self.len, self.edited) = (None, 0, 0);
+        (self.base, self.len, self.edited, self.launched) = (None, 0, 0, 0);
         self.children.clear();
     }
 }

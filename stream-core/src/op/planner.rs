@@ -8,10 +8,13 @@
 //! Work that another library queues through a raw handle, outside a closure, is *stray*. It would
 //! run at once, ahead of the step. So a stream whose handle is known is *watched*: between closures
 //! it is kept in a capture of the driver's, and the step fails if that catches anything.
+//!
+//! Where the driver has no graphs, a closure is run [early](super::early), and nothing can be
+//! watched. There the step fails as soon as it asks for a raw handle.
 
 use super::child::{Child, Fingerprint};
 use super::{
-    BROKEN_CAPTURE_HELP, Draft, Entry, Kind, Launch, Log, Member, Op, Recording, Retained,
+    BROKEN_CAPTURE_HELP, Draft, Entry, Kind, Launch, Log, Member, Op, Outer, Recording, Retained,
 };
 use crate::backend::{CaptureMode, GraphMemory};
 use crate::base::{Arc, Mutex};
@@ -22,6 +25,8 @@ use crate::{Error, ErrorKind, Result, StreamId};
 #[derive(Default)]
 pub(crate) struct Planner {
     pub(crate) draft: Draft,
+    /// Set if the driver has no graphs.
+    pub(crate) outer: Option<Outer>,
     /// The values that the step took from its streams outside closures. Any closure may use them.
     locals: Vec<Arc<Local>>,
     /// The child graph that is being captured.
@@ -54,6 +59,7 @@ impl Planner {
     pub(crate) fn clear(&mut self) {
         self.draft.clear();
         self.locals.clear();
+        self.outer = None;
     }
 
     pub(super) fn note_local(&mut self, local: &Arc<Local>) {
@@ -65,7 +71,10 @@ impl Planner {
 
     pub(super) fn watch(&mut self, stream: &Arc<StreamState>) {
         let is_in_child = self.child.as_ref().is_some_and(|child| child.stream == stream.id());
-        if !is_in_child && !self.watched.iter().any(|known| known.serial == stream.serial) {
+        if self.outer.is_none()
+            && !is_in_child
+            && !self.watched.iter().any(|known| known.serial == stream.serial)
+        {
             match stream.handle.begin_capture(CaptureMode::ThreadLocal) {
                 Ok(()) => self.watched.push(stream.clone()),
                 Err(error) => self.fail(error),
@@ -80,20 +89,39 @@ impl Planner {
         match stream.handle.end_capture().and_then(|mut caught| caught.count_nodes()) {
             Ok(0) => {}
             Err(error) if error.kind() != ErrorKind::CaptureFailed => self.fail(error),
-            _ => {
-                let message = format!(
-                    "a planned step used the raw handle of {} outside any `Work`",
-                    stream.describe()
-                );
-                let help = "queue it in the device closure of a `Work` that declares its memory";
-                self.fail(
-                    Error::new(ErrorKind::Capture, "GraphCache::run", message).with_help(help),
-                );
-            }
+            _ => self.fail_for_stray_work(stream),
         }
     }
 
-    fn fail(&mut self, error: Error) {
+    fn fail_for_stray_work(&mut self, stream: &StreamState) {
+        let message = format!(
+            "a planned step used the raw handle of {} outside any `Work`",
+            stream.describe()
+        );
+        let help = "queue it in the device closure of a `Work` that declares its memory";
+        self.fail(Error::new(ErrorKind::Capture, "GraphCache::run", message).with_help(help));
+    }
+
+    pub(super) fn lose_work(&mut self) {
+        let message = "some of its work was lost, so the step is incomplete";
+        self.fail(Error::new(ErrorKind::CaptureFailed, "GraphCache::run", message));
+    }
+
+    pub(super) fn open_child(&mut self, stream: &StreamState) {
+        let locals = self.locals.clone();
+        self.child = Some(OpenChild { stream: stream.id(), locals, has_set_up: false });
+    }
+
+    /// The stream whose closure is running.
+    pub(super) fn closure_stream(&self) -> Option<StreamId> {
+        self.child.as_ref().map(|child| child.stream)
+    }
+
+    pub(super) fn close_child(&mut self) {
+        self.child = None;
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
     }
 
@@ -104,13 +132,13 @@ impl Planner {
 
 impl Log {
     #[inline]
-    fn planning(&mut self) -> (&mut Planner, &mut Retained) {
+    pub(super) fn planning(&mut self) -> (&mut Planner, &mut Retained) {
         (self.planner.as_mut().expect("the recording is of a planned step"), &mut self.retained)
     }
 
     /// Whether a stream's value is being built. Closures use such a value without declaring its
     /// memory, so the work that sets it up is a barrier.
-    fn is_setting_up(&self) -> bool {
+    pub(super) fn is_setting_up(&self) -> bool {
         self.temporaries.setting_up > 0
     }
 
@@ -154,11 +182,13 @@ impl Member {
         let (call, priority, twins) =
             (entry.call, entry.handle.priority, entry.context().driver.runs_twins);
         match op.kind {
+            // A twin with no closure can wait in the plan, as a kernel's does.
+            Kind::Closure { run: None, .. } if twins && !entry.context().info.graphs => {}
             Kind::Closure { .. } => return self.plan_child(entry, op),
             Kind::Kernel(_) if entry.context().is_partition() => return self.plan_child(entry, op),
             _ => {}
         }
-        self.recording.edit(call.op, |log| {
+        let is_due = self.recording.edit(call.op, |log| {
             log.check_not_nested(call.op, false)?;
             self.retain_in(log, entry, op)?;
             let (barrier, (planner, retained)) = (log.is_setting_up(), log.planning());
@@ -167,14 +197,20 @@ impl Member {
                 node.set_command(op, command, call.location);
                 retained.topology.work += 1;
                 Ok(())
-            })
-        })?
+            })?;
+            // A closure that is running now is about to use what this sets up.
+            Ok::<_, Error>(planner.child.as_ref().and_then(|_| planner.outer.clone()))
+        })??;
+        is_due.map_or(Ok(()), |outer| self.launch_early(entry, &outer, None))
     }
 
     /// Adds `op` as a child graph: the last step's if nothing about it has changed, or a new one.
     #[inline(never)]
     fn plan_child(&self, entry: &Entry<'_>, op: &mut Op<'_>) -> Result<()> {
         let (call, priority) = (entry.call, entry.handle.priority);
+        if let Some(outer) = self.recording.note(|log| log.planning().0.outer.clone()) {
+            return self.run_early(entry, &outer, op);
+        }
         let fingerprint = Fingerprint::of(op, call.location, (entry.context().serial, priority));
         let unchanged = self.recording.edit(call.op, |log| {
             log.check_not_nested(call.op, true)?;
@@ -225,7 +261,12 @@ impl Member {
 
     /// Starts to watch the stream if this is a planned step's, since its handle is being given out.
     pub(crate) fn note_exposed(&self, stream: &Arc<StreamState>) {
-        self.recording.note(|log| log.planner.iter_mut().for_each(|planner| planner.watch(stream)));
+        self.recording.note(|log| match &mut log.planner {
+            Some(planner) if planner.outer.is_some() && planner.child.is_none() => {
+                planner.fail_for_stray_work(stream)
+            }
+            planner => planner.iter_mut().for_each(|planner| planner.watch(stream)),
+        });
     }
 }
 
@@ -244,8 +285,7 @@ impl<'a> ChildCapture<'a> {
                 .handle
                 .begin_capture(CaptureMode::ThreadLocal)
                 .inspect_err(|_| planner.watch(entry))?;
-            let locals = planner.locals.clone();
-            planner.child = Some(OpenChild { stream: entry.id(), locals, has_set_up: false });
+            planner.open_child(entry);
             Ok(Self { member, entry })
         })?
     }
@@ -261,8 +301,7 @@ impl<'a> ChildCapture<'a> {
             let (planner, _) = log.planning();
             let child = planner.child.take().expect("`begin` opened it");
             if graph.is_err() || has_panicked {
-                let message = "a device closure's work was lost, so the step is incomplete";
-                planner.fail(Error::new(ErrorKind::CaptureFailed, "GraphCache::run", message));
+                planner.lose_work();
             }
             // The closure may have kept the stream's handle, as a cuBLAS handle does.
             entry.expose();

@@ -206,8 +206,13 @@ impl Retained {
         Ok(())
     }
 
-    /// Notes that it is being launched.
-    pub(super) fn note_locals_set_up(&self) {
+    /// Notes that the driver has been given a launch.
+    pub(super) fn note_launch(&self) {
+        self.records.events.iter().for_each(|event| event.note_launch());
+        self.note_locals_set_up();
+    }
+
+    fn note_locals_set_up(&self) {
         if self.uses_locals {
             let locals = std::mem::take(&mut *self.locals_to_set_up.lock());
             locals.iter().for_each(|local| local.await_launch_of(None));
@@ -221,6 +226,13 @@ impl Retained {
         self.records.events.iter().for_each(|event| event.assume_launched());
         self.note_locals_set_up();
         Ok(())
+    }
+
+    /// Keeps its memory and its code for ever, as work that cannot be waited for may use them.
+    pub(super) fn leak(&self) {
+        let blocks = Vec::from_iter(self.blocks().cloned());
+        let kept = std::mem::take(&mut *self.kept.lock());
+        std::mem::forget((blocks, self.pinned.clone(), self.code.clone(), kept));
     }
 
     /// Lets go of everything, as the graph will not be launched again, and keeps the room for it.

@@ -108,6 +108,12 @@ impl Entry<'_> {
         let is_peer_copy = matches!(op.kind, Kind::Copy) && self.peers(op.uses).is_some();
         for Use { region, .. } in op.uses {
             region.check_reachable(self.call.op, self.context(), is_peer_copy)?;
+            if let (Backing::Pinned(_), Kind::Kernel(_)) = (&region.backing, &op.kind)
+                && !self.context().info.kernels_reach_pinned
+            {
+                return Err(Error::unsupported(self.call.op, "kernels that reach pinned memory")
+                    .with_help("copy it to a buffer of the device, and give the kernel that"));
+            }
             if let Backing::Foreign { located: false, uncapturable: Some(cure) } = region.backing
                 && let Kind::Kernel(_) = op.kind
             {
@@ -124,35 +130,36 @@ impl Entry<'_> {
 
     #[cold]
     fn report(&self, op: &Op<'_>) {
-        let accesses: SmallVec<[Access; 4]> =
-            op.uses.iter().flat_map(|used| used.accesses()).collect();
-        self.emit(match &op.kind {
-            Kind::GraphLaunch(launch) => {
-                Action::Launch { stream: self.id(), graph: launch.retained.id }
+        let stream = self.reported_id();
+        match &op.kind {
+            Kind::GraphLaunch(launch) => self.report_launch(launch.retained),
+            Kind::Record(event) => self.emit(Action::RecordAtLaunch { stream, event: event.id }),
+            _ => {
+                let accesses: SmallVec<[Access; 4]> =
+                    op.uses.iter().flat_map(|used| used.accesses()).collect();
+                self.emit(Action::Work { stream, name: op.name, accesses: &accesses });
             }
-            Kind::Record(event) => {
-                Action::RecordAtLaunch { stream: self.reported_id(), event: event.id }
-            }
-            _ => Action::Work { stream: self.reported_id(), name: op.name, accesses: &accesses },
-        });
+        }
         for used in op.uses.iter().filter(|_| self.member().is_none()) {
             if let Backing::Pinned(pinned) = &used.region.backing {
                 self.runtime.hub.check(|it| it.add_user(pinned.id.0, self.id(), used.write));
             }
         }
-        if let Kind::GraphLaunch(GraphLaunch { retained, .. }) = &op.kind {
-            self.runtime.hub.check(|checker| {
-                // If the checker has not seen the capture, the launch's end stands for every point in it.
-                let (is_known, records) = (checker.knows(retained.id), &retained.records);
-                for (pinned, write) in &retained.pinned {
-                    if !is_known || records.ends(pinned.id).count() == 0 {
-                        checker.add_user(pinned.id.0, self.id(), *write);
-                    }
+    }
+
+    pub(super) fn report_launch(&self, graph: &Retained) {
+        self.emit(Action::Launch { stream: self.id(), graph: graph.id });
+        self.runtime.hub.check(|checker| {
+            // If the checker has not seen the capture, the launch's end stands for every point in it.
+            let (is_known, records) = (checker.knows(graph.id), &graph.records);
+            for (pinned, write) in &graph.pinned {
+                if !is_known || records.ends(pinned.id).count() == 0 {
+                    checker.add_user(pinned.id.0, self.id(), *write);
                 }
-                let events = records.events.iter().filter(|event| event.is_observed && !is_known);
-                events.for_each(|event| checker.record(self.id(), event.id));
-            });
-        }
+            }
+            let events = records.events.iter().filter(|event| event.is_observed && !is_known);
+            events.for_each(|event| checker.record(self.id(), event.id));
+        });
     }
 
     /// Gives the operation to the driver.
@@ -177,8 +184,7 @@ impl Entry<'_> {
             Kind::GraphLaunch(launch) => {
                 // SAFETY: the caller keeps the graph's parts, which `Op::graph_launch` vouched for.
                 unsafe { stream.launch_graph(launch.exec) }?;
-                launch.retained.records.events.iter().for_each(|event| event.note_launch());
-                launch.retained.note_locals_set_up();
+                launch.retained.note_launch();
                 Ok(())
             }
             // SAFETY: each command reaches only what the caller keeps alive.
@@ -189,6 +195,17 @@ impl Entry<'_> {
                 |command| unsafe { stream.queue(command) },
             ),
         }
+    }
+
+    /// Calls `queue`, which gives the stream a step's work where the driver has no graphs. That first
+    /// calls its argument, to have the stream keep what the step needs. The stream is in no capture.
+    pub(super) fn queue_for_step(
+        &self,
+        queue: impl FnOnce(&mut dyn FnMut(&Retained) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let kept = &mut Kept::default();
+        let mut queued = Queued { entry: self, reservations: Vec::new(), kept, unsettled: true };
+        queue(&mut |retained| queued.track_graph(retained)).and(queued.settle())
     }
 
     /// Allocates memory in the stream's order, or as a temporary of its capture.

@@ -66,6 +66,7 @@ impl StreamState {
         let id = StreamId::new(kind, context.ordinal, *priority, *blocking, thread::serial());
         self.id.store(id.to_bits(), Ordering::Relaxed);
         if *origin == Origin::Created && self.is_exposed() {
+            self.handle.note_foreign_work();
             self.lock.clear(Flags::EXPOSED);
         }
     }
@@ -180,9 +181,17 @@ impl StreamState {
         self.busy.load(Ordering::Relaxed) || self.is_exposed()
     }
 
+    /// The handle, for a poll that must cover other libraries' work too.
+    pub(crate) fn to_poll(&self) -> &StreamHandle {
+        if self.is_exposed() {
+            self.handle.note_foreign_work();
+        }
+        &self.handle
+    }
+
     /// Asks whether a stream in the pool, which is in no capture, has finished its work.
     pub(crate) fn peek_idle(&self) -> bool {
-        let idle = log_failure(self.handle.peek()).unwrap_or(false);
+        let idle = log_failure(self.to_poll().peek()).unwrap_or(false);
         self.busy.store(!idle, Ordering::Relaxed);
         idle
     }

@@ -9,6 +9,7 @@ mod growth;
 mod host;
 mod latency;
 mod measure;
+mod opencl;
 mod planning;
 mod profiling;
 mod raw;
@@ -25,7 +26,7 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 9] = [
+const GROUPS: [&str; 10] = [
     "host",
     "steps",
     "latency",
@@ -35,6 +36,7 @@ const GROUPS: [&str; 9] = [
     "profiling",
     "checker",
     "growth",
+    "opencl",
 ];
 
 fn main() -> Result<()> {
@@ -87,10 +89,22 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
             }
         }
         Err(error) => {
-            let has_mock_rows =
-                ["decoder", "planned", "checker", "growth"].into_iter().any(&wanted);
-            ensure!(has_mock_rows, "those benchmarks need a GPU: {error}");
-            report.setting = format!("No GPU, so only the mock's benchmarks ran: {error}")
+            let has_other_rows =
+                ["decoder", "planned", "checker", "growth", "opencl"].into_iter().any(&wanted);
+            ensure!(has_other_rows, "those benchmarks need a GPU: {error}");
+            report.setting = format!("CUDA's benchmarks did not run: {error}")
+        }
+    }
+    if wanted("opencl") {
+        match Runtime::opencl() {
+            Ok(runtime) => {
+                runtime.set_checking(false);
+                opencl::run(report, &runtime.device(0)?)?;
+            }
+            Err(error) => {
+                ensure!(GROUPS.into_iter().all(&wanted), "those benchmarks need OpenCL: {error}");
+                report.setting += &format!("\nOpenCL's benchmarks did not run: {error}");
+            }
         }
     }
     if wanted("decoder") {

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use integration_tests::harness::{Checker, Fixture, Ownership, with_one_mock};
-use integration_tests::on_gpu;
+use integration_tests::{on_gpu, on_opencl};
 use stream_core::mock::{Config, Mock};
 use stream_core::{CacheStats, Device, ErrorKind, Runtime};
 
@@ -24,6 +24,7 @@ struct Rig {
     device: Device,
     /// `None` if the driver has no partitions.
     partition: Option<Device>,
+    has_graphs: bool,
     stir: Stir,
     /// For plain runs, which must not depend on the rewriting of PTX.
     plain_stir: Stir,
@@ -37,7 +38,8 @@ impl Fixture for Rig {
             split => Some(split?.0),
         };
         let (stir, plain_stir) = (Stir::load(&device, true)?, Stir::load(&device, false)?);
-        Ok(Self { device, partition, stir, plain_stir })
+        let has_graphs = device.stream()?.begin_capture().is_ok();
+        Ok(Self { device, partition, has_graphs, stir, plain_stir })
     }
 }
 
@@ -99,6 +101,15 @@ fn planned_steps_need_no_overlap() {
     assert_varied(&stats, Mode::Planned);
 }
 
+#[test]
+fn steps_need_no_graphs() {
+    for (seeds, mode) in [(400..550, Mode::Planned), (550..570, Mode::Captured)] {
+        for stats in check_on_mocks(&Config::new().graphs(false), seeds, mode) {
+            assert_eq!((stats.instantiations, stats.updates, stats.replays), (0, 0, 0));
+        }
+    }
+}
+
 /// As on a GPU, where each program gets the memory and the streams that earlier ones left.
 #[test]
 fn programs_can_share_a_runtime() {
@@ -122,12 +133,15 @@ fn shows_the_missing_edge(rig: &Rig, program: &Program) -> Result<bool> {
 /// Not every run can show it: the two operations may happen to run in order.
 #[test]
 fn a_missing_edge_changes_the_bytes() {
-    let (programs, mut shown) = (careless_programs(24), 0);
-    on_mocks(&Config::new(), 0..programs.len() as u64, |rig, seed| {
-        shown += usize::from(shows_the_missing_edge(rig, &programs[seed as usize])?);
-        Ok(())
-    });
-    assert!(shown >= programs.len() / 5, "only {shown} programs showed it");
+    // With no graphs, what comes before a closure runs in order.
+    for (graphs, count, least) in [(true, 24, 4), (false, 60, 2)] {
+        let (programs, mut shown) = (careless_programs(count), 0);
+        on_mocks(&Config::new().graphs(graphs), 0..count as u64, |rig, seed| {
+            shown += usize::from(shows_the_missing_edge(rig, &programs[seed as usize])?);
+            Ok(())
+        });
+        assert!(shown >= least, "only {shown} programs showed it");
+    }
 }
 
 fn a_thousand_programs(rig: &Rig, mode: Mode) -> Result<()> {
@@ -153,4 +167,10 @@ fn a_missing_edge_shows(rig: &Rig) -> Result<()> {
     anyhow::bail!("no program showed it")
 }
 
+fn three_hundred_programs_need_no_graphs(rig: &Rig) -> Result<()> {
+    let mode = |seed| if seed % 6 == 0 { Mode::Captured } else { Mode::Planned };
+    (0..300).try_for_each(|seed| check(rig, seed, mode(seed)).map(drop))
+}
+
+on_opencl!(three_hundred_programs_need_no_graphs);
 on_gpu!(a_thousand_planned_programs, a_thousand_captured_programs, a_missing_edge_shows);

@@ -4,7 +4,7 @@ use stream_core::{Buffer, CacheStats, Error, GraphCache, Priority, Result, Strea
 
 use super::Rig;
 use super::memory::{Memory, Slice};
-use super::program::{KEYS, LEN, Program, Round, Step};
+use super::program::{Item, KEYS, Kind, LEN, Lanes, Op, Program, Round, Step};
 use super::step::{Forks, Issuer};
 use super::work::Mailbox;
 
@@ -35,6 +35,7 @@ struct Latest {
 
 pub(super) struct Runner<'a> {
     issuer: Issuer<'a>,
+    mode: Mode,
     cache: Option<GraphCache<usize>>,
     /// The first is in use.
     streams: [Stream; 2],
@@ -63,6 +64,7 @@ impl<'a> Runner<'a> {
             .eager_first(program.eager_first);
         Ok(Self {
             issuer: Issuer { rig, stir, mailbox: Mailbox::new(&rig.device)?, forks },
+            mode,
             cache: (mode != Mode::Plain).then_some(cache),
             memory: Memory::new(&streams[0])?,
             streams,
@@ -79,6 +81,7 @@ impl<'a> Runner<'a> {
         match round {
             Round::Run { key, step } => self.run(*key, step, false)?,
             Round::Prepare { key, step } => self.run(*key, step, true)?,
+            Round::Fail { step, .. } if self.runs_at_once(step) => return Ok(false),
             Round::Fail { key, step } => {
                 if let Some(cache) = &mut self.cache {
                     let outcome = cache.run_keyed(*key, stream, |stream| {
@@ -102,10 +105,24 @@ impl<'a> Runner<'a> {
         Ok(true)
     }
 
+    /// Whether some of a step's work is launched before the step has ended.
+    fn runs_at_once(&self, step: &Step) -> bool {
+        let Rig { has_graphs, partition, .. } = self.issuer.rig;
+        let is_opaque = |item: &Item| match item {
+            Item::Fork(Lanes::Partition, _) => partition.is_some(),
+            item => matches!(item, Item::Undeclared(_)),
+        };
+        let is_closure = |op: &mut Op| matches!(op.kind, Kind::Closure | Kind::KeyedClosure);
+        !has_graphs
+            && (self.mode != Mode::Planned
+                || step.items.iter().any(is_opaque)
+                || step.clone().ops().any(is_closure))
+    }
+
     fn run(&mut self, key: usize, step: &Step, prepare: bool) -> Result<()> {
         let body = |stream: &Stream| self.issuer.step(stream, step, self.memory.clone());
         let output = match &mut self.cache {
-            Some(cache) if prepare => {
+            Some(cache) if prepare && self.issuer.rig.has_graphs => {
                 let output = cache.prepare_keyed(key, &self.streams[0], body)?;
                 assert!(cache.replay_keyed(key, &self.streams[0])?, "the graph was just built");
                 output.flatten()

@@ -5,12 +5,17 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use cudarc::driver::sys;
+use integration_tests::kernels::source_for;
+use integration_tests::lack::is_opencl;
+use integration_tests::raw_opencl::checked;
 use stream_core::{
     ArgumentList, AsRegion, Buffer, Device, Grid, In, InOut, Kernel, Out, PinnedBuffer, Region,
-    Result, Source, Stream, TwinContext,
+    Result, Stream, TwinContext,
 };
 
 use super::program::{Kind, Op};
+
+const OPENCL: &str = concat!(include_str!("../../../src/delay.cl"), include_str!("stir.cl"));
 
 /// The kernel of `stir.ptx`, by whether it overlaps and whether its twin's read is hidden. The
 /// twins are made once, since a launch with a new twin always counts as changed.
@@ -19,7 +24,7 @@ pub(super) struct Stir([[Kernel; 2]; 2]);
 impl Stir {
     pub(super) fn load(device: &Device, may_overlap: bool) -> Result<Self> {
         let load = |overlap| -> Result<_> {
-            let source = Source::ptx(include_str!("stir.ptx")).overlap(overlap);
+            let source = source_for(device, include_str!("stir.ptx"), OPENCL).overlap(overlap);
             let kernel = device.module(source)?.kernel("stir")?;
             Ok([false, true].map(|hidden| kernel.clone().twin(move |host| stir(host, hidden))))
         };
@@ -86,6 +91,12 @@ pub(super) fn closure(
     }
     work.device(|gpu| {
         let (source, target, raw) = (gpu.ptr(from)?, gpu.ptr(to)?, gpu.raw_stream() as _);
+        if is_opencl(&stream.device().runtime()) {
+            // SAFETY: as below.
+            return Ok(unsafe {
+                opencl_closure(gpu.raw_stream(), source, target, to.len(), salt)
+            }?);
+        }
         // SAFETY: the stream is live, and both buffers are declared and hold `to.len()` values.
         unsafe {
             sys::cuMemcpyDtoDAsync_v2(target, source, 4 * to.len(), raw).result()?;
@@ -98,6 +109,28 @@ pub(super) fn closure(
         host.write(1, &values);
     })
     .submit()
+}
+
+/// # Safety
+///
+/// The queue is live, and both addresses have `len` values.
+unsafe fn opencl_closure(
+    queue: usize,
+    from: u64,
+    to: u64,
+    len: usize,
+    salt: u32,
+) -> anyhow::Result<()> {
+    use cl3::command_queue::{enqueue_svm_mem_cpy, enqueue_svm_mem_fill};
+    let (queue, from, to, salt) = (queue as _, from as _, to as _, (&raw const salt).cast());
+    // SAFETY: the caller's duty is the same, and each event is released once.
+    unsafe {
+        let copy = enqueue_svm_mem_cpy(queue, 0, to, from, 4 * len, 0, ptr::null());
+        let fill = enqueue_svm_mem_fill(queue, to, salt, 4, 4, 0, ptr::null());
+        [copy, fill]
+            .into_iter()
+            .try_for_each(|event| checked(cl3::event::release_event(checked(event)?)))
+    }
 }
 
 /// A pinned value that host code changes in the middle of a step, with nothing declared.

@@ -113,19 +113,21 @@ impl Stream {
         self.state().handle.blocking
     }
 
-    /// The driver's handle, a `CUstream` on CUDA, which is valid while this stream is held.
+    /// The driver's handle, a `CUstream` or a `cl_command_queue`, which is valid while this stream is held.
     ///
     /// Its receiver may begin a capture, so from now on each operation on the stream asks the
     /// driver about that. A device closure's [`raw_stream`](crate::DeviceContext::raw_stream) has
     /// no such cost, and the library knows which memory that work uses.
     pub fn raw(&self) -> usize {
-        if !self.state().is_exposed() {
+        let was_exposed = self.state().is_exposed();
+        if !was_exposed {
             self.state().expose();
-            if self.state().flags().contains(Flags::CAPTURED)
-                && let Ok(Some(member)) = self.target().member(Call::new("raw"))
-            {
-                member.note_exposed(self.state());
-            }
+        }
+        if self.state().flags().contains(Flags::CAPTURED)
+            && !(was_exposed && self.context().info.graphs)
+            && let Ok(Some(member)) = self.target().member(Call::new("raw"))
+        {
+            member.note_exposed(self.state());
         }
         self.loan.as_ref().map_or(self.state().handle.raw(), |loan| loan.handle)
     }
@@ -151,7 +153,7 @@ impl Stream {
     #[track_caller]
     pub fn query(&self) -> Result<bool> {
         let _poll = self.runtime().poll();
-        self.host_wait(Call::new("query"), |entry| entry.handle.query())
+        self.host_wait(Call::new("query"), |entry| entry.to_poll().query())
     }
 
     /// Waits for its work so far, then releases what was dropped and is done with.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Case, Scene, require, same};
 use crate::testing::Gate;
 use crate::{
-    CaptureMode, CaptureStatus, Device, ForkOptions, GraphCache, Grid, In, Out, Priority, Result,
-    Source, Stream, StreamOptions,
+    CaptureMode, CaptureStatus, Device, ErrorKind, ForkOptions, GraphCache, Grid, In, Out,
+    Priority, Result, Source, Stream, StreamOptions,
 };
 
 pub(super) const CASES: &[Case] = &[
@@ -181,6 +181,8 @@ fn order_of_launches(device: &Device) -> Result<()> {
 /// A backend may refuse any update. One that it accepts must leave pending launches alone.
 fn graph_updates(device: &Device) -> Result<()> {
     let (scene, mut cache) = (Scene::new(device)?, GraphCache::new().bypass(false));
+    // With no capture, the cache would run its steps directly.
+    drop(scene.a.begin_capture()?);
     let out = scene.a.upload(&[0; 4])?;
     scene.write_late(&scene.a, 1)?;
     for (i, value) in (0..4).zip(1..) {
@@ -211,10 +213,15 @@ fn values_tied_to_a_graph(device: &Device) -> Result<()> {
     require(dropped, "the value outlived its graphs")
 }
 
-/// It skips on a backend that takes no PTX.
+/// It skips on a backend that takes neither PTX nor OpenCL C.
 fn kernels(device: &Device) -> Result<()> {
     let scene = Scene::new(device)?;
-    let module = device.module(Source::ptx(include_str!("report.ptx")))?;
+    let module = match device.module(Source::ptx(include_str!("report.ptx"))) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            device.module(Source::opencl(include_str!("report.cl")))
+        }
+        loaded => loaded,
+    }?;
     require(module.kernel("absent").is_err(), "a kernel that does not exist was found")?;
     let report = module.kernel("report")?.twin(|host| {
         let (sum, grid) = (host.read::<u32>(2)[0] + host.value::<u32>(1), host.grid());

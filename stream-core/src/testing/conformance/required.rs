@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 
 use super::{Case, Scene, require, same};
-use crate::{AsRegion, Device, EventOptions, Priority, Result, Stream, StreamOptions};
+use crate::{AsRegion, Device, EventOptions, GraphCache, Priority, Result, Stream, StreamOptions};
 
 pub(super) const CASES: &[Case] = &[
     ("device description", device_description),
@@ -27,6 +27,7 @@ pub(super) const CASES: &[Case] = &[
     ("priorities", priorities),
     ("forks", forks),
     ("work", work),
+    ("cached steps", cached_steps),
     ("other threads", other_threads),
 ];
 
@@ -216,6 +217,23 @@ fn forks(device: &Device) -> Result<()> {
         })
     })?;
     same("what each lane saw", &scene.a.download(&out)?, &[1; 4])
+}
+
+/// They need no graphs, and use them if the device says that it has them.
+fn cached_steps(device: &Device) -> Result<()> {
+    let scene = Scene::new(device)?;
+    let out = scene.a.upload(&[0; 3])?;
+    for (planned, value) in [(false, 1), (true, 3)] {
+        let mut cache = GraphCache::new().bypass(false).planned(planned);
+        for value in [value, value + 1] {
+            cache.run(&scene.a, |stream| {
+                scene.write_late(stream, value)?;
+                (0..3).try_for_each(|i| stream.copy(&scene.x, &out.slice(i..=i)))
+            })?;
+            same("what a step wrote", &scene.a.download(&out)?, &[value; 3])?;
+        }
+    }
+    Ok(())
 }
 
 fn work(device: &Device) -> Result<()> {

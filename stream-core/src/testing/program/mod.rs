@@ -95,10 +95,11 @@ impl Program {
 
     /// Runs it on `device`, waits for it, and returns the bytes that it leaves.
     ///
+    /// On a device with no default stream, waits give the order that one would.
+    ///
     /// # Errors
     ///
-    /// If a call fails, or as unsupported if it uses a default or blocking stream that the device
-    /// lacks.
+    /// If a call fails.
     pub fn run(&self, device: &Device) -> Result<Vec<u8>> {
         run::eagerly(self, device)
     }

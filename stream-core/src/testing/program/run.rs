@@ -8,8 +8,9 @@ use crate::{Buffer, Device, Event, Fork, Priority, Result, Stream, StreamOptions
 
 pub(super) fn eagerly(program: &Program, device: &Device) -> Result<Vec<u8>> {
     on_fresh_memory(device, |home, memory| {
-        let streams = take_streams(program, device, false)?;
-        Machine::new(&streams, memory, None).run(&program.steps)?;
+        let emulate_default = !device.context().info.default_streams;
+        let streams = take_streams(program, device, emulate_default)?;
+        Machine::new(&streams, memory, emulate_default, None).run(&program.steps)?;
         streams.iter().try_for_each(|(stream, _)| home.wait_stream(stream))
     })
 }
@@ -19,7 +20,7 @@ pub(super) fn captured(program: &Program, device: &Device) -> Result<Vec<u8>> {
         let streams = take_streams(program, device, true)?;
         let graph = home.capture(|home| {
             streams.iter().try_for_each(|(stream, _)| stream.wait_stream(home))?;
-            Machine::new(&streams, memory, Some(home)).run(&program.steps)?;
+            Machine::new(&streams, memory, true, Some(home)).run(&program.steps)?;
             streams.iter().try_for_each(|(stream, _)| home.wait_stream(stream))
         })?;
         home.launch(&graph)
@@ -38,19 +39,21 @@ fn on_fresh_memory(
     home.download(&memory)
 }
 
-/// For a capture, all of them are non-blocking streams from the pool.
+/// With `emulate_default`, all of them are non-blocking streams from the pool.
 fn take_streams(
     program: &Program,
     device: &Device,
-    for_capture: bool,
+    emulate_default: bool,
 ) -> Result<Vec<(Stream, Source)>> {
     let take = |(index, &source): (usize, &Source)| {
         let options = StreamOptions::new().name(format!("s{index}"));
         let stream = match source {
-            Source::Default if for_capture => device.stream_with(options),
+            Source::Default if emulate_default => device.stream_with(options),
             Source::Default => device.default_stream(),
             Source::Pool { blocking, priority } => device.stream_with(
-                options.blocking(blocking && !for_capture).priority(Priority::clamped(priority)),
+                options
+                    .blocking(blocking && !emulate_default)
+                    .priority(Priority::clamped(priority)),
             ),
         };
         Ok((stream?, source))
@@ -64,14 +67,21 @@ struct Machine<'a> {
     streams: BTreeMap<usize, (Stream, Source)>,
     events: BTreeMap<usize, Event>,
     forks: Vec<Fork>,
+    /// Whether the order that a default stream implies is made with waits.
+    emulate_default: bool,
     /// In a capture, the stream that does the host's waiting.
     host: Option<&'a Stream>,
 }
 
 impl<'a> Machine<'a> {
-    fn new(streams: &[(Stream, Source)], memory: &'a Buffer<u8>, host: Option<&'a Stream>) -> Self {
+    fn new(
+        streams: &[(Stream, Source)],
+        memory: &'a Buffer<u8>,
+        emulate_default: bool,
+        host: Option<&'a Stream>,
+    ) -> Self {
         let streams = streams.iter().cloned().enumerate().collect();
-        Self { memory, streams, events: BTreeMap::new(), forks: Vec::new(), host }
+        Self { memory, streams, events: BTreeMap::new(), forks: Vec::new(), emulate_default, host }
     }
 
     fn run(mut self, steps: &[Step]) -> Result<()> {
@@ -90,13 +100,13 @@ impl<'a> Machine<'a> {
         self.streams.values().filter(move |(_, other)| is_implied(*other)).map(|(stream, _)| stream)
     }
 
-    /// The stream, for its next operation. In a capture it first gets the waits that would be
-    /// implicit outside one.
+    /// The stream, for its next operation. It first gets the waits that a default stream or a wait
+    /// by the host would imply, where those are emulated.
     fn ready(&self, index: usize) -> Result<Stream> {
         let (stream, source) = &self.streams[&index];
-        if let Some(host) = self.host {
+        if self.emulate_default {
             self.implied_by(*source)
-                .chain([host])
+                .chain(self.host)
                 .try_for_each(|other| stream.wait_stream(other))?;
         }
         Ok(stream.clone())
@@ -137,13 +147,15 @@ impl<'a> Machine<'a> {
                 self.streams.retain(|index, _| !lanes.contains(index));
                 self.forks.pop().expect("a join follows its fork").join()
             }
-            Step::SynchronizeStream { stream } => match (&self.streams[&stream], self.host) {
-                ((stream, _), None) => stream.synchronize(),
-                ((stream, source), Some(host)) => {
-                    let covered = self.implied_by(*source).filter(|_| *source == Source::Default);
-                    covered.chain([stream]).try_for_each(|stream| host.wait_stream(stream))
-                }
-            },
+            Step::SynchronizeStream { stream } => {
+                let (stream, source) = &self.streams[&stream];
+                let covers = self.emulate_default && *source == Source::Default;
+                let covered = self.implied_by(*source).filter(|_| covers);
+                covered.chain([stream]).try_for_each(|stream| match self.host {
+                    None => stream.synchronize(),
+                    Some(host) => host.wait_stream(stream),
+                })
+            }
             Step::SynchronizeEvent { event } => match self.host {
                 None => self.events[&event].synchronize(),
                 Some(host) => host.wait(&self.events[&event]),

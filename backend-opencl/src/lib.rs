@@ -1,0 +1,38 @@
+//! The OpenCL backend of stream-core.
+//!
+//! Applications depend on `stream-core` with its `opencl` feature, not on this crate. It is a thin
+//! layer that trusts its caller: `stream-core` validates, and this crate makes the driver calls. It
+//! builds with no OpenCL installed, as cl3 loads the system's loader at run time.
+//!
+//! | In stream-core | In OpenCL |
+//! |---|---|
+//! | A runtime | One context, with the devices of a [`Platform`] that have shared virtual memory |
+//! | A stream | An in-order queue with profiling. Its handle is the `cl_command_queue`. |
+//! | An event | An [`Event`], which holds the marker of its latest record |
+//! | A wait | A barrier |
+//! | A gate, a host function | A barrier on a user event |
+//! | Device memory | Shared virtual memory, which is kept for reuse when it is freed |
+//! | Pinned memory | Fine-grained shared virtual memory, or else a mapped buffer |
+//!
+//! Each command is flushed as it is queued, so work starts with no further call.
+
+#[macro_use]
+mod sys;
+
+mod error;
+mod event;
+mod host;
+mod kernel;
+mod memory;
+mod pinned;
+mod platform;
+mod program;
+mod queue;
+
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use host::Gate;
+pub use kernel::{Argument, KernelInfo, Launch};
+pub use platform::{DeviceInfo, Platform};
+pub use program::Program;
+pub use queue::QueueInfo;

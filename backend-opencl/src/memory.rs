@@ -1,0 +1,233 @@
+//! Device memory, copies and fills.
+//!
+//! OpenCL allocates outside any queue, and its free may wait for the whole device. So a block that
+//! is freed is kept, with a marker of that point in its queue. The same queue may have it again at
+//! once, and any other when the marker is reached.
+
+use std::collections::VecDeque;
+use std::ptr::{null, null_mut};
+use std::sync::Mutex;
+
+use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE, cl_svm_mem_flags};
+
+use crate::sys::{HashMap, Marker, lock, pointer};
+use crate::{Argument, Error, ErrorKind, Launch, Platform, Program, Result};
+
+const ALIGNMENT: usize = 256;
+
+/// OpenCL fills only whole ranges. The value's `width` low bytes are written one by one.
+const STRIDED_FILL: &std::ffi::CStr = c"
+kernel void fill(global uchar* to, uint value, uint width, ulong stride, ulong count) {
+  for (ulong i = get_global_id(0); i < count; i += get_global_size(0))
+    for (uint byte = 0; byte < width; byte++) to[i * stride + byte] = value >> 8 * byte;
+}";
+
+#[derive(Debug, Default)]
+pub(crate) struct DeviceMemory {
+    blocks: Mutex<Blocks>,
+    /// The program of [`STRIDED_FILL`] once it is built, its kernel, and a size of work-group.
+    strided_fill: Mutex<Option<(Program, usize, u32)>>,
+}
+
+#[derive(Debug, Default)]
+struct Blocks {
+    /// By address.
+    used: HashMap<u64, Block>,
+    /// By size, the oldest first.
+    freed: HashMap<usize, VecDeque<Freed>>,
+}
+
+/// Shared virtual memory. Dropping this leaks it.
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// What the driver gave.
+    base: usize,
+    /// The first of its `size` aligned bytes.
+    pub(crate) address: usize,
+    size: usize,
+}
+
+#[derive(Debug)]
+struct Freed {
+    block: Block,
+    queue: u64,
+    marker: Marker,
+}
+
+impl Freed {
+    fn is_unused(&self) -> bool {
+        self.marker.is_reached().unwrap_or(false)
+    }
+}
+
+/// Rounds up by at most an eighth, so that near sizes share their blocks.
+fn block_size(bytes: usize) -> Option<usize> {
+    bytes.checked_next_multiple_of((1 << bytes.max(1).ilog2() >> 3).max(ALIGNMENT))
+}
+
+pub(crate) fn out_of_memory(bytes: usize) -> Error {
+    let message = format!("the driver has no room for {bytes} bytes in one piece");
+    Error::new(ErrorKind::OutOfMemory, "alloc", message)
+        .with_help("drop some buffers, or split one that is over CL_DEVICE_MAX_MEM_ALLOC_SIZE")
+}
+
+impl Platform {
+    /// Drivers refuse large alignments, so this allocates more, and skips the start.
+    pub(crate) fn alloc_block(
+        &self,
+        flags: cl_svm_mem_flags,
+        size: usize,
+        alignment: usize,
+    ) -> Result<Block> {
+        let padded = size.checked_add(alignment).ok_or_else(|| out_of_memory(size))?;
+        // SAFETY: the context is live.
+        let base = unsafe { invoke!(clSVMAlloc(pointer(self.context), flags, padded, 0)) }?;
+        match base.expose_provenance() {
+            0 => Err(out_of_memory(size)),
+            base => Ok(Block { base, address: base.next_multiple_of(alignment), size }),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Every use of the block is done.
+    pub(crate) unsafe fn free_block(&self, block: Block) -> Result<()> {
+        // SAFETY: the block is of this context, and unused.
+        unsafe { invoke!(clSVMFree(pointer(self.context), pointer(block.base))) }
+    }
+
+    /// Allocates memory, aligned to 256 bytes, for use after this point in the queue.
+    pub fn alloc(&self, queue: usize, bytes: usize) -> Result<u64> {
+        let queue = self.queue(queue)?.info;
+        let blocks = &self.memory[queue.device].blocks;
+        let size = block_size(bytes).ok_or_else(|| out_of_memory(bytes))?;
+        let reused = lock(blocks).freed.get_mut(&size).and_then(|freed| {
+            let own = freed.iter().rposition(|freed| freed.queue == queue.id);
+            freed.remove(own.or_else(|| freed.iter().position(Freed::is_unused))?)
+        });
+        let new = || self.alloc_block(CL_MEM_READ_WRITE, size, ALIGNMENT);
+        let block = match reused {
+            Some(freed) => freed.block,
+            None => new().or_else(|_| self.trim(queue.device).and_then(|()| new()))?,
+        };
+        let address = block.address as u64;
+        lock(blocks).used.insert(address, block);
+        Ok(address)
+    }
+
+    /// Frees memory once the queue reaches this point.
+    ///
+    /// # Safety
+    ///
+    /// The queue is ordered after every use of the memory.
+    pub unsafe fn free(&self, queue: usize, address: u64) -> Result<()> {
+        let queue = self.queue(queue)?;
+        let marker = queue.mark()?;
+        let mut blocks = lock(&self.memory[queue.info.device].blocks);
+        let block = blocks.used.remove(&address).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidArgument, "free", "the memory is not of this device")
+        })?;
+        let freed = blocks.freed.entry(block.size).or_default();
+        freed.push_back(Freed { block, queue: queue.info.id, marker });
+        Ok(())
+    }
+
+    /// The bytes of the device's blocks that are in use, and of those that are kept for reuse.
+    pub fn memory_usage(&self, device: usize) -> (u64, u64) {
+        let blocks = lock(&self.memory[device].blocks);
+        let used = blocks.used.values().map(|block| block.size as u64).sum();
+        (used, blocks.freed.iter().map(|(size, freed)| (size * freed.len()) as u64).sum())
+    }
+
+    /// Gives back to the driver the device's freed memory, and the queues that nobody has.
+    pub fn trim(&self, device: usize) -> Result<()> {
+        let mut unused = Vec::new();
+        lock(&self.memory[device].blocks).freed.retain(|_, freed| {
+            let (done, pending) = freed.drain(..).partition(Freed::is_unused);
+            *freed = pending;
+            unused.extend::<VecDeque<_>>(done);
+            !freed.is_empty()
+        });
+        // SAFETY: each block's queue has passed its last use.
+        unused.into_iter().try_for_each(|freed| unsafe { self.free_block(freed.block) })?;
+        self.queues.release_unused();
+        Ok(())
+    }
+
+    /// Queues a copy. Each side is device or pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// The ranges do not overlap. Until the copy is done they stay allocated, and the host makes no
+    /// access that conflicts with it.
+    #[inline]
+    pub unsafe fn copy(&self, queue: usize, from: u64, to: u64, bytes: usize) -> Result<()> {
+        let (from, to) = (pointer(from as usize), pointer(to as usize));
+        // SAFETY: the queue is live, and the caller vouches for the ranges.
+        self.queue(queue)?.submit(|queue| unsafe {
+            call!(clEnqueueSVMMemcpy(queue, CL_FALSE, to, from, bytes, 0, null(), null_mut()))
+        })
+    }
+
+    /// Queues `count` writes of `pattern`, which is 1, 2 or 4 bytes long, `stride` bytes apart.
+    ///
+    /// # Safety
+    ///
+    /// `address` is a multiple of the pattern's length, and the range is device memory that stays
+    /// allocated until the writes are done.
+    pub unsafe fn fill(
+        &self,
+        queue: usize,
+        address: u64,
+        pattern: &[u8],
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        let width = pattern.len();
+        if stride == width || count == 1 {
+            let (to, from, bytes) =
+                (pointer(address as usize), pattern.as_ptr().cast(), width * count);
+            // SAFETY: the queue is live, and the caller vouches for the range.
+            return self.queue(queue)?.submit(|queue| unsafe {
+                call!(clEnqueueSVMMemFill(queue, to, from, width, bytes, 0, null(), null_mut()))
+            });
+        }
+        let (kernel, threads) = self.strided_fill(self.queue(queue)?.info.device)?;
+        let value = pattern.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+        let (value, width) = (value.to_ne_bytes(), (width as u32).to_ne_bytes());
+        let [stride_bytes, count_bytes] = [stride, count].map(|n| (n as u64).to_ne_bytes());
+        let values = [&value[..], &width, &stride_bytes, &count_bytes].map(Argument::Value);
+        let blocks = count.div_ceil(threads as usize).min(1 << 16) as u32;
+        let launch =
+            Launch { kernel, blocks: [blocks, 1, 1], threads: [threads, 1, 1], local_memory: 0 };
+        // SAFETY: these are the kernel's parameters, and it writes only what the caller vouches for.
+        unsafe {
+            self.launch(queue, &launch, [Argument::Address(address)].into_iter().chain(values))
+        }
+    }
+
+    fn strided_fill(&self, device: usize) -> Result<(usize, u32)> {
+        let mut built = lock(&self.memory[device].strided_fill);
+        if let Some((_, kernel, threads)) = *built {
+            return Ok((kernel, threads));
+        }
+        let program = self.build(device, STRIDED_FILL)?;
+        let kernel = program.kernel(c"fill")?.expect("the source has that kernel");
+        // SAFETY: the program keeps the kernel alive.
+        let threads = unsafe { self.prepare_kernel(device, kernel) }?.max_threads_per_block.min(64);
+        *built = Some((program, kernel, threads));
+        Ok((kernel, threads))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_is_aligned_and_wastes_at_most_an_eighth() {
+        let sizes = [1, 256, 257, 4096, 4097, (1 << 30) + 1, usize::MAX].map(block_size);
+        let expected = [256, 256, 512, 4096, 4608, 9 << 27].map(Some);
+        assert_eq!((&sizes[..6], sizes[6]), (&expected[..], None));
+    }
+}

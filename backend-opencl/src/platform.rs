@@ -1,0 +1,255 @@
+//! Finding a platform and its devices.
+
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use opencl_sys::*;
+
+use crate::host::HostThread;
+use crate::kernel::Kernels;
+use crate::memory::DeviceMemory;
+use crate::pinned::PinnedMemory;
+use crate::queue::Queues;
+use crate::sys::{lock, pointer};
+use crate::{Error, ErrorKind, Result};
+
+const OP: &str = "Runtime::opencl";
+const INSTALL_DRIVER: &str = "install your device's OpenCL driver, or PoCL to run on the CPU \
+    (`pocl-opencl-icd` on Debian and Ubuntu); `clinfo` lists what is installed";
+/// What a loader answers when it knows no driver.
+const CL_PLATFORM_NOT_FOUND_KHR: cl_int = -1001;
+
+/// One vendor's driver, and a context with each of its devices that has shared virtual memory. It
+/// lives as long as the process.
+///
+/// The methods name a device by its place in [`devices`](Self::devices), and panic if there is no
+/// such place.
+#[derive(Debug)]
+pub struct Platform {
+    id: usize,
+    pub(crate) context: usize,
+    devices: Vec<DeviceInfo>,
+    pub(crate) queues: Queues,
+    /// For each device.
+    pub(crate) memory: Vec<DeviceMemory>,
+    pub(crate) pinned: PinnedMemory,
+    pub(crate) kernels: Kernels,
+    pub(crate) host_thread: HostThread,
+}
+
+/// A description of a device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    pub(crate) id: usize,
+    /// The product's name.
+    pub name: String,
+    /// Its memory, in bytes.
+    pub memory: u64,
+    /// How many compute units it has.
+    pub compute_units: u32,
+    is_cpu: bool,
+    /// Its `CL_DEVICE_SVM_CAPABILITIES`.
+    sharing: cl_device_svm_capabilities,
+}
+
+/// A platform that is installed.
+#[derive(Debug)]
+struct Installed {
+    id: usize,
+    name: String,
+    devices: Vec<DeviceInfo>,
+}
+
+impl Platform {
+    /// Opens the first platform whose name contains `name`, in any case, and that has a usable
+    /// device. One with only CPUs comes last. Opening a platform again gives the same one.
+    ///
+    /// # Errors
+    ///
+    /// If there is none. The error says what there is, and what to install.
+    pub fn open(name: &str) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&'static Platform>> = Mutex::new(Vec::new());
+        // Some loaders and drivers fail if two threads start them at once.
+        let mut open = lock(&OPEN);
+        let chosen = choose(installed()?, name)?;
+        if let Some(platform) = open.iter().find(|platform| platform.id == chosen.id) {
+            return Ok(platform);
+        }
+        let platform = Box::leak(Box::new(Self::new(chosen)?));
+        open.push(platform);
+        Ok(platform)
+    }
+
+    fn new(Installed { id, devices, .. }: Installed) -> Result<Self> {
+        let ids: Vec<_> = devices.iter().map(|device| pointer(device.id)).collect();
+        let properties = [CL_CONTEXT_PLATFORM as cl_context_properties, id as _, 0];
+        // SAFETY: the devices are the platform's, and the properties end with a zero.
+        let context = unsafe {
+            let (count, ids) = (ids.len() as cl_uint, ids.as_ptr());
+            create!(clCreateContext(properties.as_ptr(), count, ids, None, null_mut()))
+        }?;
+        let is_fine_grained =
+            devices.iter().all(|device| device.sharing & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0);
+        Ok(Self {
+            id,
+            context: context.expose_provenance(),
+            queues: Queues::default(),
+            memory: devices.iter().map(|_| DeviceMemory::default()).collect(),
+            pinned: PinnedMemory::new(is_fine_grained),
+            kernels: Kernels::default(),
+            host_thread: HostThread::default(),
+            devices,
+        })
+    }
+
+    /// Its usable devices, with CPUs last.
+    pub fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    /// A new in-order queue that times its commands.
+    pub(crate) fn new_raw_queue(&self, device: usize) -> Result<cl_command_queue> {
+        let properties = [CL_QUEUE_PROPERTIES.into(), CL_QUEUE_PROFILING_ENABLE, 0];
+        let (context, device) = (pointer(self.context), pointer(self.devices[device].id));
+        // SAFETY: the device is in the context, and the properties end with a zero.
+        unsafe { create!(clCreateCommandQueueWithProperties(context, device, properties.as_ptr())) }
+    }
+}
+
+fn installed() -> Result<Vec<Installed>> {
+    if let Err(error) = cl3::load_library() {
+        let message = format!("there is no OpenCL loader: {error}");
+        return Err(Error::new(ErrorKind::DriverNotFound, OP, message).with_help(
+            "install a loader and a driver; on Debian and Ubuntu, `pocl-opencl-icd` brings both, \
+             and runs on the CPU",
+        ));
+    }
+    let ids = match cl3::platform::get_platform_ids() {
+        Err(CL_PLATFORM_NOT_FOUND_KHR) => Vec::new(),
+        Err(status) => return Error::check("clGetPlatformIDs", status).map(|()| Vec::new()),
+        Ok(ids) => ids,
+    };
+    // A driver that is broken, or whose hardware is gone, must not hide the others.
+    let describe = |id: cl_platform_id| {
+        let devices = cl3::device::get_device_ids(id, CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        // SAFETY: the loader listed the platform, and the platform its devices.
+        unsafe {
+            let name = info!(clGetPlatformInfo(id, CL_PLATFORM_NAME) -> String).ok()?;
+            let devices = devices.into_iter().filter_map(|id| describe_device(id).ok()).collect();
+            Some(Installed { id: id.expose_provenance(), name, devices })
+        }
+    };
+    Ok(ids.into_iter().filter_map(describe).collect())
+}
+
+/// # Safety
+///
+/// A platform listed the device.
+unsafe fn describe_device(id: cl_device_id) -> Result<DeviceInfo> {
+    // SAFETY: the device is live, and each value has the type that the specification gives it.
+    unsafe {
+        Ok(DeviceInfo {
+            id: id.expose_provenance(),
+            name: info!(clGetDeviceInfo(id, CL_DEVICE_NAME) -> String)?,
+            memory: info!(clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_SIZE) -> u64)?,
+            compute_units: info!(clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS) -> u32)?,
+            is_cpu: info!(clGetDeviceInfo(id, CL_DEVICE_TYPE) -> u64)? & CL_DEVICE_TYPE_CPU != 0,
+            // A driver for OpenCL 1.2 does not know the question.
+            sharing: info!(clGetDeviceInfo(id, CL_DEVICE_SVM_CAPABILITIES) -> u64).unwrap_or(0),
+        })
+    }
+}
+
+/// The best platform whose name contains `wanted`, with only its usable devices.
+fn choose(mut platforms: Vec<Installed>, wanted: &str) -> Result<Installed> {
+    fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
+        names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+    }
+    let refuse = |kind, message: String, help| Err(Error::new(kind, OP, message).with_help(help));
+
+    if platforms.is_empty() {
+        let message = "the OpenCL loader knows no driver".into();
+        return refuse(ErrorKind::DriverNotFound, message, INSTALL_DRIVER);
+    }
+    let all = list(platforms.iter().map(|platform| &platform.name));
+    let part = wanted.trim().to_lowercase();
+    platforms.retain(|platform| platform.name.to_lowercase().contains(&part));
+    if platforms.is_empty() {
+        let message = format!("no OpenCL platform is named {wanted:?}; there are {all}");
+        return refuse(ErrorKind::NoDevice, message, "name a part of one, or install its driver");
+    }
+    let devices = list(platforms.iter().flat_map(|p| &p.devices).map(|device| &device.name));
+    if devices.is_empty() {
+        let names = list(platforms.iter().map(|platform| &platform.name));
+        return refuse(
+            ErrorKind::NoDevice,
+            format!("there is no device on {names}"),
+            INSTALL_DRIVER,
+        );
+    }
+    for Installed { devices, .. } in &mut platforms {
+        devices.retain(|device| device.sharing & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0);
+        devices.sort_by_key(|device| device.is_cpu);
+    }
+    platforms.retain(|platform| !platform.devices.is_empty());
+    match platforms.into_iter().min_by_key(|platform| platform.devices[0].is_cpu) {
+        Some(platform) => Ok(platform),
+        None => refuse(
+            ErrorKind::Unsupported,
+            format!("there is no shared virtual memory on {devices}"),
+            "install a driver for OpenCL 2.0 or later that has it, or PoCL to run on the CPU \
+             (`pocl-opencl-icd` on Debian and Ubuntu)",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A device's name says whether it is a CPU, and whether it is too old.
+    fn platform(name: &str, devices: &[&str]) -> Installed {
+        let device = |name: &&str| DeviceInfo {
+            id: 0,
+            name: name.to_string(),
+            memory: 1,
+            compute_units: 1,
+            is_cpu: name.contains("cpu"),
+            sharing: if name.contains("old") { 0 } else { CL_DEVICE_SVM_COARSE_GRAIN_BUFFER },
+        };
+        Installed { id: 0, name: name.into(), devices: devices.iter().map(device).collect() }
+    }
+
+    fn machine() -> Vec<Installed> {
+        vec![
+            platform("Empty", &[]),
+            platform("Clover", &["old gpu"]),
+            platform("Portable Computing Language", &["cpu"]),
+            platform("Intel", &["cpu", "old gpu", "gpu"]),
+        ]
+    }
+
+    #[test]
+    fn a_gpu_is_preferred_unless_a_platform_is_named() {
+        let chosen = choose(machine(), "").unwrap();
+        assert_eq!(chosen.name, "Intel");
+        assert_eq!(Vec::from_iter(chosen.devices.iter().map(|d| &*d.name)), ["gpu", "cpu"]);
+        assert_eq!(choose(machine(), " portable").unwrap().name, "Portable Computing Language");
+    }
+
+    #[test]
+    fn each_lack_says_what_there_is_and_what_to_install() {
+        for (platforms, wanted, kind, text) in [
+            (vec![], "", ErrorKind::DriverNotFound, "knows no driver"),
+            (machine(), "AMD", ErrorKind::NoDevice, "there are \"Empty\", \"Clover\""),
+            (machine(), "empty", ErrorKind::NoDevice, "no device on \"Empty\""),
+            (machine(), "clover", ErrorKind::Unsupported, "virtual memory on \"old gpu\""),
+        ] {
+            let error = choose(platforms, wanted).unwrap_err();
+            assert_eq!(error.kind(), kind, "{error}");
+            assert!(error.message().contains(text), "{error}");
+            assert!(error.help().is_some_and(|help| help.contains("install")), "{error}");
+        }
+    }
+}

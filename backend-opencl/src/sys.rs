@@ -1,0 +1,155 @@
+//! Calling the driver through cl3's table of functions, and owning its objects.
+//!
+//! cl3's own wrappers make an event for every command, which a launch or a wait has no use for.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opencl_sys::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, cl_int};
+
+use crate::{Error, Result};
+
+pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// The loader's functions.
+///
+/// # Safety
+///
+/// cl3 declares them safe, but each has the conditions that the OpenCL specification gives it.
+#[inline]
+pub(crate) unsafe fn functions() -> Option<&'static cl3::OpenCl> {
+    cl3::load_library().as_deref().ok()
+}
+
+/// Calls a function, and gives what it returns.
+macro_rules! invoke {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        $crate::sys::functions()
+            .and_then(|functions| functions.$name($($argument),*))
+            .ok_or_else(|| $crate::Error::missing(stringify!($name)))
+    };
+}
+
+/// Calls a function that returns a status.
+macro_rules! call {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        invoke!($name($($argument),*))
+            .and_then(|status| $crate::Error::check(stringify!($name), status))
+    };
+}
+
+/// Calls a function that returns an object, and puts its status in a last parameter.
+macro_rules! create {
+    ($name:ident($($argument:expr),* $(,)?)) => {{
+        let mut status = 0;
+        invoke!($name($($argument,)* &raw mut status))
+            .and_then(|object| $crate::Error::check(stringify!($name), status).map(|()| object))
+    }};
+}
+
+/// Asks one of the `clGet*Info` functions for a value of a type.
+macro_rules! info {
+    ($name:ident($($argument:expr),*) -> String) => {{
+        let mut size = 0;
+        call!($name($($argument,)* 0, std::ptr::null_mut(), &raw mut size)).and_then(|()| {
+            let mut bytes = vec![0u8; size];
+            call!($name($($argument,)* size, bytes.as_mut_ptr().cast(), std::ptr::null_mut()))?;
+            Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').trim().to_owned())
+        })
+    }};
+    ($name:ident($($argument:expr),*) -> $type:ty) => {{
+        let mut value = <$type>::default();
+        let (size, place) = (size_of::<$type>(), (&raw mut value).cast());
+        call!($name($($argument,)* size, place, std::ptr::null_mut())).map(|()| value)
+    }};
+}
+
+/// The driver's pointer for a handle or an address. Handles are kept as numbers, as any thread may
+/// use them.
+#[inline]
+pub(crate) fn pointer(handle: usize) -> *mut c_void {
+    std::ptr::with_exposed_provenance_mut(handle)
+}
+
+/// No lock here guards anything that a panic could leave half changed.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A reference to a `cl_event`: a point in a queue, which is reached once.
+#[derive(Debug)]
+pub(crate) struct Marker(usize);
+
+impl Marker {
+    /// Takes over a reference.
+    ///
+    /// # Safety
+    ///
+    /// `event` is live, and the caller has a reference to it.
+    pub(crate) unsafe fn from_raw(event: *mut c_void) -> Self {
+        Self(event.expose_provenance())
+    }
+
+    /// Takes a new reference.
+    ///
+    /// # Safety
+    ///
+    /// `event` is live.
+    #[inline]
+    pub(crate) unsafe fn retain(event: *mut c_void) -> Result<Self> {
+        // SAFETY: the event is live, and the new reference is the result's.
+        unsafe { call!(clRetainEvent(event)).map(|()| Self::from_raw(event)) }
+    }
+
+    /// Marks the present end of a queue.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live.
+    #[inline]
+    pub(crate) unsafe fn enqueue(queue: *mut c_void) -> Result<Self> {
+        let mut event = null_mut();
+        // SAFETY: the queue is live, and the call gives a reference to a new event.
+        unsafe {
+            call!(clEnqueueMarkerWithWaitList(queue, 0, null_mut(), &raw mut event))?;
+            let marker = Self::from_raw(event);
+            // Another queue's wait, or a poll, might never end without this.
+            call!(clFlush(queue)).map(|()| marker)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> *mut c_void {
+        pointer(self.0)
+    }
+
+    #[inline]
+    pub(crate) fn share(&self) -> Result<Self> {
+        // SAFETY: `self` keeps the event alive.
+        unsafe { Self::retain(self.raw()) }
+    }
+
+    /// Whether it was reached. It is an error if the work before it failed.
+    pub(crate) fn is_reached(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the event alive, and the status has that type.
+        let status = unsafe {
+            info!(clGetEventInfo(self.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS) -> cl_int)
+        }?;
+        Error::check("a queued command", status.min(CL_COMPLETE)).map(|()| status == CL_COMPLETE)
+    }
+
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: `self` keeps the one event of the list alive.
+        unsafe { call!(clWaitForEvents(1, &self.raw())) }
+    }
+}
+
+impl Drop for Marker {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the reference that `self` holds.
+        _ = unsafe { call!(clReleaseEvent(self.raw())) };
+    }
+}

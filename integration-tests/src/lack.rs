@@ -1,0 +1,60 @@
+//! What OpenCL lacks, and skipping the tests that need it.
+
+use stream_core::{Error, Runtime};
+
+/// An ability of CUDA and the mock that OpenCL does not have. No other excuses a test.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lack {
+    /// Capture, and graphs.
+    Graphs,
+    /// The legacy and the per-thread default stream.
+    DefaultStreams,
+    /// `Device::split`.
+    Partitions,
+    /// More than one priority level.
+    Priorities,
+    /// PTX, libcuda, a library on top of it, or a habit of its driver.
+    Cuda,
+    /// Events that have a handle before they are recorded, and that two libraries can record.
+    SharedEvents,
+    /// Pinned memory as a kernel's argument. Only some OpenCL devices lack it.
+    PinnedArguments,
+}
+
+impl Lack {
+    /// The words by which the library reports each.
+    const REFUSALS: [(Self, &str); 7] = [
+        (Self::Graphs, "has no graph capture"),
+        (Self::DefaultStreams, "has no default stream"),
+        (Self::Partitions, "has no partitions"),
+        (Self::Cuda, "has no way to load CUDA's code"),
+        (Self::Cuda, "cudarc works only with `Runtime::cuda`"),
+        (Self::SharedEvents, "has no way to record another library's event"),
+        (Self::PinnedArguments, "has no kernels that reach pinned memory"),
+    ];
+
+    /// Skips the test on OpenCL. A test that returns the library's own refusal need not call this.
+    pub fn skip_on(self, runtime: &Runtime) {
+        if is_opencl(runtime) {
+            self.skip();
+        }
+    }
+
+    /// Skips the test if it failed because the library refused it for a lack.
+    pub(crate) fn skip_if_cause(error: &anyhow::Error) {
+        let text = error.downcast_ref::<Error>().map(Error::to_string).unwrap_or_default();
+        if let Some((lack, _)) = Self::REFUSALS.iter().find(|(_, words)| text.contains(words)) {
+            lack.skip();
+        }
+    }
+
+    /// `xtask/src/test-gpu.sh` looks for this line.
+    pub(crate) fn skip(self) -> ! {
+        panic!("SKIPPED: needs {self:?}");
+    }
+}
+
+/// Whether the runtime is OpenCL's, for a test that leaves out only a part of itself there.
+pub fn is_opencl(runtime: &Runtime) -> bool {
+    runtime.backend_name() == "opencl"
+}

@@ -1,0 +1,306 @@
+//! What only OpenCL has: platforms, OpenCL C, and other libraries' queues, events and kernels.
+
+use bytemuck::bytes_of;
+use cl3::command_queue::{self as queue, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE};
+use cl3::event;
+use integration_tests::kernels::OPENCL;
+use integration_tests::raw_opencl::{Handle, RawOpenCl, checked};
+use integration_tests::{child, on_opencl};
+use stream_core::{Grid, InOut, Out, Source};
+
+use crate::prelude::*;
+
+on_opencl!(
+    it_opens,
+    a_platform_is_chosen_by_name,
+    what_it_lacks_is_refused_or_has_one_level,
+    code_that_does_not_compile_is_refused_with_the_log,
+    parameters_that_cannot_be_given_are_refused,
+    a_local_parameter_gets_the_shared_memory,
+    a_pointer_can_be_given_as_a_number,
+    threads_that_share_a_kernel_keep_their_own_arguments,
+    another_librarys_kernel_is_adopted,
+    another_librarys_queue_is_borrowed_or_adopted,
+    a_queue_that_cannot_serve_is_refused,
+    a_new_queue_is_never_taken_for_a_released_one,
+    events_pass_to_and_from_another_library,
+    a_query_sees_work_that_was_queued_through_a_handle,
+    a_callback_that_blocks_holds_only_its_stream,
+    a_planned_step_keeps_a_closure_in_order,
+);
+
+/// It needs no OpenCL: with a loader or without, there is no driver.
+#[test]
+#[cfg(target_os = "linux")]
+fn with_no_driver_the_error_says_what_to_install() -> Result<()> {
+    child::serve(|_| {
+        refused(Runtime::opencl(), ErrorKind::DriverNotFound, "pocl-opencl-icd");
+        Ok(())
+    });
+    let empty = tempfile::tempdir()?;
+    let mut command = child::command("no driver");
+    command.env("OCL_ICD_VENDORS", empty.path()).env_remove("OCL_ICD_FILENAMES");
+    child::run(&mut command).quiet_success()
+}
+
+/// `test-opencl` runs this first, and prints its line.
+fn it_opens(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    println!("OpenCL on {}", device.name());
+    assert_eq!((runtime.backend_name(), runtime.is_simulated()), ("opencl", false));
+    assert_usable(&stream)
+}
+
+fn a_platform_is_chosen_by_name(runtime: &Runtime) -> Result<()> {
+    let raw = RawOpenCl::of(&runtime.device(0)?.stream()?)?;
+    let platform =
+        checked(cl3::device::get_device_info(raw.device, cl3::device::CL_DEVICE_PLATFORM))?;
+    let name =
+        cl3::platform::get_platform_info(platform.to_ptr() as _, cl3::platform::CL_PLATFORM_NAME);
+    let name = String::from(checked(name)?);
+    assert_eq!(&Runtime::opencl_platform(&name[1..].to_uppercase())?, runtime);
+    refused(Runtime::opencl_platform("no such vendor"), ErrorKind::NoDevice, &name);
+    Ok(())
+}
+
+fn what_it_lacks_is_refused_or_has_one_level(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    assert_eq!(device.priority_range(), 0..=0);
+    assert_eq!(device.stream_with(Priority::HIGHEST)?.priority(), 0);
+    fails(stream.begin_capture(), ErrorKind::Unsupported);
+    fails(device.split(1), ErrorKind::Unsupported);
+    refused(device.current_stream(), ErrorKind::Unsupported, "`Device::stream`");
+    // SAFETY: 0 is a default stream's handle.
+    fails(unsafe { runtime.borrow_stream(0, ()) }, ErrorKind::Unsupported);
+    refused(device.module(Source::ptx("")), ErrorKind::Unsupported, "`Source::opencl`");
+    assert_usable(&stream)
+}
+
+fn code_that_does_not_compile_is_refused_with_the_log(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let broken = Source::opencl("kernel void k(global int* x) { *x = frobnicate; }");
+    refused(device.module(broken), ErrorKind::InvalidArgument, "frobnicate");
+    refused(device.module(Source::opencl("a\0b")), ErrorKind::InvalidArgument, "a zero at byte 1");
+    device.module(Source::opencl("\u{feff}kernel void k() {}\0"))?.kernel("k")?;
+    Ok(())
+}
+
+fn parameters_that_cannot_be_given_are_refused(runtime: &Runtime) -> Result<()> {
+    let source = "kernel void early(local int* scratch, int n) {} kernel void look(sampler_t s) {}";
+    let module = runtime.device(0)?.module(Source::opencl(source))?;
+    refused(module.kernel("early"), ErrorKind::Unsupported, "as its last parameter");
+    refused(module.kernel("look"), ErrorKind::Unsupported, "an image or a sampler");
+    Ok(())
+}
+
+fn a_local_parameter_gets_the_shared_memory(runtime: &Runtime) -> Result<()> {
+    let source = "
+        kernel void reverse(global uint* x, uint n, local uint* scratch) {
+          for (uint i = get_local_id(0); i < n; i += get_local_size(0)) scratch[n - 1 - i] = x[i];
+          barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+          for (uint i = get_local_id(0); i < n; i += get_local_size(0)) x[i] = scratch[i];
+        }
+        kernel void plain(global uint* x, uint n) {}";
+    let (device, stream) = open(runtime)?;
+    let module = device.module(Source::opencl(source))?;
+    let x = stream.upload(&Vec::from_iter(0..4096u32))?;
+    let launch = |name, n: u32, bytes| {
+        let grid = Grid::new(1, 32).shared_memory(bytes);
+        // SAFETY: the kernel touches `n` values of `x`, and as many of its shared memory.
+        unsafe { module.kernel(name)?.launch(&stream, grid, (InOut(&x), n)) }
+    };
+    launch("reverse", 0, 0)?;
+    launch("reverse", 4096, 4 * 4096)?;
+    assert_eq!(stream.download(&x)?, Vec::from_iter((0..4096).rev()));
+    refused(launch("reverse", 0, u32::MAX), ErrorKind::InvalidArgument, "shared memory");
+    refused(launch("plain", 0, 4), ErrorKind::InvalidArgument, "at most 0 bytes");
+    Ok(())
+}
+
+const STORE: &str = "kernel void store(global uint* x, uint value) { if (x) *x = value; }";
+
+fn a_pointer_can_be_given_as_a_number(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (store, x) =
+        (device.module(Source::opencl(STORE))?.kernel("store")?, stream.upload(&[0u32])?);
+    for address in [0, x.addresses().start] {
+        let arguments = (address, 7u32, stream_core::Indirect(Out(&x)));
+        // SAFETY: the kernel writes one value, unless the pointer is null.
+        unsafe { store.launch(&stream, Grid::new(1, 1), arguments) }?;
+    }
+    assert_eq!(stream.download(&x)?, [7]);
+    Ok(())
+}
+
+fn threads_that_share_a_kernel_keep_their_own_arguments(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let store = device.module(Source::opencl(STORE))?.kernel("store")?;
+    on_threads(4, |_| {
+        let stream = device.stream()?;
+        let x = stream.alloc::<u32>(500)?;
+        for i in 0..500 {
+            // SAFETY: the kernel writes one value.
+            unsafe { store.launch(&stream, Grid::new(1, 1), (Out(&x.slice(i..=i)), i as u32)) }?;
+        }
+        assert_eq!(stream.download(&x)?, Vec::from_iter(0..500));
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn another_librarys_kernel_is_adopted(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let raw = RawOpenCl::of(&device.stream()?)?.kernel(STORE, c"store")?;
+    let x = stream.alloc::<u32>(1)?;
+    // SAFETY: the kernel is never released, and writes one value.
+    unsafe {
+        let store = device.adopt_kernel("store", raw as usize, ())?;
+        store.launch(&stream, Grid::new(1, 1), (Out(&x), 5u32))?;
+    }
+    assert_eq!(stream.download(&x)?, [5]);
+    Ok(())
+}
+
+/// Has another library queue `x = mixed(x, add)`, slowly.
+fn mix_through(queue: usize, raw: RawOpenCl, x: &Buffer<u32>, add: u32) -> Result<()> {
+    let (kernel, nanos) = (raw.kernel(OPENCL, c"mix_values")?, SLOW.as_nanos() as u64);
+    let values = [bytes_of(&1u32), bytes_of(&add), bytes_of(&nanos)];
+    // SAFETY: the queue is live, and the caller keeps the one value that the kernel touches.
+    unsafe { raw.launch(queue as Handle, kernel, 1, &[x.addresses().start; 2], &values) }
+}
+
+fn another_librarys_queue_is_borrowed_or_adopted(runtime: &Runtime) -> Result<()> {
+    let (_, ours) = open(runtime)?;
+    let raw = RawOpenCl::of(&ours)?;
+    for adopt in [false, true] {
+        let queue = raw.queue(0)? as usize;
+        // SAFETY: the queue is live, and nobody else releases it.
+        let theirs = unsafe {
+            if adopt { runtime.adopt_stream(queue) } else { runtime.borrow_stream(queue, ()) }
+        }?;
+        assert_eq!((theirs.raw(), theirs.id().kind()), (queue, StreamKind::External));
+        let x = theirs.upload(&[1])?;
+        mix_through(queue, raw, &x, 2)?;
+        ours.wait_stream(&theirs)?;
+        assert_eq!(ours.download(&x)?, [mixed(1, 2)]);
+        // The queue was made without profiling.
+        let (start, end) = (theirs.record_timed()?, theirs.record_timed()?);
+        refused(end.elapsed_since(&start), ErrorKind::Unsupported, "CL_QUEUE_PROFILING_ENABLE");
+    }
+    Ok(())
+}
+
+fn a_queue_that_cannot_serve_is_refused(runtime: &Runtime) -> Result<()> {
+    let raw = RawOpenCl::of(&runtime.device(0)?.stream()?)?;
+    let mut other = raw;
+    other.context =
+        checked(cl3::context::create_context(&[raw.device], std::ptr::null(), None, 0 as _))?;
+    for (queue, words) in [
+        (raw.queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)?, "out of order"),
+        (other.queue(0)?, "CL_QUEUE_CONTEXT"),
+    ] {
+        // SAFETY: the queue is never released.
+        let borrowed = unsafe { runtime.borrow_stream(queue as usize, ()) };
+        refused(borrowed, ErrorKind::InvalidArgument, words);
+    }
+    let event = checked(event::create_user_event(other.context))?;
+    // SAFETY: the event is never released.
+    let borrowed = unsafe { runtime.device(0)?.borrow_event(event as usize, ()) };
+    refused(borrowed, ErrorKind::InvalidArgument, "another OpenCL context");
+    checked(event::set_user_event_status(event, event::CL_COMPLETE))
+}
+
+fn a_new_queue_is_never_taken_for_a_released_one(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let raw = RawOpenCl::of(&stream)?;
+    let mut ids = std::collections::HashSet::new();
+    for _ in 0..20 {
+        let queue = raw.queue(0)?;
+        // SAFETY: the queue is released after its last handle is dropped.
+        unsafe {
+            let id = runtime.borrow_stream(queue as usize, ())?.id();
+            assert_eq!(runtime.borrow_stream(queue as usize, ())?.id(), id);
+            assert!(ids.insert(id), "a new queue was taken for an earlier one");
+            checked(queue::release_command_queue(queue))?;
+        }
+        device.synchronize()?;
+    }
+    Ok(())
+}
+
+fn events_pass_to_and_from_another_library(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let raw = RawOpenCl::of(&device.stream()?)?;
+    let theirs = checked(event::create_user_event(raw.context))?;
+    // SAFETY: the event is live until it is adopted below.
+    let mut borrowed = unsafe { device.borrow_event(theirs as usize, ()) }?;
+    stream.wait(&borrowed)?;
+    let ours = stream.record()?;
+    assert_eq!((borrowed.query()?, ours.query()?), (false, false));
+    fails(borrowed.record(&stream), ErrorKind::Unsupported);
+    checked(event::set_user_event_status(theirs, event::CL_COMPLETE))?;
+    checked(event::wait_for_events(&[ours.raw() as Handle]))?;
+    assert_eq!((borrowed.query()?, ours.query()?), (true, true));
+
+    drop(borrowed);
+    // SAFETY: the event is live, and nobody else releases it.
+    let mut adopted = unsafe { device.adopt_event(theirs as usize) }?;
+    assert_eq!(adopted.raw(), theirs as usize);
+    adopted.record(&stream)?;
+    Ok(adopted.synchronize()?)
+}
+
+fn a_query_sees_work_that_was_queued_through_a_handle(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let raw = RawOpenCl::of(&device.stream()?)?;
+    for in_a_closure in [true, false] {
+        let (stream, gate) = (device.stream()?, checked(event::create_user_event(raw.context))?);
+        // SAFETY: the queue and the event are live.
+        let hold = |queue| unsafe { queue::enqueue_barrier_with_wait_list(queue as _, 1, &gate) };
+        stream.synchronize()?;
+        assert!(stream.query()?);
+        if in_a_closure {
+            stream
+                .work("hold")
+                .device(|gpu| Ok(checked(hold(gpu.raw_stream())).map(drop)?))
+                .submit()?;
+        } else {
+            checked(hold(stream.raw()))?;
+        }
+        assert!(!stream.query()?);
+        checked(event::set_user_event_status(gate, event::CL_COMPLETE))?;
+        eventually("the stream was idle", || Ok(stream.query()?))?;
+    }
+    Ok(())
+}
+
+/// A driver may run its own callback inside the call that sets it, if the queue is idle.
+fn a_callback_that_blocks_holds_only_its_stream(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (go, wait) = std::sync::mpsc::channel::<()>();
+    stream.callback(move || _ = wait.recv())?;
+    assert_usable(&device.stream()?)?;
+    assert!(!stream.query()?);
+    drop(go);
+    Ok(stream.synchronize()?)
+}
+
+fn a_planned_step_keeps_a_closure_in_order(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (raw, kernels) = (RawOpenCl::of(&device.stream()?)?, Kernels::load(&device)?);
+    let (out, mut cache) = (stream.alloc::<u32>(1)?, GraphCache::new().planned(true));
+    for value in 0..3 {
+        cache.run(&stream, |stream| {
+            let x = stream.upload(&[value])?;
+            kernels.mix(stream, &x, &x, 1, SLOW)?;
+            let work = stream.work("theirs").reads(&x).writes(&x).device(|gpu| {
+                assert!(!gpu.is_captured());
+                Ok(mix_through(gpu.raw_stream(), raw, &x, 2)?)
+            });
+            work.submit()?;
+            kernels.mix(stream, &x, &out, 3, Duration::ZERO)
+        })?;
+        assert_eq!(stream.download(&out)?, [mixed(mixed(mixed(value, 1), 2), 3)]);
+    }
+    Ok(())
+}
