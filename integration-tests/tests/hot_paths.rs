@@ -58,7 +58,7 @@ impl Devices for Listing {
 
     fn open_device(&self, _: usize) -> Result<DeviceInfo> {
         let mut info = DeviceInfo::new(RawContext(1), "listing", 1 << 30);
-        info.default_streams = true;
+        (info.default_streams, info.graphs) = (true, true);
         Ok(info)
     }
 

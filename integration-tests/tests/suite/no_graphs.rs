@@ -116,7 +116,7 @@ fn a_planned_step_that_fails_launches_nothing(runtime: &Runtime) -> Result<()> {
 fn a_closure_launches_what_came_before_it(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
     let (x, host, mut cache) = (stream.upload(&[0u32; 2])?, device.pinned::<u32>(1)?, planned());
-    let (value, watch) = watched();
+    let ((value, watch), idle) = (watched(), device.stream()?);
     stream.synchronize()?;
     let gate = Gate::close(&stream)?;
     let failed = cache.run(&stream, |stream| {
@@ -129,7 +129,7 @@ fn a_closure_launches_what_came_before_it(runtime: &Runtime) -> Result<()> {
     fails(failed, ErrorKind::Other);
     drop(cache);
     // What was launched keeps its memory and its values, though the step is gone.
-    device.stream()?.synchronize()?;
+    idle.synchronize()?;
     assert!(watch.is_alive());
     gate.open();
     assert_eq!(*host.read()?, [1]);
