@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use integration_tests::harness::Fixture;
 use integration_tests::kernels::Kernels;
-use integration_tests::lack::is_opencl;
+use integration_tests::lack::{Lack, is_opencl};
 use integration_tests::other_library::{Other, Owned};
 use stream_core::mock::Mock;
 use stream_core::{
@@ -236,6 +236,7 @@ impl Rig {
     /// Tries each way to capture on each kind of stream that allows it. It does so with the checker
     /// off too, as the library then asks the driver less about captures.
     pub(crate) fn each_capture(&self, test: impl Fn(&Capturer<'_>) -> Result<()>) -> Result<()> {
+        Lack::Graphs.skip_on(&self.runtime);
         for checking in [false, true] {
             for kind in Kind::ALL {
                 let ours = MODES.map(By::Us).into_iter().filter(|_| kind.can_capture());

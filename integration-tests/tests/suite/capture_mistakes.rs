@@ -68,6 +68,7 @@ fn a_copy_of_unpinned_memory_is_warned_of_with_the_cure(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let x = stream.alloc::<u32>(1)?;
     for (from, to) in [(unpinned(), address(&x)), (address(&x), unpinned())] {
@@ -118,6 +119,7 @@ fn a_graph_with_an_unfreed_allocation_is_warned_of_and_launches_again(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let x = stream.alloc::<u32>(1)?;
     let (graph, kept) = warns(&[UNFREED, "before the capture"], || {
@@ -138,6 +140,7 @@ fn a_graph_that_allocates_launches_at_a_higher_priority(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let at = |priority| device.stream_with(StreamOptions::from(priority));
     let (lane, urgent) = (at(Priority::exact(1))?, at(Priority::HIGHEST)?);
@@ -171,6 +174,7 @@ fn a_cache_warns_once_while_a_key_repeats_a_mistake(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (x, pinned) = (stream.alloc::<u32>(1)?, device.pinned::<u32>(1)?);
     let mut cache = GraphCache::new();

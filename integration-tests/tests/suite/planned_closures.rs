@@ -189,7 +189,7 @@ fn a_keyed_closure_is_not_reused_once_the_step_takes_another_local_value(
 }
 
 fn a_stray_launch_fails_the_step(runtime: &Runtime, other: &Other) -> Result<()> {
-    let (_, stream) = open(runtime)?;
+    let (device, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc_zeroed::<u32>(1)?, planned());
     for lane in 0..2 {
         let stray =
@@ -197,7 +197,12 @@ fn a_stray_launch_fails_the_step(runtime: &Runtime, other: &Other) -> Result<()>
         let error = stray.unwrap_err().downcast::<stream_core::Error>()?;
         refused(Err::<(), _>(error), ErrorKind::Capture, "outside any `Work`");
     }
-    assert_eq!(stream.download(&x)?, [0]);
+    if is_opencl(runtime) {
+        // With no capture to catch them, the stray launches do run.
+        device.synchronize()?;
+    } else {
+        assert_eq!(stream.download(&x)?, [0]);
+    }
     cache.run(&stream, |s| s.fill(&x, 2))?;
     assert_eq!(stream.download(&x)?, [2]);
     Ok(())

@@ -224,7 +224,7 @@ fn a_planned_copy_that_moves_is_patched(runtime: &Runtime) -> Result<()> {
         cache.run(&stream, |stream| stream.copy_2d(&from, &out.strided(2, 1, 1)?))?;
         assert_eq!(stream.download(&out)?, [column, column + 4]);
     }
-    assert_eq!(counts(&cache), [1, 3, 2]);
+    assert_eq!(counts(&cache), if is_opencl(runtime) { [0; 3] } else { [1, 3, 2] });
     Ok(())
 }
 
