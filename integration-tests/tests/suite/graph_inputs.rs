@@ -201,6 +201,28 @@ fn a_plan_follows_its_input_to_another_place() {
 }
 
 #[test]
+fn a_launch_that_fails_on_another_stream_does_not_free_the_input() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (device, stream) = open(runtime)?;
+        let (other, input, x) = (device.stream()?, device.pinned::<u32>(1)?, stream.alloc(1)?);
+        stream.synchronize()?;
+        for (value, mut way) in (1..).zip(Way::all()) {
+            input.write()?[0] = value;
+            let gate = Gate::close(&stream)?;
+            way.run(&stream, |stream| Ok(stream.copy(&input, &x).and(busy(stream, 1))?))?;
+            mock.fail_nth(Call::LaunchGraph, 1);
+            assert!(way.replay(&other).is_err());
+            other.synchronize()?;
+            fails(input.try_write(), ErrorKind::Busy);
+            gate.open();
+            input.write()?[0] = 99;
+            assert_eq!(stream.download(&x)?, [value]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_step_with_no_pinned_input_gets_no_event() {
     with_unobserved_mock(&Config::new(), |runtime, mock| {
         let (_, stream) = open(runtime)?;

@@ -212,6 +212,8 @@ impl Reservation {
             obsolete.extend(BTreeMap::into_values(finished));
             *unfinished = pending.len();
         }
+        // A launch that failed is not ordered after the graph's earlier ones, and must not replace them.
+        self.ends.retain(|(event, launches)| event.launches() == *launches);
         if self.ends.is_empty() {
             // Threads that share a stream may get here out of order.
             for key in [false, self.write].map(|write| (write, end.fence.stream)) {

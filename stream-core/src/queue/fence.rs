@@ -148,8 +148,7 @@ impl Checkpoint {
         Self { fence: self.fence.clone(), observed: None, inside: Some((event, launches)) }
     }
 
-    /// The event that will do in place of the fence, unless the launch failed or a later one has
-    /// recorded it again.
+    /// The event that will do in place of the fence, unless a later launch has recorded it again.
     pub(super) fn shortcut(&self) -> Option<&EventHandle> {
         let (event, launches) = self.inside.as_ref()?;
         (event.launches() == *launches).then_some(&event.handle)
