@@ -80,3 +80,17 @@ case! {
     wrong: "device.runtime().borrow_stream(stream.raw(), ())?;",
     right: "unsafe { device.runtime().borrow_stream(stream.raw(), ()) }?;",
 }
+
+case! {
+    a_buffer_is_copied_only_as_its_own_values, "E0277",
+    wrong: "struct Mine; impl stream_core::Elements<Mine> for stream_core::Buffer<u8> {
+        fn len(&self) -> usize { 1 } }",
+    right: "struct Mine; fn takes(_: &impl stream_core::Elements<u8>) {} takes(&stream.alloc(1)?);",
+}
+
+case! {
+    a_region_cannot_be_copied, "E0277",
+    wrong: "struct Mine; impl stream_core::Elements<Mine> for stream_core::Region {
+        fn len(&self) -> usize { 1 } }",
+    right: "struct Mine; fn takes(_: &impl stream_core::AsRegion) {} takes(&stream_core::Region::foreign(8, 1));",
+}

@@ -53,7 +53,7 @@ pub trait AsRegion {
 
 /// Values that [`Stream::copy`](crate::Stream::copy) can move: a [`Buffer`](crate::Buffer) or a
 /// [`PinnedBuffer`](crate::PinnedBuffer). It is sealed.
-pub trait Elements<T>: AsRegion + sealed::Sealed {
+pub trait Elements<T>: AsRegion + sealed::Holds<T> {
     /// How many values there are.
     fn len(&self) -> usize;
 
@@ -67,6 +67,10 @@ pub(super) mod sealed {
     pub trait Sealed {
         fn as_region(&self) -> &super::Region;
     }
+
+    /// Its region is some `T`s with no gaps. Without the `T`, another crate could implement
+    /// `Elements<Its>` for any sealed type, and copy with a false length.
+    pub trait Holds<T>: Sealed {}
 }
 
 impl Region {

@@ -119,6 +119,8 @@ macro_rules! view {
             }
         }
 
+        impl<T> super::region::sealed::Holds<T> for $name<T> {}
+
         impl<T> super::Elements<T> for $name<T> {
             fn len(&self) -> usize {
                 self.len
