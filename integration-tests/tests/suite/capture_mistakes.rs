@@ -15,6 +15,7 @@ on_both!(
     a_graph_that_is_handed_over_is_checked_too,
     a_cache_warns_once_while_a_key_repeats_a_mistake,
     a_strict_cache_launches_no_step_with_a_mistake,
+    a_refused_step_of_the_same_shape_leaves_the_graph_as_it_was,
     what_a_step_left_allocated_outlives_later_steps,
 );
 
@@ -199,10 +200,28 @@ fn a_strict_cache_launches_no_step_with_a_mistake(runtime: &Runtime, other: &Oth
         refused(cache.run(&stream, upload), ErrorKind::CaptureFailed, UNPINNED);
         refused(cache.run(&stream, |s| duplicate(other, s, &x)), ErrorKind::CaptureFailed, UNFREED);
     }
-    assert!(!cache.replay(&stream)?);
+    assert_eq!(stream.download(&x)?, [1]);
+    stream.fill(&x, 0)?;
+    assert!(cache.replay(&stream)?);
     assert_eq!(stream.download(&x)?, [1]);
     cache.run(&stream, |s| s.fill(&x, 2))?;
-    assert_eq!(stream.download(&x)?, [2]);
+    assert_eq!((stream.download(&x)?, cache.stats().instantiations), (vec![2], 1));
+    Ok(())
+}
+
+fn a_refused_step_of_the_same_shape_leaves_the_graph_as_it_was(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (x, pinned) = (stream.alloc_zeroed::<u32>(1)?, device.pinned::<u32>(1)?);
+    pinned.write()?[0] = 7;
+    let mut cache = GraphCache::new().strict(true);
+    let mut step = |from| cache.prepare(&stream, |s| other.copy(s.raw(), from, address(&x), 4));
+    step(address(&pinned))?;
+    assert!(step(unpinned()).is_err_and(|error| error.to_string().contains(UNPINNED)));
+    assert!(cache.replay(&stream)?);
+    assert_eq!(stream.download(&x)?, [7]);
     Ok(())
 }
 
@@ -274,7 +293,9 @@ mod planned_closures {
         other: &Other,
     ) -> Result<()> {
         let (_, stream) = open(runtime)?;
-        let outcome = GraphCache::new().planned(true).run(&stream, |s| {
+        let (x, mut cache) = (stream.alloc_zeroed::<u32>(1)?, GraphCache::new().planned(true));
+        cache.prepare(&stream, |s| s.fill(&x, 3))?;
+        let outcome = cache.run(&stream, |s| {
             let work = s
                 .work("gemm")
                 .device(|gpu| Ok(other.free(gpu.raw_stream(), other.alloc(gpu.raw_stream(), 4)?)?));
@@ -285,6 +306,8 @@ mod planned_closures {
             error.contains("work \"gemm\" allocates") && error.contains("workspace"),
             "{error}"
         );
+        assert!(cache.replay(&stream)?);
+        assert_eq!(stream.download(&x)?, [3]);
         assert_usable(&stream)
     }
 }

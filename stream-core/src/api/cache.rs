@@ -219,8 +219,9 @@ impl<K: Hash + Eq> GraphCache<K> {
     }
 
     /// Whether a step fails if another library has made one of the mistakes that
-    /// [`CaptureOptions::strict`](crate::CaptureOptions::strict) lists. Its key is then left with no
-    /// graph. By default a step only warns, and not again while its key's steps repeat the mistake.
+    /// [`CaptureOptions::strict`](crate::CaptureOptions::strict) lists. Its key keeps the graph that it
+    /// had, so every captured step is searched before that is updated. By default a step only warns,
+    /// and not again while its key's steps repeat the mistake.
     #[must_use]
     pub fn strict(mut self, strict: bool) -> Self {
         self.options.strict = strict;

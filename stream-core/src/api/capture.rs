@@ -130,7 +130,7 @@ impl Capture {
         self.stream.runtime().driver.check_callable(call.op)?;
         self.stream.state().handle.retain_in_capture(held_by_driver.clone())?;
         let mut captured = self.finish()?.into_graph();
-        captured.check(self.strict)?;
+        captured.check("the graph", self.strict)?;
         let Captured { graph, mut retained, .. } = captured;
         retained.hand_over(call.op)?;
         // The graph may outlive every handle of its device.

@@ -86,7 +86,8 @@ impl StepCapturer {
     }
 
     /// Captures or plans `step`, and makes its graph, from `previous` if that can be changed in
-    /// place. `previous`, the latest step of the same key, is taken only if `step` succeeds.
+    /// place. `previous`, the latest step of the same key, is taken only if `step` succeeds and is
+    /// not refused for a mistake.
     pub(super) fn build<T, E: From<Error>>(
         &mut self,
         call: Call,
@@ -103,14 +104,9 @@ impl StepCapturer {
         outer.runtime().hub.check(Checker::begin_step);
         let value = self.run(outer, step)?;
         let built = if planned {
-            StepGraph::planned(capture.finish_plan()?, previous.take(), outer.state(), strict)
+            StepGraph::planned(capture.finish_plan()?, previous, outer.state(), strict)
         } else {
-            StepGraph::captured(
-                capture.finish()?.into_graph(),
-                previous.take(),
-                outer.priority(),
-                strict,
-            )
+            StepGraph::captured(capture.finish()?.into_graph(), previous, outer.priority(), strict)
         };
         Ok((built?, value))
     }

@@ -69,10 +69,10 @@ pub(crate) struct Captured<T = GraphHandle> {
 }
 
 impl Captured {
-    /// Reports other libraries' mistakes in a graph that is no cache's.
-    pub(crate) fn check(&mut self, strict: bool) -> Result<GraphMemory> {
+    /// Reports other libraries' mistakes in it, which the message calls `subject`.
+    pub(crate) fn check(&mut self, subject: &str, strict: bool) -> Result<GraphMemory> {
         let found = self.graph.memory()?;
-        mistakes::report("the graph", found, GraphMemory::default(), strict).map(|()| found)
+        mistakes::report(subject, found, GraphMemory::default(), strict).map(|()| found)
     }
 }
 

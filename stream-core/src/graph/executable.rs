@@ -50,7 +50,7 @@ pub(super) fn priority_mode(retained: &Retained, launch: i32) -> GraphPriority {
 impl Graph {
     pub(crate) fn new(mut captured: Captured, strict: bool) -> Result<Self> {
         // The driver allows a graph that allocates only one executable graph.
-        let may_have_more = captured.check(strict)?.allocations == 0;
+        let may_have_more = captured.check("the graph", strict)?.allocations == 0;
         let Captured { mut graph, mut retained, .. } = captured;
         let mut timing = Timing::of(&mut graph, &mut retained)?;
         let exec =

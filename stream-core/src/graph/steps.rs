@@ -58,18 +58,20 @@ pub(crate) struct Leftovers {
 
 impl StepGraph {
     /// Updates `previous` to a new capture if the driver can, and instantiates the capture if not.
-    /// `priority` is that of the stream that will launch it.
+    /// `priority` is that of the stream that will launch it. A step that is refused for a mistake
+    /// leaves `previous` as it was.
     pub(crate) fn captured(
-        captured: Captured,
-        previous: Option<Self>,
+        mut captured: Captured,
+        previous: &mut Option<Self>,
         priority: i32,
         strict: bool,
     ) -> Result<Built> {
+        let checked = strict.then(|| captured.check("the step", true)).transpose()?;
         let Captured { mut graph, mut retained, lasting } = captured;
         let mut timing = Timing::of(&mut graph, &mut retained)?;
         let priority = priority_mode(&retained, priority);
         // The executable graph names the events of its timing until it is updated.
-        let (previous, earlier, _timing) = match previous {
+        let (previous, earlier, _timing) = match previous.take() {
             Some(Self { form: Form::Captured(exec, found, timing), retained, .. }) => {
                 (Some((exec, retained)), found, timing)
             }
@@ -81,10 +83,10 @@ impl StepGraph {
         let (mut exec, replaced) = previous.unzip();
         let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
         // An update changes no node's kind, so most steps need not be searched again.
-        let mut found = GraphMemory::default();
-        if updated.is_none() || earlier != found {
+        let mut found = checked.unwrap_or_default();
+        if !strict && (updated.is_none() || earlier != found) {
             found = graph.memory()?;
-            mistakes::report("the step", found, earlier, strict)?;
+            mistakes::report("the step", found, earlier, false)?;
         }
         let exec = match exec.filter(|_| updated.is_some()) {
             Some(exec) => exec,
@@ -103,10 +105,10 @@ impl StepGraph {
     }
 
     /// Patches `previous` into a new plan if it can be, and builds the plan's graph if not. `outer`
-    /// is the stream that will launch it.
+    /// is the stream that will launch it. A step that is refused for a mistake leaves `previous` as it was.
     pub(crate) fn planned(
         captured: Captured<Box<Planner>>,
-        previous: Option<Self>,
+        previous: &mut Option<Self>,
         outer: &StreamState,
         strict: bool,
     ) -> Result<Built> {
@@ -117,7 +119,7 @@ impl StepGraph {
             form: Form::Planned(mut plan, known, mut runner),
             retained: mut replaced,
             ..
-        }) = previous
+        }) = previous.take()
         else {
             let mut plan = Arc::default();
             planner.draft.apply(&mut plan);
