@@ -13,6 +13,7 @@ on_both!(
     a_page_must_be_whole_and_in_its_buffer,
     random_lists_conflict_exactly_where_they_share_a_page,
     a_list_keeps_its_buffer_alive,
+    the_host_frees_only_the_listed_pages_or_rows,
 );
 
 fn a_kernel_gets_the_buffer_and_its_twin_the_listed_pages(runtime: &Runtime) -> Result<()> {
@@ -113,6 +114,21 @@ fn a_list_keeps_its_buffer_alive(runtime: &Runtime) -> Result<()> {
     drop(pages);
     device.synchronize()?;
     assert!(!watch.is_alive());
+    Ok(())
+}
+
+fn the_host_frees_only_the_listed_pages_or_rows(runtime: &Runtime) -> Result<()> {
+    runtime.set_checking(true);
+    let (_, stream) = open(runtime)?;
+    let cache = stream.alloc::<u8>(16)?;
+    for freed in [cache.pages(4, &[2, 0])?, cache.strided(2, 4, 8)?.region()] {
+        for (page, found) in [(1, vec![]), (2, vec![FindingKind::FreedInUse])] {
+            stream.work("append").writes(&cache.pages(4, &[page])?).submit()?;
+            runtime.host_frees(&freed);
+            assert_eq!(findings(runtime), found);
+            stream.synchronize()?;
+        }
+    }
     Ok(())
 }
 

@@ -129,10 +129,13 @@ impl Runtime {
     }
 
     /// Declares that another library's `memory` is freed, or handed to a new owner, now. A free in
-    /// a stream's order is, to the checker, a write on that stream.
+    /// a stream's order is, to the checker, a write on that stream. Of a list of pages or a strided
+    /// view, only the pages or rows are freed.
     #[track_caller]
     pub fn host_frees(&self, memory: &(impl AsRegion + ?Sized)) {
-        let bytes = &memory.addresses();
-        self.shared().hub.emit(None, Location::caller(), || Action::ForeignFreed { bytes });
+        for run in memory.borrow_region().runs() {
+            let bytes = &run;
+            self.shared().hub.emit(None, Location::caller(), || Action::ForeignFreed { bytes });
+        }
     }
 }
