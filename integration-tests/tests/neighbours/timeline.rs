@@ -215,6 +215,25 @@ fn names_stay_text() {
 }
 
 #[test]
+fn a_list_of_pages_is_named_once() {
+    for way in WAYS {
+        with_mock(&Config::new(), |runtime, _| {
+            let (timeline, stream) = (Timeline::attach(runtime), runtime.device(0)?.stream()?);
+            let name = "kv \"0\"\n";
+            let pages = stream.alloc_zeroed::<u8>(8)?.named(name).pages(1, &[6, 0, 2])?;
+            let step = |stream: &Stream| stream.work(name).reads(&pages).writes(&pages).submit();
+            step(&stream)?;
+            launch_three_times(way, &stream, &step)?;
+            let (trace, once) = (Trace::of(timeline)?, serde_json::json!([name]));
+            let spans = trace.0.iter().filter(|event| event["name"] == name);
+            let names = spans.map(|span| ["reads", "writes"].map(|key| &span["args"][key]));
+            assert_eq!(Vec::from_iter(names), [[&once; 2]; 4]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn it_keeps_nothing_alive_once_finished_or_dropped() -> Result<()> {
     for finish in [false, true] {
         let (runtime, mock) = stream_core::mock::runtime(&Config::new())?;

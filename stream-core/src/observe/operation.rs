@@ -28,6 +28,14 @@ impl Access {
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> + use<> {
         Rows::each(self.rows, self.bytes.clone())
     }
+
+    /// Those of `all` that have names. The runs of a list of pages count as one.
+    pub(crate) fn named(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut named = Vec::from_iter(all.filter(|access| access.name.is_some()));
+        named.dedup_by(|next, last| (&next.name, next.write) == (&last.name, last.write));
+        named.shrink_to_fit();
+        named
+    }
 }
 
 /// What the host waits for or polls.

@@ -96,8 +96,7 @@ impl Member {
         self.recording.note(|log| {
             let end = log.mark(entry)?.checked_sub(usize::from(log.planner.is_some()))?;
             let bounds = [start.unwrap_or(end), end];
-            let accesses = op.uses.iter().flat_map(|used| used.accesses());
-            let named = accesses.filter(|access| access.name.is_some()).collect();
+            let named = Access::named(op.uses.iter().flat_map(|used| used.accesses()));
             let span =
                 GraphSpan { name: op.name.into(), named, location: entry.call.location, bounds };
             // An empty copy or fill has no node in a plan.

@@ -117,8 +117,7 @@ impl Log {
         };
         match (operation.action, stamp) {
             (Action::Work { stream, name, accesses }, _) => {
-                let named = accesses.iter().filter(|access| access.name.is_some());
-                span(stream, What::Work(name.into(), named.cloned().collect()));
+                span(stream, What::Work(name.into(), Access::named(accesses.iter().cloned())));
             }
             (Action::Launch { stream, graph }, _) => span(stream, What::Launch(graph)),
             (Action::Submitting { stream }, Some(stamp)) => {
