@@ -25,7 +25,8 @@ pub struct MemoryStats {
     pub live_bytes: u64,
     /// The most that `live_bytes` has been since the device was opened.
     pub peak_bytes: u64,
-    /// Held by graphs and graph caches: their temporaries, and dropped buffers that they use.
+    /// Held by graphs and graph caches: their temporaries, and dropped buffers that they use. The
+    /// spare room in the block of a buffer that outlived a capture counts too, until that is dropped.
     pub graph_bytes: u64,
     /// Dropped, and awaiting release: the device may still be using it, or no call has freed it yet.
     pub releasing_bytes: u64,
