@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use integration_tests::harness::with_mock;
 use integration_tests::kernels::Kernels;
 use integration_tests::lack::Lack;
+use integration_tests::other_library::Other;
 use serde_json::Value;
 use stream_core::mock::{Call, Config, Live};
 use stream_core::observe::{Observer, Operation, Timeline};
@@ -24,6 +25,7 @@ integration_tests::on_both!(
     its_events_are_recycled,
     each_launch_of_a_graph_shows_its_operations,
     a_graphs_events_are_recycled,
+    it_sees_inside_a_step_in_which_another_library_allocates,
 );
 
 struct Trace(Vec<Value>);
@@ -532,6 +534,26 @@ fn each_launch_of_a_graph_shows_its_operations(runtime: &Runtime) -> Result<()> 
         }
         assert_eq!(stream.download(&x)?, [1]);
     }
+    Ok(())
+}
+
+fn it_sees_inside_a_step_in_which_another_library_allocates(
+    runtime: &Runtime,
+    other: &Other,
+) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
+    let (stream, mut cache) = (runtime.device(0)?.stream()?, GraphCache::new());
+    let (x, timeline) = (stream.alloc::<u32>(1)?, Timeline::attach(runtime));
+    for value in 1..3 {
+        cache.run(&stream, |stream| {
+            let scratch = other.alloc(stream.raw(), 4)?;
+            stream.fill(&x, value)?;
+            other.free(stream.raw(), scratch)
+        })?;
+        assert!(cache.replay(&stream)?);
+    }
+    assert_eq!((stream.download(&x)?, cache.stats().instantiations), (vec![2], 2));
+    assert_eq!(Trace::of(timeline)?.events("node").count(), 4);
     Ok(())
 }
 

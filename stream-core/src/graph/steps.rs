@@ -77,9 +77,11 @@ impl StepGraph {
             }
             _ => (None, GraphMemory::default(), None),
         };
-        // What the last step left allocated is its caller's now, and no launch may free it.
-        let previous = previous
-            .filter(|(exec, _)| exec.priority == priority && earlier.unfreed_allocations == 0);
+        // What the last step left allocated is its caller's now, and no launch may free it. The replay
+        // of a timed step instantiates an updated graph again, and one that allocates gets only one.
+        let hindrances =
+            if timing.is_some() { earlier.allocations } else { earlier.unfreed_allocations };
+        let previous = previous.filter(|(exec, _)| exec.priority == priority && hindrances == 0);
         let (mut exec, replaced) = previous.unzip();
         let updated = exec.as_mut().map_or(Ok(false), |exec| graph.update(exec))?.then_some(0);
         // An update changes no node's kind, so most steps need not be searched again.
