@@ -213,6 +213,7 @@ fn a_refused_step_of_the_same_shape_leaves_the_graph_as_it_was(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (x, pinned) = (stream.alloc_zeroed::<u32>(1)?, device.pinned::<u32>(1)?);
     pinned.write()?[0] = 7;

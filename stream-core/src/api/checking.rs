@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::observe::{Action, Checker, Observer, list};
 use crate::queue::ObservedPoint;
 use crate::queue::poller::Awaitable as _;
-use crate::{AsRegion, Finding, Region, Runtime};
+use crate::{AsRegion, Finding, Runtime};
 
 impl Runtime {
     /// Tells `observer` of every operation from now on.
@@ -111,21 +111,13 @@ impl Runtime {
     /// Declares that the host reads `memory` now.
     #[track_caller]
     pub fn host_reads(&self, memory: &(impl AsRegion + ?Sized)) {
-        self.host_access(&memory.region(), false);
+        memory.borrow_region().report_host_access(self.shared(), false);
     }
 
     /// Declares that the host writes `memory` now.
     #[track_caller]
     pub fn host_writes(&self, memory: &(impl AsRegion + ?Sized)) {
-        self.host_access(&memory.region(), true);
-    }
-
-    #[track_caller]
-    fn host_access(&self, region: &Region, write: bool) {
-        for access in region.accesses(write) {
-            let access = &access;
-            self.shared().hub.emit(None, Location::caller(), || Action::HostAccess { access });
-        }
+        memory.borrow_region().report_host_access(self.shared(), true);
     }
 
     /// Declares that another library's `memory` is freed, or handed to a new owner, now. A free in

@@ -354,7 +354,7 @@ pub struct Copy2d {
 
 impl Copy2d {
     /// The addresses at which each row is read and written.
-    pub fn each_row(self) -> impl Iterator<Item = (u64, u64)> {
+    pub(crate) fn each_row(self) -> impl Iterator<Item = (u64, u64)> {
         let at = move |start: u64, stride: usize, row: usize| start + (row * stride) as u64;
         (0..self.rows).map(move |row| {
             (at(self.from, self.from_stride, row), at(self.to, self.to_stride, row))

@@ -10,7 +10,6 @@ use bytemuck::Pod;
 use super::pinned::HostLock;
 use super::{Backing, Pinned, Region};
 use crate::Result;
-use crate::observe::Action;
 use crate::queue::ObservedPoint;
 use crate::queue::poller::Awaitable as _;
 
@@ -89,10 +88,7 @@ impl<T: Pod> PinnedBuffer<T> {
             ObservedPoint::after_users(runtime, pinned.id.0, write, Location::caller())
         {
             users.reached(Location::caller());
-            for access in region.accesses(write) {
-                let access = &access;
-                runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
-            }
+            region.report_host_access(runtime, write);
         }
         Ok(PinnedRef { buffer: self, _lock: lock })
     }

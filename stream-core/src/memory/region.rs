@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
+use std::panic::Location;
 
 use super::{Allocation, HostBlock, Layout, Pinned};
 use crate::base::Arc;
 use crate::driver::Context;
-use crate::observe::Access;
+use crate::observe::{Access, Action};
+use crate::queue::RuntimeShared;
 use crate::{Error, ErrorKind, Result};
 
 /// A range of bytes, or some rows or pages within one. It keeps them alive if they are this library's.
@@ -194,6 +196,15 @@ impl Region {
             write,
             name: self.name.clone(),
         })
+    }
+
+    /// Tells observers that the host reads or writes it now.
+    #[track_caller]
+    pub(crate) fn report_host_access(&self, runtime: &RuntimeShared, write: bool) {
+        for access in self.accesses(write) {
+            let access = &access;
+            runtime.hub.emit(None, Location::caller(), || Action::HostAccess { access });
+        }
     }
 }
 
