@@ -33,6 +33,7 @@ enum Form {
     Planned(Arc<Plan>, Edges, Runner),
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Runner {
     /// The graph was built from the plan or, where it differs, `Exec` was patched into that.
     Graph(PlannedGraph, Exec),
