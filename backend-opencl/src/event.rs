@@ -74,7 +74,7 @@ impl Platform {
             return Err(Error::new(ErrorKind::Unsupported, "record", message)
                 .with_help("record one of the device's own, and hand over its `raw` handle"));
         }
-        let marker = self.queue(queue)?.mark()?;
+        let marker = self.queue(queue)?.record()?;
         *lock(&event.latest) = Some(marker);
         Ok(())
     }

@@ -100,15 +100,18 @@ impl Platform {
     pub fn alloc(&self, queue: usize, bytes: usize) -> Result<u64> {
         let queue = self.queue(queue)?.info;
         let blocks = &self.memory[queue.device].blocks;
-        let size = block_size(bytes).ok_or_else(|| out_of_memory(bytes))?;
+        // A driver that allocates on first use may accept any size.
+        let fits = bytes as u64 <= self.devices()[queue.device].memory;
+        let size = block_size(bytes).filter(|_| fits).ok_or_else(|| out_of_memory(bytes))?;
         let reused = lock(blocks).freed.get_mut(&size).and_then(|freed| {
             let own = freed.iter().rposition(|freed| freed.queue == queue.id);
             freed.remove(own.or_else(|| freed.iter().position(Freed::is_unused))?)
         });
-        let new = || self.alloc_block(CL_MEM_READ_WRITE, size, ALIGNMENT);
+        let new = |size| self.alloc_block(CL_MEM_READ_WRITE, size, ALIGNMENT);
         let block = match reused {
             Some(freed) => freed.block,
-            None => new().or_else(|_| self.trim(queue.device).and_then(|()| new()))?,
+            // What does not fit may do so once it is not rounded up.
+            None => new(size).or_else(|_| self.trim(queue.device).and_then(|()| new(bytes)))?,
         };
         let address = block.address as u64;
         lock(blocks).used.insert(address, block);

@@ -58,12 +58,21 @@ pub struct DeviceInfo {
 struct Installed {
     id: usize,
     name: String,
+    vendor: String,
     devices: Vec<DeviceInfo>,
 }
 
+impl Installed {
+    /// Whether each word of `wanted` is a part of its name or its vendor's, in any case.
+    fn matches(&self, wanted: &str) -> bool {
+        let names = format!("{} {}", self.name, self.vendor).to_lowercase();
+        wanted.to_lowercase().split_whitespace().all(|word| names.contains(word))
+    }
+}
+
 impl Platform {
-    /// Opens the first platform whose name contains `name`, in any case, and that has a usable
-    /// device. One with only CPUs comes last. Opening a platform again gives the same one.
+    /// Opens the first platform that has a usable device, and each word of `name` in its own name or
+    /// its vendor's, in any case. One with only CPUs comes last. Opening it again gives the same one.
     ///
     /// # Errors
     ///
@@ -136,8 +145,9 @@ fn installed() -> Result<Vec<Installed>> {
         // SAFETY: the loader listed the platform, and the platform its devices.
         unsafe {
             let name = info!(clGetPlatformInfo(id, CL_PLATFORM_NAME) -> String).ok()?;
+            let vendor = info!(clGetPlatformInfo(id, CL_PLATFORM_VENDOR) -> String).ok()?;
             let devices = devices.into_iter().filter_map(|id| describe_device(id).ok()).collect();
-            Some(Installed { id: id.expose_provenance(), name, devices })
+            Some(Installed { id: id.expose_provenance(), name, vendor, devices })
         }
     };
     Ok(ids.into_iter().filter_map(describe).collect())
@@ -161,7 +171,7 @@ unsafe fn describe_device(id: cl_device_id) -> Result<DeviceInfo> {
     }
 }
 
-/// The best platform whose name contains `wanted`, with only its usable devices.
+/// The best platform that matches `wanted`, with only its usable devices.
 fn choose(mut platforms: Vec<Installed>, wanted: &str) -> Result<Installed> {
     fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
         names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
@@ -173,8 +183,7 @@ fn choose(mut platforms: Vec<Installed>, wanted: &str) -> Result<Installed> {
         return refuse(ErrorKind::DriverNotFound, message, INSTALL_DRIVER);
     }
     let all = list(platforms.iter().map(|platform| &platform.name));
-    let part = wanted.trim().to_lowercase();
-    platforms.retain(|platform| platform.name.to_lowercase().contains(&part));
+    platforms.retain(|platform| platform.matches(wanted));
     if platforms.is_empty() {
         let message = format!("no OpenCL platform is named {wanted:?}; there are {all}");
         return refuse(ErrorKind::NoDevice, message, "name a part of one, or install its driver");
@@ -218,7 +227,13 @@ mod tests {
             is_cpu: name.contains("cpu"),
             sharing: if name.contains("old") { 0 } else { CL_DEVICE_SVM_COARSE_GRAIN_BUFFER },
         };
-        Installed { id: 0, name: name.into(), devices: devices.iter().map(device).collect() }
+        let vendor = if name.starts_with("Portable") { "The pocl project" } else { "" }.into();
+        Installed {
+            id: 0,
+            name: name.into(),
+            vendor,
+            devices: devices.iter().map(device).collect(),
+        }
     }
 
     fn machine() -> Vec<Installed> {
@@ -235,7 +250,10 @@ mod tests {
         let chosen = choose(machine(), "").unwrap();
         assert_eq!(chosen.name, "Intel");
         assert_eq!(Vec::from_iter(chosen.devices.iter().map(|d| &*d.name)), ["gpu", "cpu"]);
-        assert_eq!(choose(machine(), " portable").unwrap().name, "Portable Computing Language");
+        for wanted in [" portable", "PoCL", "portable  LANGUAGE\n"] {
+            assert_eq!(choose(machine(), wanted).unwrap().name, "Portable Computing Language");
+        }
+        assert!(choose(machine(), "portable intel").is_err());
     }
 
     #[test]

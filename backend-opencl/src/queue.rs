@@ -103,6 +103,20 @@ impl Queue {
         Ok(marker)
     }
 
+    /// [`mark`](Self::mark) for an event. The marker counts as a command, so that the queue is not
+    /// done before the event is.
+    #[inline]
+    pub(crate) fn record(&self) -> Result<Marker> {
+        let before = self.commands.load(Ordering::Acquire);
+        // SAFETY: `self` keeps the queue alive.
+        let marker = unsafe { Marker::enqueue(self.raw()) }?;
+        // A command that another thread counted meanwhile may be behind the marker.
+        let is_next = self.commands.fetch_add(1, Ordering::Release) == before;
+        let commands = before + u64::from(is_next);
+        self.advance(Progress { commands, marker: Some(marker.share()?) });
+        Ok(marker)
+    }
+
     /// Keeps `new`, unless it tells less than what is known.
     #[inline]
     fn advance(&self, new: Progress) {

@@ -25,6 +25,8 @@ on_opencl!(
     a_new_queue_is_never_taken_for_a_released_one,
     events_pass_to_and_from_another_library,
     a_query_sees_work_that_was_queued_through_a_handle,
+    a_buffer_can_be_nearly_as_large_as_the_driver_allows,
+    a_stream_is_done_only_when_its_records_are,
     a_callback_that_blocks_holds_only_its_stream,
     a_planned_step_keeps_a_closure_in_order,
 );
@@ -40,6 +42,23 @@ fn with_no_driver_the_error_says_what_to_install() -> Result<()> {
     let empty = tempfile::tempdir()?;
     let mut command = child::command("no driver");
     command.env("OCL_ICD_VENDORS", empty.path()).env_remove("OCL_ICD_FILENAMES");
+    child::run(&mut command).quiet_success()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn with_no_loader_the_error_says_what_to_install() -> Result<()> {
+    child::serve(|_| {
+        for words in ["no OpenCL loader", "pocl-opencl-icd"] {
+            refused(Runtime::opencl(), ErrorKind::DriverNotFound, words);
+        }
+        Ok(())
+    });
+    // The system finds this empty file before any real loader, and gives up.
+    let first = tempfile::tempdir()?;
+    std::fs::write(first.path().join("libOpenCL.so.1"), "")?;
+    let mut command = child::command("no loader");
+    command.env("LD_LIBRARY_PATH", first.path()).env_remove("OPENCL_DYLIB_PATH");
     child::run(&mut command).quiet_success()
 }
 
@@ -270,6 +289,27 @@ fn a_query_sees_work_that_was_queued_through_a_handle(runtime: &Runtime) -> Resu
         assert!(!stream.query()?);
         checked(event::set_user_event_status(gate, event::CL_COMPLETE))?;
         eventually("the stream was idle", || Ok(stream.query()?))?;
+    }
+    Ok(())
+}
+
+fn a_buffer_can_be_nearly_as_large_as_the_driver_allows(runtime: &Runtime) -> Result<()> {
+    use cl3::device::{CL_DEVICE_MAX_MEM_ALLOC_SIZE, get_device_info};
+    let (device, stream) = open(runtime)?;
+    let most = get_device_info(RawOpenCl::of(&stream)?.device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    let bytes = checked(most)?.to_ulong().min(device.total_memory() / 2) as usize - 4096;
+    assert_eq!(stream.alloc::<u8>(bytes)?.len(), bytes);
+    Ok(())
+}
+
+fn a_stream_is_done_only_when_its_records_are(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    for round in 0..500 {
+        let events = [stream.record()?, stream.record()?];
+        while !stream.query()? {
+            std::thread::yield_now();
+        }
+        assert!(events[1].query()?, "round {round}");
     }
     Ok(())
 }

@@ -91,8 +91,8 @@ impl Runtime {
         Self::opencl_platform("")
     }
 
-    /// [`opencl`](Self::opencl), among the platforms whose names contain `name` in any case, such
-    /// as `"intel"` or `"portable"`. Each platform has one runtime.
+    /// [`opencl`](Self::opencl), among the platforms whose name or vendor has each word of `name`,
+    /// in any case, such as `"intel"` or `"PoCL"`. Each platform has one runtime.
     ///
     /// # Errors
     ///

@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct OpenClBackend(&'static Platform);
 
 impl OpenClBackend {
-    /// Opens the best platform whose name contains `name`, or says why it cannot and what to do.
+    /// Opens the best platform that matches `name`, or says why it cannot and what to do.
     pub(crate) fn load(name: &str) -> Result<Self> {
         Platform::open(name).map(Self).map_err(error)
     }
