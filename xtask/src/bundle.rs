@@ -36,7 +36,12 @@ pub(crate) fn cargo(arguments: &[&str]) -> Result<Vec<Artifact>> {
     shell.change_dir(root());
     let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     let format = "--message-format=json-render-diagnostics";
-    let messages = cmd!(shell, "{cargo} {arguments...} {format}").read()?;
+    // `cargo run` sets these for this program. Build scripts that watch them would run again.
+    let is_ours =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let ours = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_ours);
+    let command = cmd!(shell, "{cargo} {arguments...} {format}");
+    let messages = ours.fold(command, |command, name| command.env_remove(name)).read()?;
     let artifact = |message: Value| {
         let target = &message["target"];
         let is_library = target["crate_types"][0] == "cdylib";
