@@ -25,7 +25,8 @@ pub fn mixed(value: u32, add: u32) -> u32 {
 /// The kernels, loaded on a device.
 #[derive(Clone, Debug)]
 pub struct Kernels {
-    mix: Kernel,
+    /// What [`mix`](Self::mix()) launches.
+    pub mix: Kernel,
     spin: Kernel,
     module: Module,
 }

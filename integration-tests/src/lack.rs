@@ -1,6 +1,6 @@
 //! What OpenCL lacks, and skipping the tests that need it.
 
-use stream_core::{Error, Runtime};
+use stream_core::{Error, Graph, GraphCache, Result, Runtime, Stream};
 
 /// An ability of CUDA and the mock that OpenCL does not have. No other excuses a test.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,4 +57,26 @@ impl Lack {
 /// Whether the runtime is OpenCL's, for a test that leaves out only a part of itself there.
 pub fn is_opencl(runtime: &Runtime) -> bool {
     runtime.backend_name() == "opencl"
+}
+
+/// `count` of what a cache does with graphs, or none on OpenCL.
+pub fn with_graphs<T: Default>(runtime: &Runtime, count: T) -> T {
+    if is_opencl(runtime) { T::default() } else { count }
+}
+
+/// A graph of `step`, or `None` on OpenCL.
+pub fn try_capture(
+    stream: &Stream,
+    step: impl FnOnce(&Stream) -> Result<()>,
+) -> Result<Option<Graph>> {
+    (!is_opencl(&stream.device().runtime())).then(|| stream.capture(step)).transpose()
+}
+
+/// Captures `step` and launches it once. OpenCL's nearest is a planned step.
+#[track_caller]
+pub fn launch_once(stream: &Stream, step: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+    if is_opencl(&stream.device().runtime()) {
+        return GraphCache::new().planned(true).run(stream, step);
+    }
+    stream.launch(&stream.capture(step)?)
 }

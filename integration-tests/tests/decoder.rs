@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use decoder::{Activations, Batch, Config, Decoder, bf16, seeded_tensor};
-use integration_tests::lack::is_opencl;
+use integration_tests::lack::{is_opencl, try_capture, with_graphs};
 use integration_tests::on_both;
 use stream_core::{ErrorKind, GraphCache, Runtime, Stream};
 
@@ -75,18 +75,20 @@ fn every_way_of_running_a_step_gives_the_same_results(runtime: &Runtime) -> Resu
     for activations in [Activations::Kept, Activations::PerLayer] {
         let batch = || rig.batch(&FIRST_TOKENS, STEPS, activations);
         let (eager, captured, cached) = (batch()?, batch()?, batch()?);
-        let graph = stream.capture(|stream| decoder.step(stream, &captured, 0))?;
+        let graph = try_capture(stream, |stream| decoder.step(stream, &captured, 0))?;
         let mut cache = GraphCache::new();
         for (position, expected) in (0..).zip(&expected) {
             decoder.step(stream, &eager, position)?;
             stream.fill(captured.offsets(), position)?;
-            stream.launch(&graph)?;
+            graph
+                .as_ref()
+                .map_or_else(|| decoder.step(stream, &captured, 0), |graph| stream.launch(graph))?;
             cache.run(stream, |stream| decoder.step(stream, &cached, position))?;
             for (way, batch) in [("eager", &eager), ("captured", &captured), ("cached", &cached)] {
                 assert!(rig.read(batch)? == *expected, "{way}, {activations:?}, at {position}");
             }
         }
-        assert_eq!(cache.stats().instantiations, 1);
+        assert_eq!(cache.stats().instantiations, with_graphs(runtime, 1));
     }
     Ok(())
 }
@@ -109,7 +111,7 @@ fn a_planned_step_equals_an_eager_one_and_patches_only_the_position(
                 let case = format!("{kernels}, {activations:?}, at {position}");
                 cache.run(stream, |stream| decoder.step(stream, &batch, position))?;
                 assert!(rig.read(&batch)? == *expected, "{case}");
-                let (stats, graphs) = (cache.stats(), u64::from(!is_opencl(runtime)));
+                let (stats, graphs) = (cache.stats(), with_graphs(runtime, 1));
                 assert_eq!(stats.instantiations, graphs, "{case}");
                 let patched = graphs * u64::from(position) * changing_nodes;
                 assert_eq!(stats.patched_nodes, patched, "{case}");
@@ -291,7 +293,8 @@ mod twins {
                 tied_embeddings: heads == kv_heads,
                 ..Config::TINY
             };
-            compare(runtime, config, 3, 40)?;
+            // The tests on OpenCL may run in a debug build, where the twins are slow.
+            compare(runtime, config, 3, if is_opencl(runtime) { 5 } else { 40 })?;
         }
         Ok(())
     }

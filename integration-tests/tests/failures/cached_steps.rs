@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use integration_tests::checks::{assert_can_fork, refused};
-use integration_tests::lack::{Lack, is_opencl};
+use integration_tests::lack::{Lack, is_opencl, with_graphs};
 use integration_tests::on_both;
 use integration_tests::threads::on_thread;
 use stream_core::testing::Gate;
@@ -39,7 +39,7 @@ fn s28_buffers_of_earlier_steps_are_dropped_while_their_launches_are_pending(
             vandal.fill(&vandal.alloc::<u32>(1)?, 0xbad)?;
             vandal.synchronize()?;
         }
-        let expected = if is_opencl(&rig.runtime) { (0, 0) } else { (1, 19) };
+        let expected = with_graphs(&rig.runtime, (1, 19));
         assert_eq!((cache.stats().instantiations, cache.stats().updates), expected);
         drop(cache);
         assert_eq!(stream.download(&out)?, (1..=20).collect::<Vec<_>>());
@@ -47,10 +47,14 @@ fn s28_buffers_of_earlier_steps_are_dropped_while_their_launches_are_pending(
     })
 }
 
+/// A cache that launches a step only once it has ended. On OpenCL only a planned one does.
+fn holding_back(rig: &Rig) -> GraphCache {
+    GraphCache::new().planned(is_opencl(&rig.runtime))
+}
+
 fn s29_ten_thousand_steps_with_temporaries_run_in_flat_memory(rig: &Rig) -> Result<()> {
-    Lack::Graphs.skip_on(&rig.runtime);
     let (stream, out) = (rig.device.stream()?, rig.buffer(&[0; 2])?);
-    let (mut cache, mut addresses) = (GraphCache::new(), HashSet::new());
+    let (mut cache, mut addresses) = (holding_back(rig), HashSet::new());
     let mut warm = None;
     for step in 1..=10_000 {
         cache.run(&stream, |stream| {
@@ -77,15 +81,14 @@ fn s29_ten_thousand_steps_with_temporaries_run_in_flat_memory(rig: &Rig) -> Resu
         }
     }
     assert_eq!(addresses.len(), 2, "one block for each lane");
-    assert_eq!(cache.stats().instantiations, 1);
+    assert_eq!(cache.stats().instantiations, with_graphs(&rig.runtime, 1));
     Ok(())
 }
 
 fn s30_another_threads_work_on_the_stream_stays_out_of_the_step(rig: &Rig) -> Result<()> {
-    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_stream(|kind, a| {
         let (stepped, other) = (rig.buffer(&[0])?, rig.buffer(&[0])?);
-        let (mut cache, clone) = (GraphCache::new(), a.clone());
+        let (mut cache, clone) = (holding_back(rig), a.clone());
         cache.run(a, |stream| {
             stream.fill(&stepped, 30)?;
             on_thread(|| {
@@ -104,14 +107,14 @@ fn s30_another_threads_work_on_the_stream_stays_out_of_the_step(rig: &Rig) -> Re
 
         a.fill(&stepped, 2)?;
         a.fill(&other, 2)?;
-        assert!(cache.replay(a)?);
-        assert_eq!((a.download(&stepped)?, a.download(&other)?), (vec![30], vec![2]));
+        let expected = if cache.replay(a)? { 30 } else { 2 };
+        assert_eq!(cache.stats().replays, with_graphs(&rig.runtime, 1));
+        assert_eq!((a.download(&stepped)?, a.download(&other)?), (vec![expected], vec![2]));
         Ok(())
     })
 }
 
 fn s31_a_step_that_uses_its_outer_stream_is_refused(rig: &Rig) -> Result<()> {
-    Lack::Graphs.skip_on(&rig.runtime);
     type Slip = fn(outer: &Stream, given: &Stream, &Buffer<u32>) -> stream_core::Result<()>;
     let slips: [Slip; 10] = [
         |outer, _, x| outer.fill(x, 1),
@@ -128,7 +131,7 @@ fn s31_a_step_that_uses_its_outer_stream_is_refused(rig: &Rig) -> Result<()> {
     rig.each_stream(|_, outer| {
         let x = rig.buffer(&[0])?;
         for eager_first in [false, true] {
-            let mut cache = GraphCache::new().eager_first(eager_first);
+            let mut cache = holding_back(rig).eager_first(eager_first);
             for slip in slips {
                 let outcome = cache.run(outer, |given| slip(outer, given, &x));
                 refused(outcome, ErrorKind::Capture, "use the stream that the closure is given");

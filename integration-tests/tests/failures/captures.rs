@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use anyhow::{Result, anyhow};
 use futures_lite::future::block_on;
 use integration_tests::checks::{assert_can_fork, refused};
+use integration_tests::lack::Lack;
 use integration_tests::on_both;
 use integration_tests::threads::on_thread;
 use stream_core::{
@@ -243,6 +244,7 @@ fn s15_a_fork_that_fails_inside_a_capture_leaves_every_stream_usable(rig: &Rig) 
 }
 
 fn s16_a_fork_that_is_not_joined_is_named(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_capture(|capturer| {
         // Another library ends its own capture, and gets the driver's error.
         if matches!(capturer.by, By::Neighbour(_)) {
@@ -272,6 +274,7 @@ fn s16_a_fork_that_is_not_joined_is_named(rig: &Rig) -> Result<()> {
 }
 
 fn s17_streams_taken_during_a_capture_are_not_in_it(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_capture(|capturer| {
         let x = rig.buffer(&[0; 100])?;
         survives(rig, capturer, |stream, lane| {
@@ -353,6 +356,7 @@ fn s18_a_graph_keeps_the_buffers_that_the_user_dropped(rig: &Rig) -> Result<()> 
 }
 
 fn s19_a_graph_keeps_the_values_that_it_uploads(rig: &Rig) -> Result<()> {
+    Lack::Graphs.skip_on(&rig.runtime);
     let step = |stream: &Stream, out: &stream_core::Buffer<u32>| {
         let mut values = vec![1, 2];
         stream.upload_into(&values, &out.slice(..2))?;

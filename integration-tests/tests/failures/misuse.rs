@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use anyhow::Result;
 use futures_lite::future::block_on;
 use integration_tests::checks::{assert_can_fork, refused};
-use integration_tests::lack::Lack;
+use integration_tests::lack::{Lack, try_capture};
 use integration_tests::on_both;
 use stream_core::{
     Device, ErrorKind, FindingKind, GraphCache, Priority, Runtime, Stream, StreamOptions,
@@ -92,7 +92,7 @@ fn s24_a_callback_that_calls_the_library_gets_errors(rig: &Rig) -> Result<()> {
         for via in rig.vias() {
             let (device, own, x) = (rig.device.clone(), rig.device.stream()?, rig.buffer(&[0])?);
             let (host, event) = (device.pinned::<u32>(1)?, own.record()?);
-            let graph = own.capture(|own| own.fill(&x, 1))?;
+            let graph = try_capture(&own, |own| own.fill(&x, 1))?;
             let (sender, receiver) = mpsc::channel();
             let (id, seen) = (stream.id(), x.clone());
             let callback = move || {
@@ -114,13 +114,13 @@ fn s24_a_callback_that_calls_the_library_gets_errors(rig: &Rig) -> Result<()> {
                     ("work", own.work("kernel").writes(&x).submit()),
                     ("fork", own.fork(2, |_| Ok(()))),
                     ("capture", own.capture(|_| Ok(())).map(drop)),
-                    ("launch", own.launch(&graph)),
                     ("cache", GraphCache::new().run(&own, |_| Ok(()))),
                     ("callback", own.callback(|| ())),
                     ("await", block_on(own.completion())),
                     ("pinned access", host.write().map(drop)),
                 ];
-                sender.send(outcomes).unwrap();
+                let launch = graph.as_ref().map(|graph| ("launch", own.launch(graph)));
+                sender.send(Vec::from_iter(outcomes.into_iter().chain(launch))).unwrap();
             };
             via.queue(stream, |stream| stream.repeating_callback(callback))?;
             assert_eq!(stream.download(&seen)?, [0]);
@@ -133,7 +133,7 @@ fn s24_a_callback_that_calls_the_library_gets_errors(rig: &Rig) -> Result<()> {
         // Dropping is allowed, even of the last handles.
         let own = rig.stream(Kind::Unpooled)?;
         let (x, host) = (own.upload(&[1u32])?, rig.device.pinned::<u32>(1)?);
-        let objects = (own.capture(|own| own.copy(&x, &host))?, own.record()?, x, host, own);
+        let objects = (try_capture(&own, |own| own.copy(&x, &host))?, own.record()?, x, host, own);
         stream.callback(move || drop(objects))?;
         assert_can_fork(stream)
     })
@@ -184,7 +184,6 @@ fn s25_a_wild_priority_is_refused_unless_it_is_clamped(rig: &Rig) -> Result<()> 
 }
 
 fn s26_an_event_that_was_never_recorded_is_refused(rig: &Rig) -> Result<()> {
-    Lack::Graphs.skip_on(&rig.runtime);
     rig.each_capture(|capturer| {
         let (device, stream) = (&rig.device, &capturer.stream);
         // The pool's events have been recorded by their earlier holders.
@@ -226,7 +225,7 @@ fn s27_objects_of_two_runtimes_do_not_mix(rig: &Rig) -> Result<()> {
         let theirs = other.stream()?;
         let (x, their_x) = (ours.upload(&[1u32])?, theirs.upload(&[2u32])?);
         let (mut event, host) = (theirs.record()?, other.pinned::<u32>(1)?);
-        let graph = theirs.capture(|theirs| theirs.fill(&their_x, 3))?;
+        let graph = try_capture(&theirs, |theirs| theirs.fill(&their_x, 3))?;
         let outcomes = [
             ("wait", ours.wait(&event)),
             ("wait_stream", ours.wait_stream(&theirs)),
@@ -241,10 +240,10 @@ fn s27_objects_of_two_runtimes_do_not_mix(rig: &Rig) -> Result<()> {
             ("download", ours.download(&their_x).map(drop)),
             ("download_async", block_on(ours.download_async(&their_x)).map(drop)),
             ("work", ours.work("kernel").reads(&their_x).submit()),
-            ("launch", ours.launch(&graph)),
             ("cache", GraphCache::new().run(ours, |stream| stream.fill(&their_x, 0))),
         ];
-        for (call, outcome) in outcomes {
+        let launch = graph.map(|graph| ("launch", ours.launch(&graph)));
+        for (call, outcome) in outcomes.into_iter().chain(launch) {
             assert!(outcome.is_err(), "{call} succeeded");
             refused(outcome, ErrorKind::Mismatch, "another runtime");
         }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use futures_lite::future::block_on;
 use integration_tests::checks::refused;
+use integration_tests::lack::is_opencl;
 use integration_tests::on_both;
 use integration_tests::threads::on_thread;
 use stream_core::FindingKind::{
@@ -166,6 +167,9 @@ fn s05_a_write_after_the_record_is_found(rig: &Rig) -> Result<()> {
         Ok(via.queue(b, |b| b.work("in time").reads(x).submit())?)
     };
     rig.each_pair(|a, b, via| scenario(a, b, &rig.buffer(&[0; 4])?, via))?;
+    if is_opencl(&rig.runtime) {
+        return Ok(());
+    }
 
     let x = rig.buffer(&[0; 4])?;
     let inside = |a: &Stream| a.fork(2, |lanes| scenario(a, lanes.get(1)?, &x, Via::Call));
@@ -207,6 +211,10 @@ fn s07_views_that_overlap_by_one_element_race_and_views_that_touch_do_not(rig: &
         assert_eq!(a.download(&touching)?, [1, 1, 2, 2]);
         Ok(())
     })?;
+    // A planned step orders the two fills.
+    if is_opencl(&rig.runtime) {
+        return Ok(());
+    }
     rig.each_capture(|capturer| {
         rig.runtime.set_checking(true);
         for (end, kinds) in [(2, &[][..]), (3, &[WriteAfterWrite])] {

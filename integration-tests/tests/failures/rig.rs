@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use integration_tests::harness::Fixture;
 use integration_tests::kernels::Kernels;
-use integration_tests::lack::{Lack, is_opencl};
+use integration_tests::lack::is_opencl;
 use integration_tests::other_library::{Other, Owned};
 use stream_core::mock::Mock;
 use stream_core::{
@@ -109,7 +109,9 @@ impl Capturer<'_> {
         let stream = &self.stream;
         match self.by {
             By::Us(mode) => stream.launch(&stream.capture_with(mode, body)?.0)?,
-            By::Cache => GraphCache::new().run(stream, body)?,
+            By::Cache => {
+                GraphCache::new().planned(is_opencl(&self.rig.runtime)).run(stream, body)?
+            }
             By::Neighbour(mode) => {
                 let (neighbour, raw) = (&self.rig.neighbour, stream.raw());
                 let (graph, ()) = neighbour.capture_in(mode, raw, || body(stream))?;
@@ -234,15 +236,16 @@ impl Rig {
     }
 
     /// Tries each way to capture on each kind of stream that allows it. It does so with the checker
-    /// off too, as the library then asks the driver less about captures.
+    /// off too, as the library then asks the driver less about captures. On OpenCL the one way is
+    /// a planned step.
     pub(crate) fn each_capture(&self, test: impl Fn(&Capturer<'_>) -> Result<()>) -> Result<()> {
-        Lack::Graphs.skip_on(&self.runtime);
         for checking in [false, true] {
-            for kind in Kind::ALL {
+            for kind in self.kinds() {
                 let ours = MODES.map(By::Us).into_iter().filter(|_| kind.can_capture());
                 let lent = matches!(kind, Kind::Borrowed | Kind::Pooled);
                 let theirs = MODES.map(By::Neighbour).into_iter().filter(|_| lent);
-                for by in ours.chain(theirs).chain([By::Cache]) {
+                let captures = ours.chain(theirs).filter(|_| !is_opencl(&self.runtime));
+                for by in captures.chain([By::Cache]) {
                     self.runtime.set_checking(checking);
                     self.case((kind, by, checking), || test(&self.capturer(kind, by)?))?;
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use integration_tests::harness::with_mock;
 use integration_tests::kernels::Kernels;
-use integration_tests::lack::Lack;
+use integration_tests::lack::{Lack, is_opencl};
 use integration_tests::other_library::Other;
 use serde_json::Value;
 use stream_core::mock::{Call, Config, Live};
@@ -291,7 +291,6 @@ fn it_can_be_attached_but_not_finished_in_a_capture() {
 const SPIN: (Duration, f64) = (Duration::from_millis(2), 1900.0);
 
 fn a_fork_has_a_track_for_each_lane_and_arrows_both_ways(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let device = runtime.device(0)?;
     let (kernels, stream) = (Kernels::load(&device)?, named(&device, "main")?);
     let step = |stream: &Stream| {
@@ -299,7 +298,7 @@ fn a_fork_has_a_track_for_each_lane_and_arrows_both_ways(runtime: &Runtime) -> R
     };
     let timeline = Timeline::attach(runtime);
     step(&stream)?;
-    GraphCache::new().run(&stream, step)?;
+    GraphCache::new().planned(is_opencl(runtime)).run(&stream, step)?;
     stream.synchronize()?;
 
     let trace = Trace::of(timeline)?;

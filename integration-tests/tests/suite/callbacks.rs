@@ -55,7 +55,7 @@ fn a_callback_holds_back_later_work(runtime: &Runtime) -> Result<()> {
 fn a_callback_cannot_call_the_library_but_may_drop_its_objects(runtime: &Runtime) -> Result<()> {
     let ((device, stream), (sender, results)) = (open(runtime)?, mpsc::channel());
     let own = device.stream_with(StreamOptions::new().destroy_on_drop(true))?;
-    let things = (own.upload(&[1u32])?, own.record()?, own.begin_capture()?.end()?);
+    let things = (own.upload(&[1u32])?, own.record()?, try_capture(&own, |_| Ok(()))?);
     stream.callback(move || {
         sender.send([own.synchronize(), own.fill(&things.0, 2), own.device().trim()]).unwrap();
         drop((things, own));
@@ -115,8 +115,8 @@ fn the_device_reports_the_panics_that_no_stream_will(runtime: &Runtime) -> Resul
 }
 
 fn a_panic_is_reported_by_a_lane_that_a_later_step_runs_on(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
-    let ((_, stream), mut cache) = (open(runtime)?, GraphCache::keyed().eager_first(true));
+    let ((_, stream), mut cache) =
+        (open(runtime)?, GraphCache::keyed().eager_first(true).planned(is_opencl(runtime)));
     let lane = cache.run_keyed(1, &stream, |s| s.fork(2, |lanes| lanes.get(1).cloned()))?;
     cache.run_keyed(2, &lane, |s| s.callback(|| panic!("in a step")))?;
     refused(lane.synchronize(), ErrorKind::Callback, "in a step");
@@ -139,7 +139,7 @@ fn a_repeating_callbacks_values_are_dropped_outside_it(runtime: &Runtime) -> Res
         stream.repeating_callback(move || _ = &probe)
     };
     queue(&stream)?;
-    stream.launch(&stream.capture(queue)?)?;
+    launch_once(&stream, queue)?;
     stream.synchronize()?;
     assert_eq!(Vec::from_iter(callable.try_iter()), [true; 2]);
     Ok(())

@@ -95,9 +95,10 @@ fn borrowing_twice_gives_one_identity_and_warm_lanes(
 fn a_new_stream_with_an_old_handle_is_a_stranger(runtime: &Runtime, other: &Other) -> Result<()> {
     let (mut ids, mut handles) = (Vec::new(), Vec::new());
     for round in 0..8 {
-        let theirs = other.own_stream(other.create_stream(round % 2, false)?);
+        let level = if is_opencl(runtime) { 0 } else { round % 2 };
+        let theirs = other.own_stream(other.create_stream(level, false)?);
         let stream = borrow(runtime, theirs.raw)?;
-        assert_eq!((stream.priority(), *stream.local(|| Ok(round))?), (round % 2, round));
+        assert_eq!((stream.priority(), *stream.local(|| Ok(round))?), (level, round));
         for id in identity(&stream)? {
             assert!(!ids.contains(&id), "{id} came back in round {round}");
             ids.push(id);
@@ -156,11 +157,12 @@ fn an_adopted_stream_is_destroyed_after_its_last_clone(
     runtime: &Runtime,
     other: &Other,
 ) -> Result<()> {
-    let (device, raw) = (runtime.device(0)?, other.create_stream(1, true)?);
+    let (level, blocking) = if is_opencl(runtime) { (0, false) } else { (1, true) };
+    let (device, raw) = (runtime.device(0)?, other.create_stream(level, blocking)?);
     // SAFETY: it is live, and nobody else destroys it.
     let stream = unsafe { runtime.adopt_stream(raw) }?.clone();
     assert_eq!((stream.id().kind(), stream.raw()), (StreamKind::External, raw));
-    assert_eq!((stream.priority(), stream.is_blocking()), (1, true));
+    assert_eq!((stream.priority(), stream.is_blocking()), (level, blocking));
     assert_usable(&stream)?;
     assert_eq!(device.pool_stats().live_streams, 1);
     drop(stream);

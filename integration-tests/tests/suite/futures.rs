@@ -150,11 +150,13 @@ fn misuse_resolves_with_an_error(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
     let x = stream.alloc_zeroed::<u32>(1)?;
     fails(block_on(device.event()?.into_future()), ErrorKind::NotRecorded);
-    let capture = stream.begin_capture()?;
-    fails(block_on(stream.completion()), ErrorKind::Capture);
-    fails(block_on(stream.record()?.into_future()), ErrorKind::Capture);
-    fails(block_on(stream.download_async(&x)), ErrorKind::Capture);
-    capture.end()?;
+    if !is_opencl(runtime) {
+        let capture = stream.begin_capture()?;
+        fails(block_on(stream.completion()), ErrorKind::Capture);
+        fails(block_on(stream.record()?.into_future()), ErrorKind::Capture);
+        fails(block_on(stream.download_async(&x)), ErrorKind::Capture);
+        capture.end()?;
+    }
     stream.callback(|| panic!("broken"))?;
     let mut future = stream.completion();
     refused(block_on(&mut future), ErrorKind::Callback, "broken");

@@ -87,7 +87,7 @@ fn cached_steps_survive_a_trim(runtime: &Runtime) -> Result<()> {
             device.trim()?;
             assert_eq!(stream.download(&out)?, [base, base + 1, base + 2]);
         }
-        assert_eq!(cache.stats().updates, if is_opencl(runtime) { 0 } else { 2 });
+        assert_eq!(cache.stats().updates, with_graphs(runtime, 2));
     }
     Ok(())
 }

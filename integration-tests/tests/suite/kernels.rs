@@ -70,15 +70,16 @@ fn a_kernel_runs_eagerly_in_a_fork_in_a_graph_and_in_a_cache(runtime: &Runtime) 
     };
     axpy(&kernel, &stream, &y, &x, 1)?;
     forked(&stream, 10)?;
-    let graph = stream.capture(|stream| forked(stream, 100))?;
-    stream.launch(&graph)?;
-    stream.launch(&graph)?;
+    let graph = try_capture(&stream, |stream| forked(stream, 100))?;
+    for _ in 0..2 {
+        graph.as_ref().map_or_else(|| forked(&stream, 100), |graph| stream.launch(graph))?;
+    }
     let mut cache = GraphCache::new();
     for a in [1000, 2000] {
         cache.run(&stream, |stream| forked(stream, a))?;
     }
     assert_eq!(stream.download(&y)?, [3211; 100]);
-    assert_eq!((cache.stats().instantiations, cache.stats().updates), (1, 1));
+    assert_eq!((cache.stats().instantiations, cache.stats().updates), with_graphs(runtime, (1, 1)));
     Ok(())
 }
 
@@ -218,10 +219,11 @@ fn an_empty_grid_does_nothing(runtime: &Runtime) -> Result<()> {
             .try_for_each(launch)
     };
     step(&stream)?;
-    let graph = stream.capture(step)?;
-    stream.launch(&graph)?;
+    if let Some(graph) = try_capture(&stream, step)? {
+        stream.launch(&graph)?;
+        assert!(!graph.to_dot().contains("axpy"));
+    }
     assert_eq!(stream.download(&y)?, [5]);
-    assert!(!graph.to_dot().contains("axpy"));
     Ok(())
 }
 

@@ -267,9 +267,10 @@ fn sizes_that_overflow_or_exceed_memory_are_refused(runtime: &Runtime) -> Result
         refused(stream.alloc::<Align512>(1), ErrorKind::InvalidArgument, "aligned");
     };
     check();
-    let capture = stream.begin_capture()?;
-    check();
-    capture.end()?;
+    try_capture(&stream, |_| {
+        check();
+        Ok(())
+    })?;
     assert_usable(&stream)
 }
 

@@ -76,10 +76,12 @@ fn errors_name_the_buffer(runtime: &Runtime) -> Result<()> {
     refused(host.read(), ErrorKind::Busy, r#""host""#);
     drop(writing);
 
-    let other = device.stream()?;
-    let _capture = stream.begin_capture()?;
-    let temporary = stream.alloc::<u8>(1)?.named("temporary");
-    refused(other.fill(&temporary, 0), ErrorKind::Capture, r#""temporary""#);
+    if !is_opencl(runtime) {
+        let other = device.stream()?;
+        let _capture = stream.begin_capture()?;
+        let temporary = stream.alloc::<u8>(1)?.named("temporary");
+        refused(other.fill(&temporary, 0), ErrorKind::Capture, r#""temporary""#);
+    }
     Ok(())
 }
 

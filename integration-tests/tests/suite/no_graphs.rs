@@ -28,6 +28,8 @@ without_graphs!(
     a_planned_step_that_fails_launches_nothing,
     a_closure_launches_what_came_before_it,
     a_local_value_is_set_up_before_the_closure_goes_on,
+    what_is_launched_early_runs_once_and_in_order,
+    a_returned_buffer_is_not_written_early_by_a_later_step,
     every_lane_follows_the_streams_earlier_work,
     a_raw_handle_fails_a_planned_step,
     a_step_on_the_callers_stream_runs_directly,
@@ -156,6 +158,46 @@ fn a_local_value_is_set_up_before_the_closure_goes_on(runtime: &Runtime) -> Resu
         })?;
         assert_eq!((stream.download(&out)?, builds.get()), (vec![7], 1));
     }
+    Ok(())
+}
+
+fn what_is_launched_early_runs_once_and_in_order(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (kernels, mut cache, calls) = (Kernels::load(&device)?, planned(), Counter::default());
+    let (x, mut expected) = (stream.upload(&[1u32])?, 1);
+    // The last closure moves, so a node that was launched early is not in the next step.
+    for closures in [3, 3, 1, 0, 2] {
+        cache.run(&stream, |stream| {
+            (0..3).try_for_each(|add| {
+                kernels.mix(stream, &x, &x, add, us(100))?;
+                stream.repeating_callback(calls.adder())?;
+                let work = stream.work("theirs").reads(&x);
+                if add < closures { work.device(|_| Ok(())).submit() } else { work.submit() }
+            })
+        })?;
+        expected = (0..3).fold(expected, mixed);
+    }
+    assert_eq!((stream.download(&x)?, calls.get()), (vec![expected], 15));
+    Ok(())
+}
+
+/// A step's blocks may be those of buffers that an earlier one returned, on another stream.
+fn a_returned_buffer_is_not_written_early_by_a_later_step(runtime: &Runtime) -> Result<()> {
+    let device = runtime.device(0)?;
+    let (streams, mut cache) = ([device.stream()?, device.stream()?], planned());
+    let (kernels, out) = (Kernels::load(&device)?, streams[0].alloc::<u32>(8)?);
+    for value in 0..8 {
+        let stream = &streams[value as usize / 2 % 2];
+        let x = cache.run(stream, |stream| {
+            let x = stream.alloc::<u32>(1)?;
+            stream.fill(&x, value)?;
+            closure(stream, &x).map(|()| x)
+        })?;
+        kernels.spin(stream, SLOW)?;
+        stream.copy(&x, &out.slice(value as usize..=value as usize))?;
+    }
+    streams[0].wait_stream(&streams[1])?;
+    assert_eq!(streams[0].download(&out)?, Vec::from_iter(0..8));
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use stream_core::{Grid, In, Indirect, Out, Source};
+use stream_core::{Grid, In, Indirect, Out};
 
 use crate::planned::planned;
 use crate::prelude::*;
-use crate::strided::PTX;
+use crate::strided::load;
 
 on_both!(
     a_kernel_gets_the_buffer_and_its_twin_the_listed_pages,
@@ -18,7 +18,7 @@ on_both!(
 
 fn a_kernel_gets_the_buffer_and_its_twin_the_listed_pages(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
-    let gather = device.module(Source::ptx(PTX))?.kernel("gather_pages")?;
+    let gather = load(&device, "gather_pages")?;
     let copy_from = |index| {
         gather.clone().twin(move |host| {
             let values = host.read::<u32>(index);

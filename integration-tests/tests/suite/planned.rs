@@ -3,7 +3,7 @@
 //! Their edges are checked in `dot.rs`, and their results on random programs in `verdict/steps`.
 
 use integration_tests::kernels::PTX;
-use integration_tests::on_gpu;
+use integration_tests::on_drivers;
 use stream_core::{ForkOptions, Grid, In, Out, Source};
 
 use crate::prelude::*;
@@ -28,7 +28,7 @@ mod audit {
     use super::*;
 
     // A twin cannot write what is declared as `In`.
-    on_gpu!(names_the_kernel_and_the_argument);
+    on_drivers!(names_the_kernel_and_the_argument);
 
     fn names_the_kernel_and_the_argument(runtime: &Runtime) -> Result<()> {
         let (device, stream) = open(runtime)?;
@@ -74,16 +74,15 @@ fn mix_each(
 }
 
 fn only_the_nodes_that_changed_are_patched(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, mut cache) = (Kernels::load(&device)?, planned());
     let (x, y) = (stream.alloc_zeroed(3)?, stream.alloc(3)?);
     for (adds, patched) in [([1, 2, 3], 0), ([1, 2, 3], 0), ([1, 5, 3], 1), ([7, 5, 9], 3)] {
         cache.run(&stream, |s| mix_each(&kernels, s, &x, &y, &adds))?;
         assert_eq!(stream.download(&y)?, adds);
-        assert_eq!(cache.stats().patched_nodes, patched);
+        assert_eq!(cache.stats().patched_nodes, with_graphs(runtime, patched));
     }
-    assert_eq!(counts(&cache), [1, 3, 3]);
+    assert_eq!(counts(&cache), with_graphs(runtime, [1, 3, 3]));
     Ok(())
 }
 
@@ -98,14 +97,13 @@ fn a_pointer_that_moves_into_a_conflict_gets_its_edge(runtime: &Runtime) -> Resu
             kernels.mix(s, &at(0), &at(2), 4, SLOW)?;
             kernels.mix(s, &at(from), &at(3), 0, us(1))
         })?;
-        let builds = if is_opencl(runtime) { 0 } else { builds };
+        let builds = with_graphs(runtime, builds);
         assert_eq!((stream.download(&x)?[3], cache.stats().instantiations), (expected, builds));
     }
     Ok(())
 }
 
 fn a_patch_that_the_driver_refuses_builds_the_graph_anew(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, y, mut cache) = (stream.alloc_zeroed::<u64>(4)?, stream.alloc::<u32>(1)?, planned());
     // The first fill is patched. The second has gaps, so its length is fixed.
@@ -113,7 +111,7 @@ fn a_patch_that_the_driver_refuses_builds_the_graph_anew(runtime: &Runtime) -> R
         cache.run(&stream, |s| s.fill(&y, len as u32).and_then(|()| s.fill(&x.slice(..len), 7)))?;
     }
     assert_eq!((stream.download(&x)?, stream.download(&y)?), (vec![7; 4], vec![4]));
-    assert_eq!(counts(&cache), [2, 0, 0]);
+    assert_eq!(counts(&cache), with_graphs(runtime, [2, 0, 0]));
     Ok(())
 }
 
@@ -177,7 +175,6 @@ fn nothing_is_prepared_where_no_graph_is_used(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_step_that_fails_or_panics_launches_nothing(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, mut cache) = (stream.alloc::<u32>(1)?, planned());
     cache.run(&stream, |s| s.fill(&x, 1))?;
@@ -191,10 +188,10 @@ fn a_step_that_fails_or_panics_launches_nothing(runtime: &Runtime) -> Result<()>
     });
     assert_eq!(stream.download(&x)?, [1]);
     stream.fill(&x, 0)?;
-    assert!(cache.replay(&stream)?);
-    assert_eq!(stream.download(&x)?, [1]);
+    assert_eq!(cache.replay(&stream)?, !is_opencl(runtime));
+    assert_eq!(stream.download(&x)?, with_graphs(runtime, [1]));
     cache.run(&stream, |s| s.fill(&x, 4))?;
-    assert_eq!((stream.download(&x)?, counts(&cache)), (vec![4], [1, 1, 1]));
+    assert_eq!((stream.download(&x)?, counts(&cache)), (vec![4], with_graphs(runtime, [1, 1, 1])));
     assert_usable(&stream)
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use integration_tests::on_gpu;
+use integration_tests::on_drivers;
 use integration_tests::other_library::Other;
 
 use crate::planned::{counts, planned};
@@ -23,7 +23,7 @@ on_both!(
 mod device_closures {
     use super::*;
 
-    on_gpu!(
+    on_drivers!(
         one_that_panics_leaves_the_cache_usable,
         one_cannot_queue_more_work_or_allocate,
         a_keyed_one_sets_its_local_value_up_once
@@ -88,7 +88,6 @@ fn fill<'a>(
 }
 
 fn a_closure_with_no_key_is_captured_at_every_step(runtime: &Runtime, other: &Other) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     let (x, y, mut cache) = (stream.alloc::<u32>(1)?, stream.alloc::<u32>(1)?, planned());
     for value in 0..3 {
@@ -98,7 +97,7 @@ fn a_closure_with_no_key_is_captured_at_every_step(runtime: &Runtime, other: &Ot
         })?;
         assert_eq!(stream.download(&y)?, [value]);
     }
-    assert_eq!(counts(&cache), [1, 2, 2]);
+    assert_eq!(counts(&cache), with_graphs(runtime, [1, 2, 2]));
     Ok(())
 }
 

@@ -114,14 +114,14 @@ fn a_failed_step_leaves_no_edit_behind(runtime: &Runtime) -> Result<()> {
     assert_eq!(stream.download(&y)?, [2]);
     assert!(run(3, true).is_err());
     run(2, false)?;
-    let expected = if is_opencl(runtime) { [0; 3] } else { [1, 2, 1] };
+    let expected = with_graphs(runtime, [1, 2, 1]);
     assert_eq!((stream.download(&y)?, counts(&cache)), (vec![2], expected));
     Ok(())
 }
 
 fn a_launch_like_the_last_steps_is_still_checked(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
-    let mix = device.module(Source::ptx(integration_tests::kernels::PTX))?.kernel("mix")?;
+    let mix = Kernels::load(&device)?.mix;
     let (x, grid, mut cache) = (stream.upload(&[0u32])?, Grid::new(1, 32), planned());
     // SAFETY: the kernel touches the one value, and the wrong launches are refused.
     unsafe {
@@ -138,7 +138,7 @@ fn a_repeated_launch_keeps_its_buffers_and_a_replaced_one_does_not(
     runtime: &Runtime,
 ) -> Result<()> {
     let (device, stream) = open(runtime)?;
-    let mix = device.module(Source::ptx(integration_tests::kernels::PTX))?.kernel("mix")?;
+    let mix = Kernels::load(&device)?.mix;
     let (memory, mut cache) = (stream.upload(&[0u32])?, planned());
     stream.synchronize()?;
     // All of these have one address, so only their owners tell them apart.
@@ -160,6 +160,6 @@ fn a_repeated_launch_keeps_its_buffers_and_a_replaced_one_does_not(
         device.synchronize()?;
         assert_eq!([first_owner.is_alive(), second_owner.is_alive()], alive);
     }
-    assert_eq!(counts(&cache), [1, 8, 0]);
+    assert_eq!(counts(&cache), with_graphs(runtime, [1, 8, 0]));
     Ok(())
 }

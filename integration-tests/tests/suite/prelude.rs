@@ -9,7 +9,7 @@ pub(crate) use anyhow::Result;
 pub(crate) use integration_tests::checks::{assert_usable, fails, findings, panics, refused};
 pub(crate) use integration_tests::harness::{with_mock, with_unobserved_mock};
 pub(crate) use integration_tests::kernels::{Kernels, mixed};
-pub(crate) use integration_tests::lack::{Lack, is_opencl};
+pub(crate) use integration_tests::lack::{Lack, is_opencl, launch_once, try_capture, with_graphs};
 pub(crate) use integration_tests::on_both;
 pub(crate) use integration_tests::threads::{on_thread, on_threads};
 pub(crate) use stream_core::mock::{Call, Calls, Config, Mock};

@@ -66,7 +66,7 @@ fn destructors_that_panic_stop_nothing(runtime: &Runtime) -> Result<()> {
     };
     stream.work("queued").keep(bomb()).keep(bomb()).submit()?;
     drop(stream.work("never submitted").keep(bomb()).keep(bomb()));
-    stream.launch(&stream.capture(|s| s.work("captured").keep(bomb()).keep(bomb()).submit())?)?;
+    launch_once(&stream, |s| s.work("captured").keep(bomb()).keep(bomb()).submit())?;
     let holder = device.stream()?;
     holder.local(|| Ok(bomb()))?;
     holder.local(|| Ok([bomb()]))?;

@@ -57,9 +57,9 @@ fn prepared_keys_share_one_set_up(runtime: &Runtime) -> Result<()> {
 }
 
 fn a_failed_step_with_no_graph_keeps_what_it_queued(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
-    for (mut cache, expected) in caches().into_iter().zip([0, 1, 0, 1, 1]) {
+    let captured = u32::from(is_opencl(runtime));
+    for (mut cache, expected) in caches().into_iter().zip([captured, 1, 0, 1, 1]) {
         let out = stream.alloc_zeroed::<u32>(1)?;
         let step = |s: &Stream| s.fill(&out, 1).and_then(|()| out.try_slice(5..));
         fails(cache.run_keyed(0, &stream, step), ErrorKind::InvalidArgument);

@@ -194,9 +194,11 @@ fn a_planned_step_has_two_blocks_for_a_lone_temporary(runtime: &Runtime) -> Resu
 }
 
 fn a_repeated_step_is_placed_as_before(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let (_, stream) = open(runtime)?;
     for (seed, planned) in (0..10).flat_map(|seed| [(seed, false), (seed, true)]) {
+        if !planned && is_opencl(runtime) {
+            continue;
+        }
         let step = |s: &Stream| {
             let (mut rng, mut live) = (fastrand::Rng::with_seed(seed), Vec::new());
             let place = |_| {
@@ -218,7 +220,10 @@ fn a_repeated_step_is_placed_as_before(runtime: &Runtime) -> Result<()> {
         for _ in 0..3 {
             assert_eq!(cache.run(&stream, step)?, first, "seed {seed}, planned: {planned}");
         }
-        assert_eq!((cache.stats().instantiations, cache.stats().patched_nodes), (1, 0));
+        assert_eq!(
+            (cache.stats().instantiations, cache.stats().patched_nodes),
+            with_graphs(runtime, (1, 0))
+        );
     }
     Ok(())
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Mutex;
 
+use integration_tests::kernels::source_for;
 use stream_core::observe::{Action, Observer, Operation};
-use stream_core::{Grid, In, InOut, Kernel, PinnedBuffer, Source, Strided};
+use stream_core::{Grid, In, InOut, Kernel, PinnedBuffer, Strided};
 
 use crate::dot::parse;
 use crate::planned::{counts, planned};
@@ -29,7 +30,7 @@ mod closures {
     use super::*;
 
     // The mock runs no device closure.
-    integration_tests::on_gpu!(get_the_address_only_of_what_is_declared);
+    integration_tests::on_drivers!(get_the_address_only_of_what_is_declared);
 
     fn get_the_address_only_of_what_is_declared(runtime: &Runtime) -> Result<()> {
         let (_, stream) = open(runtime)?;
@@ -46,14 +47,17 @@ mod closures {
     }
 }
 
-pub(crate) const PTX: &str = include_str!("strided.ptx");
+pub(crate) fn load(device: &Device, name: &str) -> stream_core::Result<Kernel> {
+    let source = source_for(device, include_str!("strided.ptx"), include_str!("strided.cl"));
+    device.module(source)?.kernel(name)
+}
 
 /// Adds to each value of a view.
 struct Adder(Kernel);
 
 impl Adder {
     fn load(device: &Device) -> Result<Self> {
-        Ok(Self(device.module(Source::ptx(PTX))?.kernel("add_to_rows")?.twin(|host| {
+        Ok(Self(load(device, "add_to_rows")?.twin(|host| {
             let add = host.value::<u32>(2);
             host.update(0, |values: &mut [u32]| values.iter_mut().for_each(|value| *value += add));
         })))
@@ -80,7 +84,7 @@ fn run(
 ) -> stream_core::Result<()> {
     match way % 4 {
         0 => step(stream),
-        1 => stream.launch(&stream.capture(step)?),
+        1 => launch_once(stream, step),
         way => GraphCache::new().planned(way == 3).run(stream, step),
     }
 }
@@ -224,7 +228,7 @@ fn a_planned_copy_that_moves_is_patched(runtime: &Runtime) -> Result<()> {
         cache.run(&stream, |stream| stream.copy_2d(&from, &out.strided(2, 1, 1)?))?;
         assert_eq!(stream.download(&out)?, [column, column + 4]);
     }
-    assert_eq!(counts(&cache), if is_opencl(runtime) { [0; 3] } else { [1, 3, 2] });
+    assert_eq!(counts(&cache), with_graphs(runtime, [1, 3, 2]));
     Ok(())
 }
 

@@ -27,7 +27,8 @@ fn side_streams_are_made_on_demand_and_kept(runtime: &Runtime) -> Result<()> {
     assert_eq!(device.pool_stats().live_streams, 2);
     assert_ne!(stream.side(1)?.id(), far);
     device.trim()?;
-    assert_eq!(device.default_stream()?.side(900)?.id(), far);
+    let other = if is_opencl(runtime) { device.stream() } else { device.default_stream() }?;
+    assert_eq!(other.side(900)?.id(), far);
     assert_usable(&stream.side(900)?)
 }
 

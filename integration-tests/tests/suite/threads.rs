@@ -94,7 +94,7 @@ fn a_thread_local_destructor_may_use_and_drop_a_stream(runtime: &Runtime) -> Res
 mod ten_thousand_short_lived {
     use super::*;
 
-    integration_tests::on_gpu!(leave_a_bounded_pool);
+    integration_tests::on_drivers!(leave_a_bounded_pool);
 
     #[test]
     fn leave_a_bounded_pool_on_the_mock() {

@@ -74,8 +74,10 @@ fn each_backend_runs_only_its_own_closure(runtime: &Runtime) -> Result<()> {
         .submit()
     };
     submit(&stream)?;
-    let graph = stream.capture(submit)?;
-    (0..3).try_for_each(|_| stream.launch(&graph))?;
+    match try_capture(&stream, submit)? {
+        Some(graph) => (0..3).try_for_each(|_| stream.launch(&graph)),
+        None => launch_once(&stream, submit),
+    }?;
     stream.synchronize()?;
     let expected = if runtime.is_simulated() { (0, 4) } else { (2, 0) };
     assert_eq!((launches.get(), twins.get()), expected);
@@ -165,7 +167,7 @@ fn foreign_memory_and_the_users_types_can_be_declared(runtime: &Runtime) -> Resu
 mod device_closure {
     use super::*;
 
-    integration_tests::on_gpu!(
+    integration_tests::on_drivers!(
         gets_the_stream_and_only_declared_memory,
         may_fail_or_panic_and_the_stream_survives,
     );

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use integration_tests::checks::findings;
-use integration_tests::lack::Lack;
+use integration_tests::lack::{Lack, is_opencl, launch_once, try_capture};
 use integration_tests::threads::on_thread;
 use stream_core::FindingKind::{FreedInUse, HostAccess, ReadAfterWrite, Uncaptured};
 use stream_core::{AsRegion, GraphCache, Region, Runtime, Stream};
@@ -50,16 +50,17 @@ fn a_cached_step_may_write_pinned_memory_before_it_copies_it(runtime: &Runtime) 
             assert_eq!(stream.download(&out)?, [2]);
             runtime.assert_clean();
         }
-        stream.capture(|stream| host.write().map(drop).and_then(|()| stream.copy(&host, &out)))?;
-        assert_eq!(findings(runtime), [Uncaptured], "a plain graph would not repeat the write");
+        let step = |s: &Stream| host.write().map(drop).and_then(|()| s.copy(&host, &out));
+        if try_capture(&stream, step)?.is_some() {
+            assert_eq!(findings(runtime), [Uncaptured], "a plain graph would not repeat the write");
+        }
         Ok(())
     })
 }
 
 fn a_cached_step_may_not_touch_what_it_has_queued_work_on(runtime: &Runtime) -> Result<()> {
-    Lack::Graphs.skip_on(runtime);
     let stream = runtime.device(0)?.stream()?;
-    for planned in [false, true] {
+    for planned in [false, true].into_iter().filter(|&planned| planned || !is_opencl(runtime)) {
         GraphCache::new().planned(planned).run(&stream, |stream| {
             write(stream, &foreign()).map(|()| runtime.host_reads(&foreign()))
         })?;
@@ -97,13 +98,13 @@ fn a_callback_precedes_its_streams_later_work(runtime: &Runtime) -> Result<()> {
     };
     in_both_modes(runtime, || {
         let (a, b) = (runtime.device(0)?.stream()?, runtime.device(0)?.stream()?);
-        let graph = a.capture(step)?;
+        let graph = try_capture(&a, step)?;
         step(&a)?;
-        (0..2).try_for_each(|_| a.launch(&graph))?;
+        (0..2).flat_map(|_| &graph).try_for_each(|graph| a.launch(graph))?;
         for planned in [false, true] {
             let mut cache = GraphCache::new().planned(planned);
             (0..2).try_for_each(|_| cache.run(&a, step))?;
-            assert!(cache.replay(&a)?);
+            assert_eq!(cache.replay(&a)?, graph.is_some());
         }
         b.wait_stream(&a)?;
         drop(a);
@@ -147,7 +148,7 @@ fn a_kept_values_destructor_follows_its_work_and_orders_nothing_else(
             let use_it = |a: &Stream| {
                 a.work("kernel").writes(&foreign()).keep(Tensor(runtime.clone())).submit()
             };
-            if captured { a.launch(&a.capture(use_it)?) } else { use_it(&a) }?;
+            if captured { launch_once(&a, use_it) } else { use_it(&a) }?;
             drop(a);
             while device.pool_stats().retired > 0 {
                 b.work("idle").submit()?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_lite::future::block_on;
 use integration_tests::checks::findings;
+use integration_tests::lack::is_opencl;
 use stream_core::{
     AsRegion, Buffer, Device, FindingKind, GraphCache, Runtime, Stream, StreamOptions,
 };
@@ -198,7 +199,7 @@ fn called_back(
 
 fn every_wait_by_the_host_covers_streams_that_are_held_or_dropped(runtime: &Runtime) -> Result<()> {
     let whole = runtime.device(0)?;
-    let (partition, _) = whole.split(8)?;
+    let partition = if is_opencl(runtime) { whole.clone() } else { whole.split(8)?.0 };
     let check = |ways: &[(&str, Begin)], expected: &[FindingKind]| {
         for (device, held) in
             [(&whole, true), (&whole, false), (&partition, true), (&partition, false)]
@@ -247,6 +248,9 @@ fn near_misses_order_nothing(runtime: &Runtime) -> Result<()> {
         ("an allocation", |a, b| Ok(b.fill(&a.alloc::<u8>(1)?, 0)?)),
     ];
     for (name, between) in misses {
+        if is_opencl(runtime) && name == "the default stream" {
+            continue;
+        }
         assert_eq!(write_then_read(runtime, between)?.0, [FindingKind::ReadAfterWrite], "{name}");
     }
     Ok(())

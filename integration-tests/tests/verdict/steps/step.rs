@@ -1,6 +1,7 @@
 //! The step function: it issues a step's work to a stream.
 
 use bytemuck::Pod;
+use integration_tests::lack::is_opencl;
 use stream_core::{AsRegion, Buffer, ForkOptions, Priority, Result, Stream};
 
 use super::Rig;
@@ -80,6 +81,7 @@ impl Issuer<'_> {
                 let len = from.len().min(to.len());
                 closure(stream, op, &from.slice(..len), &to.slice(..len))
             }
+            _ if !self.reaches(&from) || !self.reaches(&to) => from.copy_to(&to, stream),
             (Kind::Relay, ..) => {
                 let between = self.new_temporary(stream, op, &from)?;
                 let update = Op { kind: Kind::Update, ..*op };
@@ -89,7 +91,16 @@ impl Issuer<'_> {
         }
     }
 
+    /// Whether a kernel can take it. On some OpenCL devices only a copy can take pinned memory.
+    fn reaches(&self, slice: &Slice) -> bool {
+        matches!(slice, Slice::Device(_)) || !is_opencl(&self.rig.device.runtime())
+    }
+
     fn new_temporary(&self, stream: &Stream, op: &Op, from: &Slice) -> Result<Buffer<u32>> {
+        if !self.reaches(from) {
+            let buffer = stream.alloc_zeroed(op.to.len)?;
+            return from.copy_to(&Slice::Device(buffer.clone()), stream).map(|()| buffer);
+        }
         let buffer = stream.alloc(op.to.len)?;
         let overwrite = Op { kind: Kind::Overwrite, ..*op };
         self.stir.launch(stream, &overwrite, &from.region(), &buffer.region())?;
