@@ -104,7 +104,7 @@ impl Bundle {
         Ok(Self { dir: dir.to_owned() })
     }
 
-    /// Copies each file to its place in the bundle, and returns the path of its script.
+    /// [`fill`](Self::fill), for a bundle that is to be copied to another host.
     pub(crate) fn write(self, files: &[(PathBuf, PathBuf)], script: &str) -> Result<PathBuf> {
         let size =
             files.iter().map(|(from, _)| Ok(fs::metadata(from)?.len())).sum::<Result<u64>>()?;
@@ -114,7 +114,13 @@ impl Bundle {
             "the bundle would take {mebibytes:.1} MiB, and the limit is {}",
             LIMIT >> 20
         );
+        let script = self.fill(files, script)?;
+        eprintln!("Bundled {mebibytes:.1} MiB. On the GPU host, run {}", script.display());
+        Ok(script)
+    }
 
+    /// Copies each file to its place in the bundle, and returns the path of its script.
+    pub(crate) fn fill(self, files: &[(PathBuf, PathBuf)], script: &str) -> Result<PathBuf> {
         let shell = Shell::new()?;
         shell.change_dir(shell.create_dir(&self.dir)?);
         for earlier in
@@ -132,7 +138,6 @@ impl Bundle {
         let script = self.dir.join("run.sh");
         #[cfg(unix)]
         fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-        eprintln!("Bundled {mebibytes:.1} MiB. On the GPU host, run {}", script.display());
         Ok(script)
     }
 }

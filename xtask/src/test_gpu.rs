@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
+use xshell::{Shell, cmd};
 
 use crate::bundle::{self, Bundle};
 
@@ -26,10 +27,11 @@ pub(crate) struct TestGpu {
 impl TestGpu {
     pub(crate) fn run(self) -> Result<ExitCode> {
         if let Some(dir) = &self.bundle {
-            return build(dir).map(|_| ExitCode::SUCCESS);
+            let bundle = Bundle::open(dir)?;
+            return pack(&build()?, bundle).map(|_| ExitCode::SUCCESS);
         }
         backend_cuda::Driver::load().context("the GPU tests cannot run here")?;
-        let script = build(&bundle::root().join("target/test-gpu"))?;
+        let script = build()?;
         let backend = if self.opencl { "nvidia-opencl" } else { "cuda" };
         bundle::exit_code(
             Command::new("bash").arg(script).args(self.filter).env("BACKEND", backend),
@@ -37,8 +39,22 @@ impl TestGpu {
     }
 }
 
-fn build(dir: &Path) -> Result<PathBuf> {
-    let bundle = Bundle::open(dir)?;
+/// Bundles the folder of `script` as one archive, as each test program has its own copy of the
+/// library. Returns a script that unpacks and runs that one.
+fn pack(script: &Path, bundle: Bundle) -> Result<PathBuf> {
+    const UNPACK_AND_RUN: &str = r#"tests=$(mktemp -d)
+trap 'rm -rf "$tests"' EXIT
+tar -xzf "$here/tests.tar.gz" -C "$tests" && bash "$tests/run.sh" "$@"
+"#;
+    let (shell, folder) = (Shell::new()?, script.parent().context("the script has no folder")?);
+    let archive = folder.with_extension("tar.gz");
+    cmd!(shell, "tar -czf {archive} -C {folder} .").quiet().run()?;
+    bundle.write(&[(archive, "tests.tar.gz".into())], UNPACK_AND_RUN)
+}
+
+/// Builds the tests and the examples, and returns the script that runs them.
+fn build() -> Result<PathBuf> {
+    let bundle = Bundle::open(&bundle::root().join("target/test-gpu"))?;
     let mut files = Vec::new();
     let mut artifacts = bundle::build("integration-tests", &["--test", "*", "--examples"])?;
     artifacts.extend(bundle::build("generate", &["--test", "transformers"])?);
@@ -51,7 +67,7 @@ fn build(dir: &Path) -> Result<PathBuf> {
         };
         files.push((artifact.path, place));
     }
-    bundle.write(&files, include_str!("test-gpu.sh"))
+    bundle.fill(&files, include_str!("test-gpu.sh"))
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -69,7 +85,8 @@ mod tests {
         std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755))?;
         let files = [(program, "examples/first-program".into())];
         let script =
-            Bundle::open(&temp.path().join("out"))?.write(&files, include_str!("test-gpu.sh"))?;
+            Bundle::open(&temp.path().join("out"))?.fill(&files, include_str!("test-gpu.sh"))?;
+        let script = pack(&script, Bundle::open(&temp.path().join("packed"))?)?;
         for (jobs, timeout, expected) in [
             ("", " ", "limit 180."),
             (" 2\r", " 60 ", "limit 60."),
@@ -84,6 +101,7 @@ mod tests {
                 .env("JOBS", jobs)
                 .env("TIMEOUT", timeout)
                 .output()?;
+            assert!(!output.status.success());
             let said = String::from_utf8(output.stderr)?;
             assert!(said.contains(expected), "with {jobs:?} and {timeout:?}: {said}");
         }
