@@ -38,8 +38,8 @@ thread_local! {
             serial: Cell::new(0),
             in_callback: Cell::new(false),
             operations: Cell::new(0),
-postponed: Cell::new(ManuallyDrop::new(Vec::new())),
-has_postponed: Cell::new(false),
+            postponed: Cell::new(ManuallyDrop::new(Vec::new())),
+            has_postponed: Cell::new(false),
             releasing: Cell::new(false),
             auditing: Cell::new(false),
             captures: Cell::new(0),
@@ -48,9 +48,10 @@ has_postponed: Cell::new(false),
     };
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn with<R>(read: impl FnOnce(&ThreadContext) -> R) -> R {
-    CONTEXT.with(read)
+    // Unlike `with`, this is inlined into the hot paths.
+    CONTEXT.try_with(read).expect("the context is never destroyed")
 }
 
 /// Marks this thread as inside an operation on a stream, until it is dropped.

@@ -342,14 +342,17 @@ impl Target {
     }
 
     /// Whether an owned stream can serve a parent that is in `capture`: it is in that one or none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_free_for(&self, capture: Option<&Recording>) -> bool {
+        self.state.flags().is_empty() || self.is_free_despite_flags(capture)
+    }
+
+    fn is_free_despite_flags(&self, capture: Option<&Recording>) -> bool {
         let is_active_in = |recording: &Recording| {
             log_failure(self.state.handle.capture_status())
                 == Some((CaptureStatus::Active, recording.driver_id()))
         };
-        self.state.flags().is_empty()
-            || capture.is_some_and(|recording| self.is_in(recording))
+        capture.is_some_and(|recording| self.is_in(recording))
             || !self.state.is_capturing()
             || capture.is_some_and(is_active_in)
     }
