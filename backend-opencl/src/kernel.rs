@@ -264,6 +264,8 @@ unsafe fn set_argument(
     let result = unsafe {
         if parameter.map_or(is_address, |parameter| *parameter == Parameter::Pointer) {
             match bytes.try_into().map(u64::from_ne_bytes) {
+                // NVIDIA's driver leaves the argument unset if it is given a null address.
+                Ok(0) => call!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), null())),
                 Ok(to) => call!(clSetKernelArgSVMPointer(kernel, index, pointer(to as usize))),
                 Err(_) => Error::check("clSetKernelArgSVMPointer", CL_INVALID_ARG_SIZE),
             }

@@ -54,6 +54,7 @@ fn a_temporary_is_reused_within_a_step_only_where_order_allows(runtime: &Runtime
 
 fn the_lanes_of_a_wide_fork_share_no_temporary(runtime: &Runtime) -> Result<()> {
     const LANES: usize = 40;
+    Lack::Graphs.skip_on(runtime);
     let (device, stream) = open(runtime)?;
     let (kernels, out) = (Kernels::load(&device)?, stream.alloc(LANES)?);
     let mut cache = GraphCache::new();

@@ -31,7 +31,7 @@ kernel void by_value(uchar byte, Words words, global uint* out) {
   *out = byte + words.at[0] + words.at[2];
 }
 
-// OpenCL C has no way to state that limit.
-kernel void at_most_64() {}
+// OpenCL C has no way to state that limit. NVIDIA's compiler needs a parameter, and this one takes no argument.
+kernel void at_most_64(local uint* unused) {}
 
-kernel __attribute__((reqd_work_group_size(32, 1, 1))) void exactly_32() {}
+kernel __attribute__((reqd_work_group_size(32, 1, 1))) void exactly_32(local uint* unused) {}

@@ -100,7 +100,7 @@ fn code_that_does_not_compile_is_refused_with_the_log(runtime: &Runtime) -> Resu
     let broken = Source::opencl("kernel void k(global int* x) { *x = frobnicate; }");
     refused(device.module(broken), ErrorKind::InvalidArgument, "frobnicate");
     refused(device.module(Source::opencl("a\0b")), ErrorKind::InvalidArgument, "a zero at byte 1");
-    device.module(Source::opencl("\u{feff}kernel void k() {}\0"))?.kernel("k")?;
+    device.module(Source::opencl("\u{feff}kernel void k(int n) {}\0"))?.kernel("k")?;
     Ok(())
 }
 
