@@ -61,8 +61,8 @@ impl Driver {
         }
     }
 
-    /// Lends `take` a graph that makes `copy`, to be the child graph of a node. The driver refuses to
-    /// patch a copy node of several rows, but updates a child graph by the wider rules for whole graphs.
+    /// Lends `take` a graph that makes `copy`, to be the child graph of a node: the copy may have
+    /// several [parts](Copy2d::parts). The driver patches that node only if each part is one row.
     ///
     /// The context must be live and current.
     pub(crate) unsafe fn with_copy_graph<T>(

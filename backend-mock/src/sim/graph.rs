@@ -103,10 +103,8 @@ impl Action {
             | (Self::Host(_), Self::Host(_))
             | (Self::Record(_), Self::Record(_))
             | (Self::Marker, Self::Marker) => true,
-            // As for a fill with gaps, only the addresses may change.
-            (Self::Copy2d(old), Self::Copy2d(new)) => {
-                *new == Copy2d { from: new.from, to: new.to, ..*old }
-            }
+            // CUDA changes nothing of a copy of several rows, not even an address.
+            (Self::Copy2d(old), Self::Copy2d(new)) => old == new || (old.rows, new.rows) == (1, 1),
             (Self::Fill(old), Self::Fill(new)) => {
                 (old.width, old.span, old.count) == (new.width, new.span, new.count)
             }

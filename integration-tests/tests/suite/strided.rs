@@ -17,7 +17,7 @@ on_both!(
     large_copies_between_pinned_views_go_in_pieces,
     the_host_waits_for_a_copy_into_pinned_rows,
     a_planned_copy_follows_every_change_of_its_views,
-    a_planned_copy_that_moves_is_patched,
+    a_step_is_built_anew_when_its_copy_moves,
     lanes_that_write_interleaved_columns_do_not_race,
     a_planned_step_orders_only_the_views_that_share_a_value,
     a_stride_that_changes_into_a_conflict_gets_its_edge,
@@ -219,16 +219,17 @@ fn a_planned_copy_follows_every_change_of_its_views(runtime: &Runtime) -> Result
     Ok(())
 }
 
-fn a_planned_copy_that_moves_is_patched(runtime: &Runtime) -> Result<()> {
+fn a_step_is_built_anew_when_its_copy_moves(runtime: &Runtime) -> Result<()> {
     let (_, stream) = open(runtime)?;
     let (x, out) = (stream.upload(&Vec::from_iter(0..8u32))?, stream.alloc::<u32>(2)?);
-    let mut cache = planned();
-    for column in [0, 1, 1, 3] {
-        let from = x.slice(column as usize..).strided(2, 1, 4)?;
-        cache.run(&stream, |stream| stream.copy_2d(&from, &out.strided(2, 1, 1)?))?;
-        assert_eq!(stream.download(&out)?, [column, column + 4]);
+    for mut cache in [planned(), GraphCache::new()] {
+        for column in [0, 1, 1, 3] {
+            let from = x.slice(column as usize..).strided(2, 1, 4)?;
+            cache.run(&stream, |stream| stream.copy_2d(&from, &out.strided(2, 1, 1)?))?;
+            assert_eq!(stream.download(&out)?, [column, column + 4]);
+        }
+        assert_eq!(counts(&cache), with_graphs(runtime, [3, 1, 0]));
     }
-    assert_eq!(counts(&cache), with_graphs(runtime, [1, 3, 2]));
     Ok(())
 }
 
