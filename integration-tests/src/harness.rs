@@ -83,7 +83,7 @@ macro_rules! on_opencl {
     };
 }
 
-/// [`on_gpu`] and [`on_opencl`], for tests that need a real driver of any kind.
+/// [`on_gpu!`] and [`on_opencl!`], for tests that need a real driver of any kind.
 #[macro_export]
 macro_rules! on_drivers {
     ($($name:ident),+ $(,)?) => {

@@ -1,6 +1,6 @@
 """Writes reference.json: some sentences, and what sentence-transformers makes of them.
 
-Usage: python3 reference.py. It runs on the CPU, in f32.
+Usage: python3 write_reference.py. It runs on the CPU, in f32.
 """
 
 import json
@@ -34,8 +34,12 @@ def main() -> None:
     lines = []
     for text in SENTENCES:
         embedding = [round(value, 6) for value in model.encode(text).tolist()]
-        lines.append(json.dumps({"text": text, "embedding": embedding}, separators=(",", ":")))
-    Path(__file__).with_name("reference.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+        lines.append(
+            json.dumps({"text": text, "embedding": embedding}, separators=(",", ":"))
+        )
+    Path(__file__).with_name("reference.json").write_text(
+        "[\n" + ",\n".join(lines) + "\n]\n"
+    )
 
 
 if __name__ == "__main__":
