@@ -232,6 +232,9 @@ fn make_bad_launches(device: &Device, stream: &Stream, y: &Buffer<u32>) -> Resul
     let (axpy, one) = (load_axpy(device)?, Grid::new(1, 1));
     let (bounded, exact) = (load(device, "at_most_64")?, load(device, "exactly_32")?);
     let good = (InOut(y), In(y), 1u32, 1u32);
+    // On OpenCL the limit is the device's own.
+    let block_limit =
+        if is_opencl(&device.runtime()) { "threads in a block" } else { "1 to 1024 threads" };
     // SAFETY: each launch is refused, and would touch only the first value of `y`.
     let refusals = unsafe {
         [
@@ -252,8 +255,8 @@ fn make_bad_launches(device: &Device, stream: &Stream, y: &Buffer<u32>) -> Resul
             (axpy.launch(stream, one, (InOut(y), In(y), In(y), 1u32)), "4 bytes as argument 2"),
             (axpy.launch(stream, Grid::cover(0, 1), (1u8,)), "takes 4 arguments"),
             (axpy.launch(stream, Grid::cover(usize::MAX, 1), good), "blocks"),
-            (axpy.launch(stream, Grid::new(1, [1 << 16, 1 << 16, 1]), good), "threads in a block"),
-            (axpy.launch(stream, Grid::cover(1, 0), good), "threads in a block"),
+            (axpy.launch(stream, Grid::new(1, [1 << 16, 1 << 16, 1]), good), block_limit),
+            (axpy.launch(stream, Grid::cover(1, 0), good), block_limit),
             (axpy.launch(stream, one.shared_memory(1 << 20), good), "dynamic shared memory"),
             (exact.launch(stream, Grid::new(1, 16), ()), "exactly [32, 1, 1] threads"),
         ]
