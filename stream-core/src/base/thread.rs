@@ -50,7 +50,7 @@ thread_local! {
 
 #[inline(always)]
 pub(crate) fn with<R>(read: impl FnOnce(&ThreadContext) -> R) -> R {
-    // Unlike `with`, this is inlined into the hot paths.
+    // `LocalKey::try_with` is inlined into the hot paths, and `LocalKey::with` is not.
     CONTEXT.try_with(read).expect("the context is never destroyed")
 }
 
