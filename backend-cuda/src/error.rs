@@ -121,7 +121,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn from_status(status: Status, texts: &Optional<ErrorTexts>) -> Self {
-        let Status { function: operation, code } = status;
+        let Status { function: &operation, code } = status;
         let (kind, help) = classify(code);
         let message = texts.as_ref().ok().and_then(|texts| describe(texts, code));
         let message = message.unwrap_or_else(|| "an error that the driver does not name".into());

@@ -49,7 +49,7 @@ impl Driver {
     /// # Safety
     ///
     /// Both are live.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn record_event(&self, event: Event, stream: Stream) -> Result<()> {
         // SAFETY: both are live.
         unsafe {
@@ -77,7 +77,7 @@ impl Driver {
     /// # Safety
     ///
     /// Both are live.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {
         // SAFETY: both are live.
         unsafe {

@@ -338,9 +338,26 @@ fn a_planned_step_patches_what_changed_and_launches() -> Result<()> {
     Ok(())
 }
 
-/// Work in a thread's own capture takes no pass, and its memory is kept by that capture alone.
 #[test]
-fn skipping_the_pass_does_not_let_a_device_closure_swap_the_capture() -> Result<()> {
+fn a_fork_adds_no_allocation_to_a_step() -> Result<()> {
+    let (_, stream) = open()?;
+    let x = stream.alloc::<u32>(8)?;
+    let allocations = |planned: bool, lanes: usize| {
+        let mut cache = GraphCache::new().planned(planned).bypass(false).audit(false);
+        let step = |stream: &Stream| {
+            stream.fork(lanes, |all| (0..lanes).try_for_each(|i| all.get(i)?.fill(&x, 1)))
+        };
+        warm(|| cache.run(&stream, step)).1
+    };
+    assert_eq!(allocations(true, 8), 0);
+    assert_eq!(allocations(false, 8), allocations(false, 1));
+    Ok(())
+}
+
+/// The stream's lock is reserved for the capturing thread, and must still hold against that thread:
+/// the work's memory is kept by the first capture alone.
+#[test]
+fn a_device_closure_cannot_swap_the_capture_that_it_is_in() -> Result<()> {
     let (_, stream) = open()?;
     let first = stream.begin_capture()?;
     let swap = stream.work("swap").device(|_| {

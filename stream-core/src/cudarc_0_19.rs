@@ -39,7 +39,7 @@ use cudarc::driver::{
 use crate::backend::{CaptureStatus, RawStream};
 use crate::base::{Mutex, Ref, thread};
 use crate::driver::Context;
-use crate::memory::Backing;
+use crate::memory::{Backing, Uncapturable};
 use crate::{
     AsRegion, Device, DeviceContext, Elements, Error, ErrorKind, Kernel, Region, Result, Runtime,
     Stream,
@@ -313,7 +313,10 @@ fn region_of<T>(slice: &impl DevicePtr<T>) -> Region {
         std::mem::forget(record);
         (address, slice.num_bytes())
     };
-    let backing = Backing::Foreign { uncapturable: tracked.then_some(&TRACKING_CURE), located };
+    let backing = Backing::Foreign(tracked.then_some(match located {
+        true => &Uncapturable { cure: TRACKING_CURE, located: true },
+        false => &Uncapturable { cure: TRACKING_CURE, located: false },
+    }));
     Region { backing, ..Region::foreign(address, bytes) }
 }
 

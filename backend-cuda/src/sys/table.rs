@@ -20,7 +20,8 @@ use super::{
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub(crate) struct Status {
-    pub(crate) function: &'static str,
+    /// Behind a second reference, so that a status fits in two registers.
+    pub(crate) function: &'static &'static str,
     pub(crate) code: i32,
 }
 
@@ -61,7 +62,7 @@ macro_rules! tables {
             pub(crate) unsafe fn $name(&self, $($argument: $type),*) -> Status {
                 // SAFETY: the caller meets the function's own duties.
                 let code = unsafe { (self.$name)($($argument),*) };
-                Status { function: stringify!($name), code }
+                Status { function: &stringify!($name), code }
             })*
         }
     )*};

@@ -6,6 +6,7 @@ use crate::prelude::*;
 
 on_both!(
     a_fork_exports_as_a_diamond,
+    the_wait_for_a_reused_temporary_is_an_edge,
     hostile_names_stay_text,
     a_cache_exports_its_latest_step,
     a_planned_step_exports_the_edges_that_were_inferred,
@@ -41,6 +42,20 @@ fn a_fork_exports_as_a_diamond(runtime: &Runtime) -> Result<()> {
     let diamond = [("top", "left"), ("top", "right"), ("left", "bottom"), ("right", "bottom")];
     assert_eq!(parse(&dot).1, diamond.into());
     assert_eq!(dot.matches("subgraph").count(), 3);
+    Ok(())
+}
+
+fn the_wait_for_a_reused_temporary_is_an_edge(runtime: &Runtime) -> Result<()> {
+    let (_, stream) = open(runtime)?;
+    let graph = stream.capture(|stream| {
+        stream.fork(2, |lanes| {
+            stream.work("first use").writes(&stream.alloc::<u32>(1)?).submit()?;
+            stream.work("between").submit()?;
+            lanes.get(1)?.work("second use").writes(&stream.alloc::<u32>(1)?).submit()
+        })
+    })?;
+    let chain = [("first use", "between"), ("between", "second use")];
+    assert_eq!(parse(&graph.to_dot()).1, chain.into());
     Ok(())
 }
 

@@ -55,7 +55,6 @@ impl Stream {
             return Ok(Allocation::new(
                 Block::foreign(runtime, device, 0, 0, None),
                 0,
-                None,
                 call.location,
             ));
         }
@@ -129,7 +128,7 @@ impl Device {
             bytes,
             Some(Deferred::value(owner)),
         );
-        Ok(whole(Allocation::new(block, bytes, None, Location::caller()), len))
+        Ok(whole(Allocation::new(block, bytes, Location::caller()), len))
     }
 
     /// A pinned buffer of `len` zeros, which every device of the runtime can use.

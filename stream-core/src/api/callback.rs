@@ -1,7 +1,7 @@
 //! Host callbacks.
 
 use crate::base::{Arc, Call};
-use crate::op::{Body, Callback, Kind, Op};
+use crate::op::Body;
 use crate::{Result, Stream};
 
 impl Stream {
@@ -44,7 +44,6 @@ impl Stream {
     #[track_caller]
     fn queue_callback(&self, body: Body) -> Result<()> {
         self.runtime().release_finished();
-        let entry = self.target().enter(Call::new("callback"))?;
-        entry.submit(&mut Op::new("callback", &[], Kind::Host(Callback::new(&entry, body)?)))
+        self.target().enter(Call::new("callback"))?.submit_callback(body)
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::base::{Arc, Call, Mutex, log_failure, thread};
 use crate::graph::capture::{self, Captured, Ended};
 use crate::observe::Action;
-use crate::op::{Planner, Recording, Temporaries};
+use crate::op::{Log, Planner, Recording};
 use crate::{CaptureOptions, Error, ErrorKind, Graph, Result, Stream};
 
 /// An open capture. Dropping it discards what was captured, and leaves every stream usable.
@@ -66,7 +66,7 @@ impl Stream {
         let call = Call::new("capture");
         self.state().check_usable(call.op)?;
         self.runtime().release_finished();
-        Capture::begin(call, self, options.into(), Temporaries::default(), None)
+        Capture::begin(call, self, options.into(), Log::new(self.runtime()))
     }
 
     /// Queues one run of `graph`. Runs of one graph never overlap, whatever their streams.
@@ -90,18 +90,17 @@ impl Capture {
         call: Call,
         stream: &Stream,
         options: CaptureOptions,
-        temporaries: Temporaries,
-        planner: Option<Box<Planner>>,
+        log: Log,
     ) -> Result<Self> {
-        let recording = capture::begin(call, stream.target(), options, temporaries, planner)?;
+        let recording = capture::begin(call, stream.target(), options, log)?;
         let capture = Self {
-            recording: Some(recording.clone()),
+            recording: Some(recording),
             stream: stream.clone(),
             call,
             strict: options.strict,
             _thread: PhantomData,
         };
-        if !recording.is_planned() {
+        if let Some(recording) = capture.recording.as_ref().filter(|it| !it.is_planned()) {
             recording.set_driver_id(stream.state().handle.capture_status()?.1);
         }
         Ok(capture)

@@ -96,11 +96,9 @@ impl StepCapturer {
         previous: &mut Option<StepGraph>,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<(Built, T), E> {
-        let (call, temporaries) =
-            (Call { op: "capture", ..call }, self.memory.temporaries(previous.as_ref()));
-        let planner = planned.then(|| self.memory.planner(previous.as_ref(), outer.target()));
-        let mut capture =
-            Capture::begin(call, self.stream(outer), CaptureOptions::new(), temporaries, planner)?;
+        let call = Call { op: "capture", ..call };
+        let log = self.memory.log(previous.as_ref(), outer.target(), planned);
+        let mut capture = Capture::begin(call, self.stream(outer), CaptureOptions::new(), log)?;
         outer.runtime().hub.check(Checker::begin_step);
         let value = self.run(outer, step)?;
         let built = if planned {

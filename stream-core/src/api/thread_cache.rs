@@ -75,30 +75,35 @@ pub(super) fn with<R>(
     pools: &Ref<Pools>,
     edit: impl FnOnce(&mut DeviceCache) -> R,
 ) -> Result<R> {
-    let mut edit = Some(edit);
-    let mut run = || existing(pools, |cache| edit.take().map(|edit| edit(cache))).flatten();
-    let result = run().or_else(|| {
-        create(pools);
-        run()
-    });
-    result.ok_or_else(|| {
+    let run = |cache: &ThreadCache| {
+        let known = cache.devices.borrow().iter().position(|device| device.pools.is(pools));
+        let index = known.unwrap_or_else(|| cache.add(pools));
+        edit(&mut cache.devices.borrow_mut()[index])
+    };
+    CACHE.try_with(run).map_err(|_| {
         Error::new(ErrorKind::WrongThread, op, "this thread is exiting, and its caches are gone")
     })
 }
 
-#[cold]
-fn create(pools: &Ref<Pools>) {
-    forget_closed();
-    _ = CACHE.try_with(|cache| {
-        cache.devices.borrow_mut().push(DeviceCache {
-            current: None,
-            per_thread_default: None,
-            sides: Vec::new(),
-            events: Vec::new(),
-            next_shared: pools.context.info.priorities.clone().map(|_| None).collect(),
-            pools: pools.clone(),
-        });
-    });
+impl ThreadCache {
+    /// Adds a device's cache, and returns its place.
+    #[cold]
+    fn add(&self, pools: &Ref<Pools>) -> usize {
+        forget_closed();
+        let mut devices = self.devices.borrow_mut();
+        // An observer of those drops may have added it.
+        devices.iter().position(|device| device.pools.is(pools)).unwrap_or_else(|| {
+            devices.push(DeviceCache {
+                current: None,
+                per_thread_default: None,
+                sides: Vec::new(),
+                events: Vec::new(),
+                next_shared: pools.context.info.priorities.clone().map(|_| None).collect(),
+                pools: pools.clone(),
+            });
+            devices.len() - 1
+        })
+    }
 }
 
 /// Drops this thread's caches for devices that have no handle left.

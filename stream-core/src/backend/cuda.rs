@@ -125,10 +125,10 @@ impl Events for CudaBackend {
             => |event| RawEvent(event.0);
         fn destroy_event(context: RawContext, event: RawEvent)
             = destroy_event(to_context(context), Event(event.0));
-        #[inline]
+        #[inline(always)]
         fn record_event(event: RawEvent, stream: RawStream)
             = record_event(Event(event.0), to_stream(stream));
-        #[inline]
+        #[inline(always)]
         fn wait_event(stream: RawStream, event: RawEvent)
             = wait_event(to_stream(stream), Event(event.0));
         #[inline]

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-/// One piece of work: the `tick`th of its chain, counting from 1.
+/// One piece of work. Along a chain, ticks rise from at least 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch {
     pub(crate) chain: usize,
@@ -31,30 +31,24 @@ impl Clock {
         self.0.is_empty()
     }
 
-    /// How much of a chain's work is before this point.
+    /// The tick of a chain's last work before this point, or 0.
     #[inline]
     pub(crate) fn get(&self, chain: usize) -> u64 {
         self.0.binary_search_by_key(&chain, |own| own.chain).map_or(0, |at| self.0[at].tick)
     }
 
-    /// Adds the next piece of work of a chain, and returns it.
+    /// Adds a piece of work, and so all before it in its chain.
     #[inline]
-    pub(crate) fn tick(&mut self, chain: usize) -> Epoch {
-        let at = match self.0.last() {
-            Some(last) if last.chain == chain => Ok(self.0.len() - 1),
-            _ => self.0.binary_search_by_key(&chain, |own| own.chain),
-        };
-        let at = at.unwrap_or_else(|at| {
-            self.0.insert(at, Epoch { chain, tick: 0 });
-            at
-        });
-        let epoch = &mut self.0[at];
-        epoch.tick += 1;
-        *epoch
+    pub(crate) fn add(&mut self, epoch: Epoch) {
+        match self.0.last_mut() {
+            Some(last) if last.chain == epoch.chain => last.tick = last.tick.max(epoch.tick),
+            Some(last) if last.chain > epoch.chain => self.join(&[epoch]),
+            _ => self.0.push(epoch),
+        }
     }
 
     /// Adds `epochs`, which are sorted by chain.
-    pub(crate) fn join<'a>(&mut self, epochs: impl IntoIterator<Item = &'a Epoch>) {
+    pub(crate) fn join(&mut self, epochs: &[Epoch]) {
         let mut at = 0;
         for &epoch in epochs {
             if self.0.get(at).is_some_and(|own| own.chain < epoch.chain) {
@@ -84,8 +78,12 @@ mod tests {
         for (a, b) in chains.iter().flat_map(|&a| chains.map(|b| (a, b))).filter(|(a, b)| a != b) {
             let (mut ours, mut theirs) = (Clock::default(), Clock::default());
             assert!(theirs.is_empty() && ours.covers(&theirs));
-            let epochs = [ours.tick(a), ours.tick(a), theirs.tick(a), theirs.tick(b)];
-            assert_eq!(epochs.map(|epoch| epoch.tick), [1, 2, 1, 1]);
+            for tick in [1, 2, 1] {
+                ours.add(Epoch { chain: a, tick });
+            }
+            for chain in [a, b] {
+                theirs.add(Epoch { chain, tick: 1 });
+            }
             assert!(!ours.is_empty() && !ours.covers(&theirs) && !theirs.covers(&ours));
             ours.join(theirs.clone().epochs());
             assert_eq!([ours.get(a), ours.get(b), ours.get(1), ours.get(999)], [2, 1, 0, 0]);

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use super::{Mutex, thread};
+use super::{Mutex, MutexGuard, thread};
 
 pub(crate) struct Confined<T> {
-    /// The token of the only thread that may use it, or `None` if any may, under the lock.
-    thread: Option<u64>,
+    /// The token of the only thread that may use it, or 0 if any may, under the lock.
+    thread: u64,
     lock: Mutex<()>,
     value: RefCell<T>,
 }
@@ -17,17 +17,18 @@ unsafe impl<T: Send> Sync for Confined<T> {}
 
 impl<T> Confined<T> {
     pub(crate) fn new(thread: Option<u64>, value: T) -> Self {
-        Self { thread, lock: Mutex::default(), value: RefCell::new(value) }
+        Self { thread: thread.unwrap_or(0), lock: Mutex::default(), value: RefCell::new(value) }
     }
 
     /// `None` on a thread that may not use it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(&self, edit: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let _guard = match self.thread {
-            Some(token) if token != thread::token() => return None,
-            Some(_) => None,
-            None => Some(self.lock.lock()),
-        };
+        let _guard = if self.thread == thread::token() { None } else { Some(self.lock()?) };
         Some(edit(&mut *self.value.try_borrow_mut().ok()?))
+    }
+
+    #[cold]
+    fn lock(&self) -> Option<MutexGuard<'_, ()>> {
+        (self.thread == 0).then(|| self.lock.lock())
     }
 }

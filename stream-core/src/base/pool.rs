@@ -32,7 +32,7 @@ struct Shard<T> {
 
 impl<T> Shard<T> {
     fn remove(&self, items: &mut VecDeque<T>, index: usize) -> Option<T> {
-        let item = items.remove(index);
+        let item = if index + 1 == items.len() { items.pop_back() } else { items.remove(index) };
         self.len.store(items.len(), Ordering::Relaxed);
         item
     }
@@ -44,12 +44,18 @@ pub(crate) struct Pool<T> {
 
 impl<T> Pool<T> {
     pub(crate) fn new(shards: usize) -> Self {
+        assert!(shards.is_power_of_two());
         let shard = || Shard { items: Mutex::new(VecDeque::new()), len: AtomicUsize::new(0) };
         Self { shards: (0..shards).map(|_| shard()).collect() }
     }
 
+    /// The index of a thread's own shard.
+    fn home(&self, thread: u64) -> usize {
+        thread as usize & (self.shards.len() - 1)
+    }
+
     pub(crate) fn put(&self, thread: u64, item: T) {
-        let shard = &self.shards[thread as usize % self.shards.len()];
+        let shard = &self.shards[self.home(thread)];
         let mut items = shard.items.lock();
         items.push_back(item);
         shard.len.store(items.len(), Ordering::Relaxed);
@@ -60,7 +66,7 @@ impl<T> Pool<T> {
     ///
     /// `fit` runs under a lock. Its second argument is whether good and poor must be told apart.
     pub(crate) fn take(&self, thread: u64, mut fit: impl FnMut(&T, bool) -> Fit) -> Option<T> {
-        let (before, from) = self.shards.split_at(thread as usize % self.shards.len());
+        let (before, from) = self.shards.split_at(self.home(thread));
         let not_empty = || from.iter().chain(before).filter(|f| f.len.load(Ordering::Relaxed) > 0);
         for good_only in [true, false] {
             for shard in not_empty() {

@@ -105,13 +105,17 @@ fn run_postponed(thread: &ThreadContext) {
 /// The thread's id, which no other thread ever has. Threads are numbered in turn, from 1.
 #[inline]
 pub(crate) fn token() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    with(|thread| {
-        if thread.token.get() == 0 {
-            thread.token.set(NEXT.fetch_add(1, Ordering::Relaxed));
-        }
-        thread.token.get()
-    })
+    #[cold]
+    fn first() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let token = NEXT.fetch_add(1, Ordering::Relaxed);
+        with(|thread| thread.token.set(token));
+        token
+    }
+    match with(|thread| thread.token.get()) {
+        0 => first(),
+        token => token,
+    }
 }
 
 /// A number, never 0, that nothing else in the process has. Threads take them in blocks, so that

@@ -5,7 +5,9 @@ use std::sync::OnceLock;
 
 use super::event::EventPool;
 use super::{Binding, Driver};
-use crate::backend::{DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _};
+use crate::backend::{
+    DeviceInfo, Devices as _, Events as _, RawContext, RawStream, Streams as _, hot_call,
+};
 use crate::base::{Arc, Mutex, Ref, log_failure, thread};
 use crate::{Error, ErrorKind, Result, StreamId};
 
@@ -72,7 +74,7 @@ impl Context {
     pub(crate) fn bind(&self) -> Result<Binding<'_>> {
         let backend = &self.driver.backend;
         // SAFETY: the context is live.
-        Ok(Binding { backend, previous: unsafe { backend.bind(self.raw()) }? })
+        Ok(Binding { backend, previous: unsafe { hot_call!(backend, bind(self.raw())) }? })
     }
 
     /// Runs another library's set-up, such as loading a module, in this context. It breaks no

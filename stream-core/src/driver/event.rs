@@ -35,12 +35,8 @@ impl EventHandle {
     #[inline(always)]
     pub(crate) fn plain(context: &Ref<Context>) -> Result<Self> {
         let context = context.unpartitioned();
-        match Spare::take(context) {
-            Some(raw) => {
-                Ok(Self { raw, context: context.clone(), on_drop: OnDrop::Recycle(PLAIN) })
-            }
-            None => Self::pooled(context, PLAIN),
-        }
+        let raw = Spare::take(context).map_or_else(|| context.take_event(PLAIN), Ok)?;
+        Ok(Self { raw, context: context.clone(), on_drop: OnDrop::Recycle(PLAIN) })
     }
 
     pub(crate) fn timed(context: &Ref<Context>) -> Result<Self> {
@@ -54,17 +50,7 @@ impl EventHandle {
 
     fn pooled(context: &Ref<Context>, flags: EventFlags) -> Result<Self> {
         let context = context.unpartitioned().clone();
-        let raw = match context.events.idle(flags).take(thread::token(), |_, _| Fit::Good) {
-            Some(raw) => raw,
-            None => {
-                // SAFETY: the context is live, and is not a partition.
-                let raw = unsafe { context.driver.backend.create_event(context.raw(), flags) }
-                    .inspect_err(|error| context.driver.note_failure(error))?;
-                context.events.live.fetch_add(1, Ordering::Relaxed);
-                raw
-            }
-        };
-        Ok(Self { raw, context, on_drop: OnDrop::Recycle(flags) })
+        Ok(Self { raw: context.take_event(flags)?, context, on_drop: OnDrop::Recycle(flags) })
     }
 
     /// Another library's event. With `adopt`, it is destroyed when this is dropped.
@@ -228,6 +214,18 @@ impl Ref<Context> {
         _ = SPARE.try_with(Spare::return_to_pool);
         let context = self.unpartitioned();
         context.events.drain().into_iter().for_each(|event| context.destroy_event(event));
+    }
+
+    /// An idle event of this context, which is no partition, or else a new one.
+    fn take_event(&self, flags: EventFlags) -> Result<RawEvent> {
+        if let Some(raw) = self.events.idle(flags).take(thread::token(), |_, _| Fit::Good) {
+            return Ok(raw);
+        }
+        // SAFETY: the context is live, and is not a partition.
+        let raw = unsafe { self.driver.backend.create_event(self.raw(), flags) }
+            .inspect_err(|error| self.driver.note_failure(error))?;
+        self.events.live.fetch_add(1, Ordering::Relaxed);
+        Ok(raw)
     }
 
     fn destroy_event(&self, event: RawEvent) {

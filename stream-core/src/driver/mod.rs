@@ -35,7 +35,7 @@ pub use source::Source;
 pub(crate) use stream::GateHandle;
 pub(crate) use stream::{Origin, StreamHandle};
 
-use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch};
+use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch, hot_call};
 use crate::base::process::Process;
 use crate::base::{AtomicBool, Ordering, thread};
 use crate::{Error, ErrorKind, Result};
@@ -135,12 +135,12 @@ impl Driver {
             #[inline]
             fn drop(&mut self) {
                 if self.1 != CaptureMode::Relaxed {
-                    self.0.exchange_capture_mode(self.1);
+                    hot_call!(self.0, exchange_capture_mode(self.1));
                 }
             }
         }
-        let _mode =
-            Restore(&self.backend, self.backend.exchange_capture_mode(CaptureMode::Relaxed));
+        let previous = hot_call!(&self.backend, exchange_capture_mode(CaptureMode::Relaxed));
+        let _mode = Restore(&self.backend, previous);
         body()
     }
 

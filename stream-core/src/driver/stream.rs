@@ -5,7 +5,7 @@ use std::any::Any;
 use super::{Context, Driver, EventHandle, ExecHandle, GraphHandle};
 use crate::backend::{
     CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, Memory as _, NodeWork,
-    RawStream, StreamInfo, Streams as _,
+    RawStream, StreamInfo, Streams as _, hot_call,
 };
 use crate::base::{Ref, thread};
 use crate::{Error, ErrorKind, Result};
@@ -147,7 +147,7 @@ impl StreamHandle {
     #[inline]
     pub(crate) fn note_foreign_work(&self) {
         // SAFETY: the stream is live.
-        unsafe { self.backend().note_foreign_work(self.raw) }
+        unsafe { hot_call!(self.backend(), note_foreign_work(self.raw)) }
     }
 
     pub(crate) fn query(&self) -> Result<bool> {
@@ -169,8 +169,9 @@ impl StreamHandle {
     #[inline(always)]
     pub(crate) fn record(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.check_may_record(op, event)?;
+        let event = event.raw;
         // SAFETY: both are live, and the stream is of the event's context or a partition of it.
-        unsafe { self.backend().record_event(event.raw, self.raw) }
+        unsafe { hot_call!(self.backend(), record_event(event, self.raw)) }
             .inspect_err(|error| self.context.driver.note_failure(error))
     }
 
@@ -205,15 +206,16 @@ impl StreamHandle {
     #[inline(always)]
     pub(crate) fn wait(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.context.driver.check_same(op, &event.context.driver, "event")?;
+        let event = event.raw;
         // SAFETY: both are live, and of one backend.
-        unsafe { self.backend().wait_event(self.raw, event.raw) }
+        unsafe { hot_call!(self.backend(), wait_event(self.raw, event)) }
     }
 
     /// Whether it is in a capture, and the driver's id of that capture if it is active.
     #[inline]
     pub(crate) fn capture_status(&self) -> Result<(CaptureStatus, u64)> {
         // SAFETY: the stream is live.
-        unsafe { self.backend().capture_status(self.raw) }
+        unsafe { hot_call!(self.backend(), capture_status(self.raw)) }
     }
 
     pub(crate) fn begin_capture(&self, mode: CaptureMode) -> Result<()> {

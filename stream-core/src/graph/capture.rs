@@ -5,9 +5,7 @@ use crate::backend::{CaptureMode, GraphMemory};
 use crate::base::{Arc, Call, thread};
 use crate::driver::GraphHandle;
 use crate::observe::Action;
-use crate::op::{
-    BROKEN_CAPTURE_HELP, Log, Pattern, Planner, Recording, Retained, Target, Temporaries,
-};
+use crate::op::{BROKEN_CAPTURE_HELP, Log, Planner, Recording, Retained, Target, Temporaries};
 use crate::queue::{Flags, TransitionGuard};
 use crate::{Error, ErrorKind, Result};
 
@@ -64,8 +62,7 @@ impl From<CaptureMode> for CaptureOptions {
 pub(crate) struct Captured<T = GraphHandle> {
     pub(crate) graph: T,
     pub(crate) retained: Box<Retained>,
-    /// For each allocation in it, whether that outlived it.
-    pub(super) lasting: Pattern,
+    pub(super) temporaries: Box<Temporaries>,
 }
 
 impl Captured {
@@ -82,22 +79,22 @@ pub(crate) type Ended = (Option<GraphHandle>, Option<Box<Planner>>);
 impl Captured<Ended> {
     pub(crate) fn into_graph(self) -> Captured {
         let graph = self.graph.0.expect("it was begun with no planner");
-        Captured { graph, retained: self.retained, lasting: self.lasting }
+        Captured { graph, retained: self.retained, temporaries: self.temporaries }
     }
 
     pub(crate) fn into_plan(self) -> Captured<Box<Planner>> {
         let graph = self.graph.1.expect("it was begun with a planner");
-        Captured { graph, retained: self.retained, lasting: self.lasting }
+        Captured { graph, retained: self.retained, temporaries: self.temporaries }
     }
 }
 
-/// Begins a capture or, with a planner, a planned step, which the caller must [`end`] on the same thread.
+/// Begins a capture or, if `log` has a planner, a planned step. The caller must [`end`] it on the
+/// same thread.
 pub(crate) fn begin(
     call: Call,
     origin: &Arc<Target>,
     options: CaptureOptions,
-    temporaries: Temporaries,
-    planner: Option<Box<Planner>>,
+    log: Log,
 ) -> Result<Arc<Recording>> {
     let (op, state) = (call.op, &origin.state);
     let nested = || {
@@ -119,7 +116,7 @@ pub(crate) fn begin(
     }
     let id = state.runtime.captures.open(op, state.id(), options.mode)?;
     let only_thread = (!options.any_thread).then(thread::token);
-    let recording = Recording::new(origin, id, only_thread, temporaries, planner);
+    let recording = Recording::new(origin, id, only_thread, log);
     recording.offer_spans(origin);
     let begin = || {
         let mut guard = state.transition(op)?;
@@ -127,7 +124,7 @@ pub(crate) fn begin(
             return Err(nested());
         }
         guard.fence_earlier_work()?;
-        origin.attach(op, &guard, &recording)?;
+        origin.enter_capture(op, &mut guard, &recording)?;
         if recording.is_planned() {
             return Ok(());
         }
@@ -159,7 +156,10 @@ pub(crate) fn end(
         return None;
     }
     let targets = recording.close();
-    let mut guards = TransitionGuard::all(targets.iter().map(|target| &target.state))?;
+    let Some(mut guards) = TransitionGuard::all(targets.iter().map(|target| &target.state)) else {
+        recording.put_back(targets);
+        return None;
+    };
     let ended = (!recording.is_planned()).then(|| origin.state.handle.end_capture());
     let mut log = recording.take_log().expect("only ending one of our captures takes its log");
     let graph = match (ended, log.planner.as_mut()) {
@@ -174,24 +174,23 @@ pub(crate) fn end(
     drop(guards);
     runtime.captures.close(recording.id);
 
-    let lasting = log.settle_temporaries();
-    let ended = graph.map_err(|error| explain(error, &log)).and_then(|graph| Ok((graph, lasting?)));
+    let settled = log.settle_temporaries();
+    let ended = graph
+        .map_err(|error| explain(error, &log, &targets))
+        .and_then(|graph| settled.map(|()| graph));
     let action = || Action::CaptureEnded { graph: recording.id, ok: ended.is_ok() };
     runtime.hub.emit(None, call.location, action);
-    Some(ended.map(|(graph, lasting)| Captured {
-        graph: (graph, log.planner),
-        retained: log.retained,
-        lasting,
-    }))
+    let Log { planner, retained, temporaries, .. } = log;
+    Some(ended.map(|graph| Captured { graph: (graph, planner), retained, temporaries }))
 }
 
 /// Adds what the library knows to the driver's word on a failed capture.
 #[cold]
-fn explain(error: Error, Log { targets, clocks, .. }: &Log) -> Error {
-    if error.kind() != ErrorKind::CaptureFailed || clocks.is_empty() {
+fn explain(error: Error, Log { planner, retained, .. }: &Log, targets: &[Arc<Target>]) -> Error {
+    if error.kind() != ErrorKind::CaptureFailed || planner.is_some() {
         return error;
     }
-    let unjoined = (1..targets.len()).filter(|&i| clocks[0].get(i) < clocks[i].get(i));
+    let unjoined = retained.topology.unjoined().into_iter();
     let names: Vec<String> = unjoined.map(|i| targets[i].state.describe()).collect();
     if names.is_empty() {
         return error.with_help(BROKEN_CAPTURE_HELP);

@@ -13,8 +13,8 @@ use crate::base::{Arc, Call};
 use crate::driver::GraphHandle;
 use crate::memory::{Arena, Turn};
 use crate::op::{
-    Changes, Entry, Exec, LaneStreams, Outer, Pattern, Plan, Planner, Retained, Schedule, Target,
-    Temporaries,
+    Changes, Entry, Exec, LaneStreams, Log, Outer, Pattern, Plan, Planner, Retained, Schedule,
+    Target, Temporaries,
 };
 use crate::queue::{Locked, ObservedPoint, StreamState};
 
@@ -49,12 +49,22 @@ pub(crate) struct Built {
     pub(crate) leftovers: Leftovers,
 }
 
-/// What is no longer needed once a graph is built. Dropping it can wait until after the launch.
+/// What is no longer needed once a graph is built. Dropping it can wait until after the launch, and
+/// the next step uses its room again.
 #[derive(Default)]
 pub(crate) struct Leftovers {
-    _captured: Option<GraphHandle>,
+    captured: Option<GraphHandle>,
     retained: Option<Box<Retained>>,
     planner: Option<Box<Planner>>,
+    temporaries: Option<Box<Temporaries>>,
+}
+
+impl Built {
+    fn new(form: Form, step: Captured<Leftovers>, updated: Option<u64>) -> Self {
+        let Captured { graph: mut leftovers, retained, temporaries } = step;
+        let lasting = leftovers.temporaries.insert(temporaries).pattern.take();
+        Self { graph: StepGraph { form, retained, lasting }, updated, leftovers }
+    }
 }
 
 impl StepGraph {
@@ -68,7 +78,7 @@ impl StepGraph {
         strict: bool,
     ) -> Result<Built> {
         let checked = strict.then(|| captured.check("the step", true)).transpose()?;
-        let Captured { mut graph, mut retained, lasting } = captured;
+        let Captured { mut graph, mut retained, temporaries } = captured;
         let mut timing = Timing::of(&mut graph, &mut retained)?;
         let priority = priority_mode(&retained, priority);
         // The executable graph names the events of its timing until it is updated.
@@ -98,13 +108,10 @@ impl StepGraph {
         let mut leftovers = Leftovers { retained: replaced, ..Leftovers::default() };
         match &mut timing {
             Some(timing) => timing.keep(graph, updated.is_some()),
-            None => leftovers._captured = Some(graph),
+            None => leftovers.captured = Some(graph),
         }
-        Ok(Built {
-            graph: Self { form: Form::Captured(exec, found, timing), retained, lasting },
-            updated,
-            leftovers,
-        })
+        let step = Captured { graph: leftovers, retained, temporaries };
+        Ok(Built::new(Form::Captured(exec, found, timing), step, updated))
     }
 
     /// Patches `previous` into a new plan if it can be, and builds the plan's graph if not. `outer`
@@ -115,7 +122,7 @@ impl StepGraph {
         outer: &StreamState,
         strict: bool,
     ) -> Result<Built> {
-        let Captured { graph: mut planner, mut retained, lasting } = captured;
+        let Captured { graph: mut planner, mut retained, temporaries } = captured;
         mistakes::report_closures(&planner, strict)?;
         let priority = priority_mode(&retained, outer.handle.priority);
         let Some(Self {
@@ -128,7 +135,12 @@ impl StepGraph {
             planner.draft.apply(&mut plan);
             plan.retain_in(&mut retained);
             let edges = plan.infer_edges();
-            return Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer);
+            return Self::build(
+                Captured { graph: planner, retained, temporaries },
+                plan,
+                edges,
+                outer,
+            );
         };
         let Changes { shape, touches, kept } = planner.draft.apply(&mut plan);
         if kept {
@@ -157,19 +169,22 @@ impl StepGraph {
                 }
             };
             if updated.is_some() {
-                let graph = Self { form: Form::Planned(plan, known, runner), retained, lasting };
-                let leftovers =
-                    Leftovers { _captured: None, retained: Some(replaced), planner: Some(planner) };
-                return Ok(Built { graph, updated, leftovers });
+                let graph = Leftovers {
+                    retained: Some(replaced),
+                    planner: Some(planner),
+                    ..Leftovers::default()
+                };
+                let step = Captured { graph, retained, temporaries };
+                return Ok(Built::new(Form::Planned(plan, known, runner), step, updated));
             }
         }
         let edges = edges.unwrap_or(known);
-        Self::build(Captured { graph: planner, retained, lasting }, plan, edges, outer)
+        Self::build(Captured { graph: planner, retained, temporaries }, plan, edges, outer)
     }
 
     /// Builds the graph of a step's `plan`, whose edges are `edges`.
     fn build(
-        Captured { graph: planner, mut retained, lasting }: Captured<Box<Planner>>,
+        Captured { graph: planner, mut retained, temporaries }: Captured<Box<Planner>>,
         plan: Arc<Plan>,
         edges: Edges,
         outer: &StreamState,
@@ -185,12 +200,12 @@ impl StepGraph {
             let schedule = Schedule::new(priorities, &edges, outer.handle.priority);
             Runner::Lanes(schedule, planner.draft.launched)
         };
-        let graph = Self { form: Form::Planned(plan, edges, runner), retained, lasting };
-        Ok(Built {
-            graph,
-            updated: None,
-            leftovers: Leftovers { planner: Some(planner), ..Leftovers::default() },
-        })
+        let graph = Leftovers { planner: Some(planner), ..Leftovers::default() };
+        Ok(Built::new(
+            Form::Planned(plan, edges, runner),
+            Captured { graph, retained, temporaries },
+            None,
+        ))
     }
 
     pub(crate) fn to_dot(&self) -> String {
@@ -210,8 +225,8 @@ pub(crate) struct StepMemory {
     /// The end of the last step that may have used local values. The user cannot order those uses,
     /// so observers are told that the library does.
     locals_free: Option<Arc<ObservedPoint>>,
-    /// The last planned step's, whose allocations the next one uses again.
-    planner: Option<Box<Planner>>,
+    /// The last step's, emptied.
+    spare: Leftovers,
     lanes: LaneStreams,
 }
 
@@ -219,7 +234,7 @@ impl StepMemory {
     /// The memory for steps on the device of `stream`.
     pub(crate) fn new(stream: &StreamState) -> Self {
         let (arena, lanes) = (Arena::new(stream), LaneStreams::default());
-        Self { arena, lasting: None, locals_free: None, planner: None, lanes }
+        Self { arena, lasting: None, locals_free: None, spare: Leftovers::default(), lanes }
     }
 
     /// What must be held from before a step is recorded until after its launch.
@@ -227,39 +242,37 @@ impl StepMemory {
         Turn(self.arena.clone())
     }
 
-    /// The memory for a new capture of the key whose latest step is `previous`.
-    pub(crate) fn temporaries(&self, previous: Option<&StepGraph>) -> Temporaries {
-        Temporaries::from_arena(
-            &self.arena,
-            previous.map_or(&self.lasting, |step| &step.lasting).clone(),
-        )
-    }
-
-    /// A planner for a new step of the key whose latest step is `previous`.
-    pub(crate) fn planner(
+    /// The log for a new step on `outer`, of the key whose latest step is `previous`.
+    pub(crate) fn log(
         &mut self,
         previous: Option<&StepGraph>,
         outer: &Arc<Target>,
-    ) -> Box<Planner> {
-        let mut planner = self.planner.take().unwrap_or_default();
-        planner.draft.start(previous.and_then(|step| match &step.form {
-            Form::Planned(plan, ..) => Some(plan),
-            Form::Captured(..) => None,
-        }));
-        if !outer.state.context().info.graphs {
-            planner.outer = Some(Outer { target: outer.clone(), arena: self.arena.clone() });
+        planned: bool,
+    ) -> Log {
+        let Leftovers { retained, planner, temporaries, .. } = std::mem::take(&mut self.spare);
+        let mut temporaries = temporaries.unwrap_or_default();
+        temporaries
+            .start(&self.arena, previous.map_or(&self.lasting, |step| &step.lasting).clone());
+        let mut planner = planned.then(|| planner.unwrap_or_default());
+        if let Some(planner) = &mut planner {
+            planner.draft.start(previous.and_then(|step| match &step.form {
+                Form::Planned(plan, ..) => Some(plan),
+                Form::Captured(..) => None,
+            }));
+            if !outer.state.context().info.graphs {
+                planner.outer = Some(Outer { target: outer.clone(), arena: self.arena.clone() });
+            }
         }
-        planner
+        let retained = retained.unwrap_or_else(|| Retained::new(&outer.state.runtime));
+        Log { targets: Default::default(), planner, temporaries, retained }
     }
 
-    /// Drops what a step left over, and keeps the room that the next planned step can use.
-    pub(crate) fn recycle(&mut self, Leftovers { mut retained, planner, .. }: Leftovers) {
-        if let Some(mut planner) = planner {
-            planner.clear();
-            retained.iter_mut().for_each(|retained| retained.clear());
-            planner.spare_retained = retained;
-            self.planner = Some(planner);
-        }
+    /// Drops what a step left over, and keeps the room that the next step can use.
+    pub(crate) fn recycle(&mut self, mut leftovers: Leftovers) {
+        leftovers.planner.iter_mut().for_each(|planner| planner.clear());
+        leftovers.retained.iter_mut().for_each(|retained| retained.clear());
+        leftovers.captured = None;
+        self.spare = leftovers;
     }
 
     /// Launches `step` again, unless it returns `false` because that would not do what a new step

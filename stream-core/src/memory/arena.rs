@@ -101,7 +101,8 @@ impl Arena {
     pub(crate) fn take(&self, least: usize, most: usize) -> Option<Arc<Block>> {
         let scratch = &mut self.0.lock().scratch;
         loop {
-            let (&rank, _) = scratch.range((least, 0)..=(most, u64::MAX)).next()?;
+            let (&rank, _) =
+                scratch.range((least, 0)..).next().filter(|(rank, _)| rank.0 <= most)?;
             if let Some(block) = scratch.remove(&rank)?.upgrade() {
                 return Some(block);
             }

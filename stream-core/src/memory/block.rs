@@ -249,22 +249,32 @@ pub(crate) struct Returns {
 }
 
 impl Allocation {
+    /// The only allocation that `block` ever has.
     pub(crate) fn new(
         block: Arc<Block>,
         bytes: usize,
-        origin: Option<CaptureOrigin>,
         location: &'static Location<'static>,
     ) -> Arc<Self> {
-        let id = if origin.is_some() { Some(MemoryId(thread::serial())) } else { block.only_use };
-        if let Some(memory) = id {
-            let bytes = &(block.address..block.address + bytes as u64);
-            let action = || Action::Allocated { memory, bytes, initialized: false };
-            block.runtime.hub.emit(origin.as_ref().map(|origin| origin.graph), location, action);
-        }
-        if block.only_use.is_some() {
-            block.context.accounts.add_live(bytes);
-        }
-        Arc::new(Self { id, block, bytes, name: OnceLock::new(), origin })
+        let id = block.only_use.inspect(|_| block.context.accounts.add_live(bytes));
+        let new = Arc::new(Self { id, block, bytes, name: OnceLock::new(), origin: None });
+        new.report(location);
+        new
+    }
+
+    /// One that is made in a capture. The caller [reports](Self::report) it, once it holds no lock.
+    #[inline]
+    pub(crate) fn in_capture(block: Arc<Block>, bytes: usize, origin: CaptureOrigin) -> Arc<Self> {
+        let id = Some(MemoryId(thread::serial()));
+        Arc::new(Self { id, block, bytes, name: OnceLock::new(), origin: Some(origin) })
+    }
+
+    /// Tells observers that it was made.
+    #[inline]
+    pub(crate) fn report(&self, location: &'static Location<'static>) {
+        let (Some(memory), block) = (self.id, &self.block) else { return };
+        let bytes = &(block.address..block.address + self.bytes as u64);
+        let action = || Action::Allocated { memory, bytes, initialized: false };
+        block.runtime.hub.emit(self.origin.as_ref().map(|origin| origin.graph), location, action);
     }
 
     /// What graphs keep of it, if it has outlived the capture that allocated it.

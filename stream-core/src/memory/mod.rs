@@ -18,7 +18,7 @@ pub use layout::Strided;
 pub(crate) use pinned::{Pinned, Reservation};
 pub use pinned_buffer::{PinnedBuffer, PinnedMut, PinnedRef};
 pub use region::{AsRegion, Elements, Region};
-pub(crate) use region::{Backing, Use};
+pub(crate) use region::{Backing, Uncapturable, Use};
 pub(crate) use staging::{HostBlock, PinnedCache, SMALL_BLOCK};
 
 use crate::driver::Context;

@@ -28,12 +28,15 @@ pub(crate) enum Backing {
     Pinned(Arc<Pinned>),
     /// The host's side of an upload or a download. Users and observers never see it.
     Staging(Arc<HostBlock>),
-    /// Another library's. If that library would break a capture that used the memory, `uncapturable`
-    /// is the cure. Unless `located`, asking for the address would have broken a capture.
-    Foreign {
-        uncapturable: Option<&'static &'static str>,
-        located: bool,
-    },
+    /// Another library's.
+    Foreign(Option<&'static Uncapturable>),
+}
+
+/// Says that the library which owns some memory would break a capture that used it.
+pub(crate) struct Uncapturable {
+    pub(crate) cure: &'static str,
+    /// Unless this is set, asking for the address would have broken a capture.
+    pub(crate) located: bool,
 }
 
 /// Memory that work can declare. Implement it for your own tensor type.
@@ -81,12 +84,7 @@ impl Region {
     /// [`Device::adopt_buffer`](crate::Device::adopt_buffer) gives both.
     pub fn foreign(address: u64, bytes: usize) -> Self {
         let addresses = address..address.saturating_add(bytes as u64);
-        Self {
-            addresses,
-            backing: Backing::Foreign { uncapturable: None, located: true },
-            name: None,
-            layout: None,
-        }
+        Self { addresses, backing: Backing::Foreign(None), name: None, layout: None }
     }
 
     #[inline]
@@ -169,7 +167,7 @@ impl Region {
                 (&home.driver, "buffer", Some(home.ordinal).filter(|_| !any_device))
             }
             Backing::Pinned(pinned) => (&pinned.runtime().driver, "pinned buffer", None),
-            Backing::Staging(_) | Backing::Foreign { .. } => return Ok(()),
+            Backing::Staging(_) | Backing::Foreign(_) => return Ok(()),
         };
         if !driver.is(&from.driver) {
             return Err(Error::other_runtime(op, &self.describe(noun)));
@@ -187,7 +185,7 @@ impl Region {
             Backing::Device(allocation) => (allocation.id, self.spans()),
             Backing::Pinned(pinned) => (Some(pinned.id), self.spans()),
             Backing::Staging(_) => (None, &[][..]),
-            Backing::Foreign { .. } => (None, self.spans()),
+            Backing::Foreign(_) => (None, self.spans()),
         };
         spans.iter().map(move |span| Access {
             memory,

@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::panic::Location;
 
-use super::Entry;
+use super::{Entry, Kind, Op};
 use crate::Result;
 use crate::backend::HostFn;
 use crate::base::{Arc, Mutex, Ref, thread};
 use crate::driver::Driver;
 use crate::queue::poller::Awaitable as _;
-use crate::queue::{ObservedPoint, PanicReport, StreamState};
+use crate::queue::{Kept, ObservedPoint, PanicReport, StreamState};
 
 pub(crate) enum Body {
     Once(Box<dyn FnOnce() + Send>),
@@ -26,9 +26,19 @@ pub(crate) struct Callback {
     driver: Ref<Driver>,
 }
 
+impl Entry<'_> {
+    pub(crate) fn submit_callback(&self, body: Body) -> Result<()> {
+        let (callback, mut kept) = (Callback::new(self, body)?, Kept::default());
+        kept.push(Box::new(KeptCallback(callback.clone())));
+        let mut op = Op::new("callback", &[], Kind::Host(&callback));
+        op.kept = Some(&mut kept);
+        self.submit(&mut op)
+    }
+}
+
 impl Callback {
     /// A callback for the present end of the entered stream.
-    pub(crate) fn new(entry: &Entry<'_>, body: Body) -> Result<Arc<Self>> {
+    fn new(entry: &Entry<'_>, body: Body) -> Result<Arc<Self>> {
         if let Body::Once(_) = body {
             let uncaptured = entry.check_uncaptured("a callback that runs once");
             uncaptured.map_err(|error| {
@@ -55,14 +65,9 @@ impl Callback {
         *self.panics.lock() = stream.panic_report();
     }
 
-    /// What the driver is given. It may be called while the result of
-    /// [`keep_alive`](Self::keep_alive) lives.
+    /// What the driver is given. It may be called while its [`KeptCallback`] lives.
     pub(super) fn host_fn(self: &Arc<Self>) -> HostFn {
         HostFn { function: trampoline, data: Arc::as_ptr(self).cast_mut().cast() }
-    }
-
-    pub(super) fn keep_alive(self: &Arc<Self>) -> Box<dyn Send> {
-        Box::new(KeptCallback(self.clone()))
     }
 
     fn run(&self) {

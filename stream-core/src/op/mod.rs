@@ -16,6 +16,7 @@ mod order;
 mod placer;
 mod plan;
 mod planner;
+mod queued;
 mod recording;
 mod records;
 mod retained;
@@ -26,7 +27,8 @@ mod temporaries;
 mod topology;
 mod twin;
 
-pub(crate) use callback::{Body, Callback};
+pub(crate) use callback::Body;
+use callback::Callback;
 pub(crate) use early::Outer;
 pub(crate) use kernel::{Code, Function, Launch};
 pub(crate) use lanes::{LaneStreams, Schedule};
@@ -71,7 +73,8 @@ pub(crate) enum Kind<'a> {
     Fill(&'a [u8]),
     /// Writes the first of two uses all over the second.
     Repeat,
-    Host(Arc<Callback>),
+    /// Made only by [`Entry::submit_callback`], which has the operation keep it alive.
+    Host(&'a Arc<Callback>),
     /// An event that each launch records. It is only for a graph.
     Record(&'a Arc<GraphEvent>),
     /// Another library's calls. With no closure, the operation only declares its uses. With a key,

@@ -122,7 +122,7 @@ impl Access {
         let is_same_memory = match (&region.backing, &self.buffer) {
             (Backing::Device(allocation), Some(known)) => known.is(allocation),
             (Backing::Device(allocation), None) => allocation.is_from(step),
-            (Backing::Foreign { uncapturable: None, .. }, None) => true,
+            (Backing::Foreign(None), None) => true,
             _ => false,
         };
         is_same_memory
@@ -166,7 +166,7 @@ impl Node {
                 self.arguments.set(&[RawArgument::Value(pattern)]);
                 Work::Fill { address, stride, count }
             }
-            (_, Kind::Host(callback)) => Work::Host(callback.clone()),
+            (_, &Kind::Host(callback)) => Work::Host(callback.clone()),
             (_, &Kind::Record(event)) => Work::Record(event.clone()),
             _ => unreachable!("an operation has no other commands"),
         };

@@ -9,8 +9,9 @@
 
 use std::panic::Location;
 
+use super::topology::Point;
 use super::{Entry, Kind, Member, Op, Recording, Target};
-use crate::base::{Arc, AtomicBool, Call, Clock, Ordering, Ref, log_failure, thread};
+use crate::base::{Arc, AtomicBool, Call, Ordering, Ref, log_failure, thread};
 use crate::driver::EventHandle;
 use crate::observe::{Action, EventId};
 use crate::queue::{Flags, GraphEvent, OpGuard, RuntimeShared, StreamState};
@@ -35,8 +36,8 @@ enum Record {
     Uncaptured,
     /// In no capture of this library's, but the driver was not asked about another's.
     Unsure,
-    /// With the captured work that it follows.
-    Captured(Box<(Arc<Recording>, Clock)>),
+    /// With its point in that capture, unless that is a planned step.
+    Captured(Arc<Recording>, Option<Point>),
     /// As a node. Once a graph that has it is launched, this is as good as `Uncaptured`.
     AtLaunch,
 }
@@ -45,19 +46,23 @@ const AFTER_LAUNCH: &str = "record an event after launching the graph, or make o
     `EventOptions::external`, which each launch records";
 
 impl EventState {
-    #[inline(always)]
     pub(crate) fn new(
         runtime: &Ref<RuntimeShared>,
         handle: EventHandle,
         location: &'static Location<'static>,
     ) -> Self {
-        let id = EventId(thread::serial());
-        runtime.hub.emit(None, location, || Action::EventCreated { event: id });
+        let event = Self::unreported(runtime, handle, Record::Never);
+        runtime.hub.emit(None, location, || Action::EventCreated { event: event.id });
+        event
+    }
+
+    #[inline(always)]
+    fn unreported(runtime: &Ref<RuntimeShared>, handle: EventHandle, last_record: Record) -> Self {
         Self {
             handle,
             runtime: runtime.clone(),
-            id,
-            last_record: Record::Never,
+            id: EventId(thread::serial()),
+            last_record,
             exposed: AtomicBool::new(false),
             external: false,
             shared: None,
@@ -109,7 +114,7 @@ impl EventState {
     /// The capture that it was last recorded in.
     #[inline]
     pub(crate) fn capture(&self) -> Option<&Recording> {
-        if let Record::Captured(at) = &self.last_record { Some(&at.0) } else { None }
+        if let Record::Captured(capture, _) = &self.last_record { Some(capture) } else { None }
     }
 
     /// Makes it count as never recorded, and lets go of the capture that it was recorded in.
@@ -123,7 +128,9 @@ impl EventState {
         self.runtime.driver.check_callable(op)?;
         match &self.last_record {
             _ if !self.is_recorded() && !self.is_exposed() => Err(self.unrecorded(op)),
-            Record::Captured(at) if at.0.is_open() || at.0.is_planned() || !self.is_exposed() => {
+            Record::Captured(capture, _)
+                if capture.is_open() || capture.is_planned() || !self.is_exposed() =>
+            {
                 Err(Error::new(ErrorKind::Capture, op, "the event was recorded in a capture")
                     .with_help(AFTER_LAUNCH))
             }
@@ -159,10 +166,10 @@ fn record_plainly(op: &'static str, stream: &StreamState, event: &EventHandle) -
 impl Entry<'_> {
     /// Makes `event` stand for the stream's work so far. `asked` is how the stream was entered.
     pub(crate) fn record(&self, event: &mut EventState, asked: bool) -> Result<()> {
-        // The clock is read first, so that it claims no more than the record covers.
+        // The point is noted first, so that it claims no more than the record covers.
         let record = match self.member() {
             Some(member) if event.external => return self.record_at_launch(member, event),
-            Some(member) => Record::Captured(Box::new((member.recording.clone(), member.clock()))),
+            Some(member) => Record::Captured(member.recording.clone(), member.point()),
             None if self.is_exposed() && !asked && !self.is_legacy() => Record::Unsure,
             None => Record::Uncaptured,
         };
@@ -216,13 +223,24 @@ impl Target {
     /// A new event that stands for the stream's work so far. For `ask`, see [`record`](Self::record).
     #[inline(always)]
     pub(crate) fn record_new(self: &Arc<Self>, call: Call, ask: bool) -> Result<EventState> {
+        let state = &*self.state;
+        if !state.is_plain(Flags::empty()) {
+            return self.record_new_with_care(call, ask);
+        }
+        let handle = EventHandle::plain(state.context())?;
+        record_plainly(call.op, state, &handle)?;
+        Ok(EventState::unreported(&state.runtime, handle, Record::Uncaptured))
+    }
+
+    #[inline(never)]
+    fn record_new_with_care(self: &Arc<Self>, call: Call, ask: bool) -> Result<EventState> {
         self.state.check_usable(call.op)?;
         let mut event = EventState::new(
             &self.state.runtime,
             EventHandle::plain(self.state.context())?,
             call.location,
         );
-        self.record(call, &mut event, ask).map(|()| event)
+        self.record_with_care(call, &mut event, ask).map(|()| event)
     }
 
     /// Makes `event` stand for the stream's work so far. With `ask`, the driver is asked whether
@@ -264,7 +282,7 @@ impl Target {
             Record::Uncaptured => true,
             // If the wait draws the stream into a capture, its next operation will ask and see.
             Record::Unsure => self.state.is_exposed(),
-            Record::Never | Record::Captured(_) | Record::AtLaunch => false,
+            Record::Never | Record::Captured(..) | Record::AtLaunch => false,
         };
         if is_simple
             && !event.is_exposed()
@@ -278,14 +296,12 @@ impl Target {
     #[inline(never)]
     fn wait_with_care(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
         let (op, runtime, exposed) = (call.op, &self.state.runtime, event.is_exposed());
-        if let Record::Captured(at) = &event.last_record
-            && at.0.is_open()
+        if let Record::Captured(capture, point) = &event.last_record
+            && capture.is_open()
             && self.state.is_plain(Flags::empty())
         {
             // A lane starts. Joining looks at the flags again, under a guard of its own.
-            return self
-                .join_capture(op, &at.0, &event.handle)
-                .map(|member| member.note_wait(&at.1));
+            return self.join_capture(op, capture, *point, &event.handle);
         }
         let observed = runtime.hub.is_active();
         let entry = self.enter_asking(call, observed || event.capture().is_some())?;
@@ -295,30 +311,32 @@ impl Target {
             Err(Error::new(ErrorKind::Capture, op, message).with_help(help))
         };
         match (&event.last_record, entry.member()) {
-            (Record::Captured(at), None) if at.0.is_open() => {
+            (Record::Captured(capture, point), None) if capture.is_open() => {
                 // Joining the capture is a transition, which the entry would block.
                 drop(entry);
-                self.join_capture(op, &at.0, &event.handle)?.note_wait(&at.1);
-                if !at.0.is_planned() {
-                    runtime.hub.emit(Some(at.0.id), call.location, || action);
+                self.join_capture(op, capture, *point, &event.handle)?;
+                if !capture.is_planned() {
+                    runtime.hub.emit(Some(capture.id), call.location, || action);
                 }
                 return Ok(());
             }
-            (Record::Captured(at), Some(member)) if Arc::ptr_eq(&at.0, &member.recording) => {
+            (Record::Captured(capture, point), Some(member))
+                if Arc::ptr_eq(capture, &member.recording) =>
+            {
                 if !entry.is_planned() {
                     entry.wait(op, &event.handle)?;
-                    member.note_wait(&at.1);
+                    capture.note_wait(member.index, *point);
                     entry.emit(action);
                 }
                 return Ok(());
             }
-            (Record::Captured(at), Some(_)) if at.0.is_open() => {
+            (Record::Captured(capture, _), Some(_)) if capture.is_open() => {
                 return refuse(
                     "the stream and the event are in different captures",
                     "two captures cannot be merged; fork within one instead",
                 );
             }
-            (Record::Captured(at), _) if at.0.is_ending() => {
+            (Record::Captured(capture, _), _) if capture.is_ending() => {
                 return refuse("the event was recorded in a capture that is ending", AFTER_LAUNCH);
             }
             _ if exposed
@@ -326,7 +344,7 @@ impl Target {
                 && !event.capture().is_some_and(Recording::is_planned) => {}
             (Record::Never, _) => return Err(event.unrecorded(op)),
             (Record::AtLaunch, _) if !event.is_recorded() => return Err(event.unrecorded(op)),
-            (Record::Captured(_), _) => {
+            (Record::Captured(..), _) => {
                 return refuse("the event was recorded in a capture that has ended", AFTER_LAUNCH);
             }
             (Record::Unsure, Some(member)) if member.recording.is_foreign() => {}
@@ -350,7 +368,8 @@ impl Target {
     /// Makes the stream's later work wait for `other`'s work so far.
     #[inline]
     pub(crate) fn wait_stream(self: &Arc<Self>, call: Call, other: &Arc<Self>) -> Result<()> {
-        if other.state.is_plain(Flags::empty())
+        if other.state.runtime.is(&self.state.runtime)
+            && other.state.is_plain_too(Flags::empty())
             && let Some(guard) = self.state.plain_guard(Flags::EXPOSED)
         {
             return other.signal_plainly(

@@ -7,8 +7,6 @@
 //! a planned step any reuse is correct, but makes an edge. So such a step takes new slots until it
 //! has nearly twice the bytes that were live at once, and then the slot that was freed longest ago.
 
-use std::collections::VecDeque;
-
 use crate::base::{Clock, Epoch};
 use crate::memory::size_class;
 
@@ -26,9 +24,9 @@ pub(super) fn snug_size(bytes: usize) -> usize {
 #[derive(Default)]
 pub(super) struct Placer {
     slots: Vec<Slot>,
-    /// The free slots, sorted by their size and the chain of their last use. Each queue is in the
-    /// order of freeing, and stays when it is empty.
-    free: Vec<((usize, usize), VecDeque<usize>)>,
+    /// The free slots, sorted by their size and the chain of their last use. A queue stays when it
+    /// is empty.
+    free: Vec<((usize, usize), Queue)>,
     /// The size of the largest slot.
     largest: usize,
     /// Bytes as they were asked for: of the live allocations, the most that those have been, and of
@@ -43,7 +41,13 @@ struct Slot {
     /// Its uses in the capture, and the chain of the last. A planned step notes none.
     used: Clock,
     last_chain: usize,
+    /// The slot after it in its queue.
+    next: Option<usize>,
 }
+
+/// Free slots in the order of freeing: the first and the last, unless there are none. It is linked
+/// through the slots, so that it allocates nothing.
+type Queue = Option<(usize, usize)>;
 
 impl Placer {
     /// Whether a new slot for `bytes` would leave it with at most 1.75 times the bytes live at once.
@@ -68,10 +72,12 @@ impl Placer {
             let at = self.free.partition_point(|(class, _)| *class < from);
             let ((size, chain), queue) =
                 self.free.get_mut(at).filter(|(class, _)| class.0 <= most)?;
-            if queue.front().is_some_and(|&slot| now.covers(&self.slots[slot].used)) {
-                let slot = queue.pop_front();
+            if let Some((first, last)) = *queue
+                && now.covers(&self.slots[first].used)
+            {
+                *queue = self.slots[first].next.take().map(|next| (next, last));
                 self.note_live(bytes);
-                return slot;
+                return Some(first);
             }
             let known = now.epochs();
             from = match known.get(known.partition_point(|epoch| epoch.chain <= *chain)) {
@@ -85,7 +91,7 @@ impl Placer {
     /// outgrows all others is twice the largest, or rising sizes would add up.
     pub(super) fn room_for(&self, bytes: usize) -> usize {
         let largest = self.free.iter().rev().take_while(|((size, _), _)| *size == self.largest);
-        let is_outgrown = || largest.clone().any(|(_, queue)| !queue.is_empty());
+        let is_outgrown = || largest.clone().any(|(_, queue)| queue.is_some());
         let doubles = !self.can_afford(bytes) && self.largest < bytes && is_outgrown();
         if doubles { bytes.max(2 * self.largest) } else { bytes }
     }
@@ -93,7 +99,7 @@ impl Placer {
     /// Takes a new slot of `size` for `bytes`. Slots are numbered in order.
     pub(super) fn add(&mut self, bytes: usize, size: usize) -> usize {
         self.largest = self.largest.max(size);
-        self.slots.push(Slot { size, used: Clock::default(), last_chain: 0 });
+        self.slots.push(Slot { size, used: Clock::default(), last_chain: 0, next: None });
         self.held += bytes;
         self.note_live(bytes);
         self.slots.len() - 1
@@ -108,19 +114,29 @@ impl Placer {
     pub(super) fn free(&mut self, slot: usize, bytes: usize) {
         let class = (self.slots[slot].size, self.slots[slot].last_chain);
         let at = self.free.binary_search_by_key(&class, |(class, _)| *class).unwrap_or_else(|at| {
-            self.free.insert(at, (class, VecDeque::new()));
+            self.free.insert(at, (class, None));
             at
         });
-        self.free[at].1.push_back(slot);
+        match &mut self.free[at].1 {
+            Some((_, last)) => self.slots[std::mem::replace(last, slot)].next = Some(slot),
+            empty => *empty = Some((slot, slot)),
+        }
         self.live -= bytes;
     }
 
+    #[inline]
     pub(super) fn note_use(&mut self, slot: usize, epoch: Epoch) {
-        self.slots[slot].used.join([&epoch]);
+        self.slots[slot].used.add(epoch);
         self.slots[slot].last_chain = epoch.chain;
     }
 
     pub(super) fn uses(&self, slot: usize) -> &Clock {
         &self.slots[slot].used
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.slots.clear();
+        self.free.clear();
+        (self.largest, self.live, self.peak, self.held) = (0, 0, 0, 0);
     }
 }

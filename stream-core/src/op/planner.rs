@@ -34,8 +34,7 @@ pub(crate) struct Planner {
     watched: Vec<Arc<StreamState>>,
     /// The first thing that went wrong and that no call could return.
     failure: Option<Error>,
-    /// An earlier step's allocations, which the next one uses again.
-    pub(crate) spare_retained: Option<Box<Retained>>,
+    /// The last step's, so that the next one allocates nothing.
     pub(crate) spare_recording: Option<Arc<Recording>>,
 }
 

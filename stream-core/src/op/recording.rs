@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
+use super::topology::Point;
 use super::{Entry, Op, Planner, Retained, Target, Temporaries};
-use crate::base::{Arc, AtomicBool, AtomicU64, Clock, Confined, Ordering, Ref, thread};
+use crate::base::{Arc, AtomicBool, AtomicU64, Confined, Ordering, Ref, thread};
 use crate::driver::Context;
-use crate::memory::{Backing, Use};
+use crate::memory::{Backing, Uncapturable, Use};
 use crate::observe::GraphId;
-use crate::queue::{Local, StreamState};
+use crate::queue::{Local, RuntimeShared, StreamState};
 use crate::{Error, ErrorKind, Result, StreamId};
 
 pub(crate) struct Recording {
@@ -34,39 +35,43 @@ type Targets = SmallVec<[Arc<Target>; 8]>;
 pub(crate) struct Log {
     /// The streams of one of this library's captures, the origin first.
     pub(crate) targets: Targets,
-    /// For each stream, the captured work that its next operation will follow. A planned step has
-    /// no such order.
-    pub(crate) clocks: Vec<Clock>,
+    /// Set for a planned step.
     pub(crate) planner: Option<Box<Planner>>,
-    pub(super) temporaries: Temporaries,
+    pub(crate) temporaries: Box<Temporaries>,
     pub(crate) retained: Box<Retained>,
+}
+
+impl Log {
+    /// The log of a capture that shares nothing with any other.
+    pub(crate) fn new(runtime: &Ref<RuntimeShared>) -> Self {
+        let (targets, planner, temporaries) = Default::default();
+        Self { targets, planner, temporaries, retained: Retained::new(runtime) }
+    }
 }
 
 /// A stream's place in a capture.
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) recording: Arc<Recording>,
-    /// The stream's chain in the capture's clocks.
+    /// The stream's place among the capture's streams.
     pub(super) index: usize,
 }
 
 impl Recording {
-    /// The recording of a capture that is about to begin on `origin`, or with a planner of a
-    /// planned step.
+    /// The recording of a capture or a planned step that is about to begin on `origin`.
     pub(crate) fn new(
         origin: &Target,
         id: GraphId,
         only_thread: Option<u64>,
-        temporaries: Temporaries,
-        mut planner: Option<Box<Planner>>,
+        mut log: Log,
     ) -> Arc<Self> {
-        let Some(spares) = &mut planner else {
-            let recording = Arc::new(Self::open(origin, id, only_thread, temporaries, None));
+        let Some(planner) = &mut log.planner else {
+            let recording = Arc::new(Self::open(origin, id, only_thread, log));
             origin.recordings.all.add(&recording);
             return recording;
         };
-        let mut spare = spares.spare_recording.take();
-        let new = Self::open(origin, id, only_thread, temporaries, planner);
+        let mut spare = planner.spare_recording.take();
+        let new = Self::open(origin, id, only_thread, log);
         match spare.as_mut().and_then(Arc::get_mut) {
             Some(unshared) => *unshared = new,
             None => return Arc::new(new),
@@ -75,32 +80,21 @@ impl Recording {
     }
 
     pub(super) fn foreign(noticed_on: &Target, driver_id: u64) -> Arc<Self> {
-        let ours =
-            Self::open(noticed_on, GraphId(thread::serial()), None, Temporaries::default(), None);
+        let log = Log::new(&noticed_on.state.runtime);
+        let ours = Self::open(noticed_on, GraphId(thread::serial()), None, log);
         let recording = Arc::new(Self { foreign: true, driver_id: driver_id.into(), ..ours });
         noticed_on.recordings.all.add(&recording);
         recording
     }
 
-    fn open(
-        origin: &Target,
-        id: GraphId,
-        only_thread: Option<u64>,
-        temporaries: Temporaries,
-        mut planner: Option<Box<Planner>>,
-    ) -> Self {
-        let (state, planned) = (&origin.state, planner.is_some());
-        let spare = planner.as_mut().and_then(|planner| planner.spare_retained.take());
-        let mut retained = spare.unwrap_or_else(|| Retained::new(&state.runtime));
-        retained.id = id;
-        let clocks = Vec::with_capacity(if planned { 0 } else { 8 });
-        let log = Log { targets: Targets::new(), clocks, planner, temporaries, retained };
+    fn open(origin: &Target, id: GraphId, only_thread: Option<u64>, mut log: Log) -> Self {
+        log.retained.id = id;
         Self {
             id,
-            origin: state.id(),
-            context: state.context().clone(),
+            origin: origin.state.id(),
+            context: origin.state.context().clone(),
             foreign: false,
-            planned,
+            planned: log.planner.is_some(),
             only_thread,
             driver_id: AtomicU64::new(0),
             open: AtomicBool::new(true),
@@ -130,11 +124,16 @@ impl Recording {
         !self.is_open() && !self.is_foreign() && !self.ended.load(Ordering::Acquire)
     }
 
-    /// Lets no more streams join it, and returns those that have.
+    /// Lets no more streams join it, and takes those that have out of the log.
     pub(crate) fn close(&self) -> Targets {
         // A stream joins under the log's lock, so it is either listed or refused.
         self.open.store(false, Ordering::Release);
-        self.note(|log| log.targets.clone())
+        self.note(|log| std::mem::take(&mut log.targets))
+    }
+
+    /// Gives back the result of [`close`](Self::close), if the capture cannot end yet.
+    pub(crate) fn put_back(&self, targets: Targets) {
+        self.note(|log| log.targets = targets);
     }
 
     pub(crate) fn take_log(&self) -> Option<Log> {
@@ -157,6 +156,10 @@ impl Recording {
 
     pub(crate) fn set_driver_id(&self, id: u64) {
         self.driver_id.store(id, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_only_thread(&self) -> bool {
+        self.only_thread.is_some()
     }
 
     #[inline]
@@ -187,18 +190,15 @@ impl Recording {
         self.log.with(|log| log.as_mut().map(edit)).flatten().unwrap_or_default()
     }
 
-    pub(super) fn add_member(
-        self: &Arc<Self>,
-        op: &'static str,
-        target: &Arc<Target>,
-    ) -> Result<Member> {
-        self.edit(op, |Log { targets, clocks, planner, retained, .. }| {
+    /// Lists a stream, and returns its place.
+    pub(super) fn add_member(&self, op: &'static str, target: &Arc<Target>) -> Result<usize> {
+        self.edit(op, |Log { targets, planner, retained, .. }| {
             if !self.is_open() {
                 return Err(ended(op));
             }
             // It is listed already if an earlier try to join failed.
             if let Some(index) = targets.iter().position(|known| Arc::ptr_eq(known, target)) {
-                return Ok(Member { recording: self.clone(), index });
+                return Ok(index);
             }
             let context = target.state.context();
             context.note_capture();
@@ -211,13 +211,18 @@ impl Recording {
                 targets.push(target.clone());
             }
             retained.topology.streams.push(target.state.id());
-            match planner {
-                Some(planner) if target.state.is_exposed() => planner.watch(&target.state),
-                Some(_) => {}
-                None => clocks.push(Clock::default()),
+            if let Some(planner) = planner.as_mut().filter(|_| target.state.is_exposed()) {
+                planner.watch(&target.state);
             }
-            Ok(Member { recording: self.clone(), index: retained.topology.streams.len() - 1 })
+            Ok(retained.topology.streams.len() - 1)
         })?
+    }
+
+    /// Notes that the driver has made the stream at `index` wait for `point`.
+    pub(super) fn note_wait(&self, index: usize, point: Option<Point>) {
+        if let Some(point) = point {
+            self.note(|log| log.retained.topology.add_wait(index, point));
+        }
     }
 }
 
@@ -226,23 +231,11 @@ fn ended(op: &'static str) -> Error {
     Error::new(ErrorKind::Capture, op, "the capture ended during the call")
 }
 
-impl Log {
-    /// Notes that the driver has made a member wait for the work before `clock`.
-    pub(super) fn note_wait(&mut self, member: usize, clock: &Clock) {
-        self.clocks[member].join(clock.epochs());
-        self.retained.topology.add_wait(member, clock);
-    }
-}
-
 impl Member {
-    pub(super) fn clock(&self) -> Clock {
-        self.recording.note(|log| log.clocks.get(self.index).cloned().unwrap_or_default())
-    }
-
-    pub(super) fn note_wait(&self, clock: &Clock) {
-        if !clock.is_empty() {
-            self.recording.note(|log| log.note_wait(self.index, clock));
-        }
+    /// The point that the stream has reached. A planned step has no such order.
+    pub(super) fn point(&self) -> Option<Point> {
+        let record = |log: &mut Log| Some(log.retained.topology.add_record(self.index));
+        if self.recording.planned { None } else { self.recording.note(record) }
     }
 
     /// Runs `build`, which makes one of a stream's values, and tells whether it queued any work.
@@ -283,7 +276,7 @@ impl Member {
         let (recording, call) = (&*self.recording, entry.call.op);
         recording.edit(call, |log| self.retain_in(log, entry, op))??;
         // Another library's launches are not seen, so they cannot be made to wait for memory.
-        for used in op.uses.iter().filter(|_| recording.is_foreign()) {
+        for used in if recording.is_foreign() { op.uses } else { &[] } {
             if let Backing::Device(allocation) = &used.region.backing {
                 allocation.block.wait_until_ready()?;
             }
@@ -347,17 +340,17 @@ impl Member {
                 }
             }
             Backing::Staging(block) => log.retained.kept.get_mut().push(Box::new(block.clone())),
-            Backing::Foreign { uncapturable: Some(cure), .. } => {
+            Backing::Foreign(Some(Uncapturable { cure, .. })) => {
                 let message = "the declared memory's owner would break the capture";
-                return Err(Error::new(ErrorKind::Capture, op, message).with_help(**cure));
+                return Err(Error::new(ErrorKind::Capture, op, message).with_help(*cure));
             }
-            Backing::Foreign { uncapturable: None, .. } => {}
+            Backing::Foreign(None) => {}
         }
         Ok(())
     }
 
     /// The next operation, which is entered in the log when the result is dropped. That is after
-    /// the driver has it, so that no clock claims work that an event lacks.
+    /// the driver has it, so that no point claims work that its event lacks.
     pub(super) fn step<'a>(&'a self, name: &'a str, uses: &'a [Use<'a>]) -> Step<'a> {
         Step { member: self, name, uses }
     }
@@ -373,9 +366,8 @@ impl Drop for Step<'_> {
     fn drop(&mut self) {
         let Member { recording, index } = self.member;
         recording.note(|log| {
-            let epoch = log.clocks[*index].tick(*index);
-            log.retained.topology.add_work(*index, self.name, self.uses);
-            for used in self.uses {
+            let epoch = log.retained.topology.add_work(*index, self.name, self.uses);
+            for used in if log.retained.has_temporaries() { self.uses } else { &[] } {
                 if let Backing::Device(allocation) = &used.region.backing
                     && let Some(origin) =
                         allocation.origin.as_ref().filter(|origin| origin.graph == recording.id)

@@ -79,11 +79,11 @@ impl PartialEq for Outside {
 
 impl Retained {
     /// Boxed, as it is large and a cached step moves it several times.
-    pub(super) fn new(runtime: &Ref<RuntimeShared>) -> Box<Self> {
+    pub(crate) fn new(runtime: &Ref<RuntimeShared>) -> Box<Self> {
         Box::new(Self {
             id: NO_GRAPH,
             runtime: runtime.clone(),
-            outside: Vec::with_capacity(16),
+            outside: Vec::new(),
             lasting: None,
             scratch: Vec::new(),
             pinned: Vec::new(),
@@ -97,7 +97,7 @@ impl Retained {
             uses_locals: false,
             locals_to_set_up: Mutex::default(),
             sets_up_locals: false,
-            topology: Topology::new(),
+            topology: Topology::default(),
             users: Users::default(),
         })
     }
@@ -145,10 +145,7 @@ impl Retained {
     pub(super) fn add_code_and_values(&mut self, op: &mut Op<'_>) {
         match &op.kind {
             Kind::Kernel(launch) => self.add_code(launch.code()),
-            Kind::Host(callback) => {
-                self.callbacks.push(callback.clone());
-                self.kept.get_mut().push(callback.keep_alive());
-            }
+            &Kind::Host(callback) => self.callbacks.push(callback.clone()),
             &Kind::Record(event) => self.records.events.push(event.clone()),
             _ => {}
         }

@@ -2,13 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::{Entry, GraphLaunch, Kind, Op, Retained, Simulation};
+use super::queued::Queued;
+use super::{Entry, Kind, Op, Retained, Simulation};
 use crate::backend::{Copy2d, NodeWork, RawModule, SimulatedWork};
-use crate::base::{Arc, log_failure, nvtx};
+use crate::base::{Arc, nvtx};
 use crate::driver::Context;
-use crate::memory::{Allocation, Backing, Block, Pinned, Reservation, Use};
+use crate::memory::{Allocation, Backing, Block, Uncapturable, Use};
 use crate::observe::{Access, Action};
-use crate::queue::Kept;
 use crate::{Error, ErrorKind, Result};
 
 impl Entry<'_> {
@@ -65,11 +65,7 @@ impl Entry<'_> {
                 Ok(())
             }
             None => {
-                let mut none = Kept::default();
-                let kept = op.kept.take().unwrap_or(&mut none);
-                let mut queued =
-                    Queued { entry: self, reservations: Vec::new(), kept, unsettled: false };
-                queued.track(op)?;
+                let queued = Queued::new(self, op)?;
                 // SAFETY: `queued` keeps all that the operation needs until the device is done.
                 unsafe { self.issue(op) }.map(|()| report(op)).and(queued.settle())
             }
@@ -114,7 +110,7 @@ impl Entry<'_> {
                 return Err(Error::unsupported(self.call.op, "kernels that reach pinned memory")
                     .with_help("copy it to a buffer of the device, and give the kernel that"));
             }
-            if let Backing::Foreign { located: false, uncapturable: Some(cure) } = region.backing
+            if let Backing::Foreign(Some(Uncapturable { located: false, cure })) = region.backing
                 && let Kind::Kernel(_) = op.kind
             {
                 let message = "an argument's owner could not give its address during a capture";
@@ -203,8 +199,7 @@ impl Entry<'_> {
         &self,
         queue: impl FnOnce(&mut dyn FnMut(&Retained) -> Result<()>) -> Result<()>,
     ) -> Result<()> {
-        let kept = &mut Kept::default();
-        let mut queued = Queued { entry: self, reservations: Vec::new(), kept, unsettled: true };
+        let mut queued = Queued::empty(self);
         queue(&mut |retained| queued.track_graph(retained)).and(queued.settle())
     }
 
@@ -216,7 +211,6 @@ impl Entry<'_> {
             None => Ok(Allocation::new(
                 unsafe { Block::on_stream(self, bytes) }?,
                 bytes,
-                None,
                 self.call.location,
             )),
         }
@@ -302,110 +296,5 @@ impl Op<'_> {
     /// The widest part, of 1, 2 or 4 bytes, in which `value` can be written at `address`.
     pub(crate) fn fill_unit(address: u64, value: &[u8]) -> usize {
         1 << (address | value.len() as u64 | 4).trailing_zeros()
-    }
-}
-
-/// Keeps alive what an operation outside a capture needs, until the device is done with it.
-struct Queued<'a> {
-    entry: &'a Entry<'a>,
-    reservations: Vec<Reservation>,
-    kept: &'a mut Kept,
-    /// The driver may have been given work that is not yet accounted for.
-    unsettled: bool,
-}
-
-impl Queued<'_> {
-    /// Notes the stream as a user of all that the operation needs.
-    #[inline(always)]
-    fn track(&mut self, op: &Op<'_>) -> Result<()> {
-        let entry = self.entry;
-        for used in op.uses {
-            let tracked = match &used.region.backing {
-                Backing::Device(allocation) => allocation
-                    .check_usable_outside_its_capture(entry.call.op)
-                    .and_then(|()| allocation.block.track(entry)),
-                Backing::Pinned(pinned) => self.reserve(pinned, used.write),
-                Backing::Staging(block) => {
-                    block.users.add(entry);
-                    Ok(())
-                }
-                Backing::Foreign { .. } => Ok(()),
-            };
-            tracked.map_err(|error| used.region.blame(error))?;
-        }
-        match &op.kind {
-            Kind::Kernel(launch) => launch.code().module.users.add(entry),
-            Kind::Host(callback) => self.kept.push(callback.keep_alive()),
-            Kind::GraphLaunch(GraphLaunch { exec, retained }) => {
-                self.track_graph(retained)?;
-                exec.users.add(entry);
-            }
-            _ => {}
-        }
-        self.unsettled = true;
-        Ok(())
-    }
-
-    fn track_graph(&mut self, graph: &Retained) -> Result<()> {
-        let entry = self.entry;
-        graph.blocks().try_for_each(|block| block.track(entry))?;
-        for (pinned, write) in &graph.pinned {
-            let reservation = pinned.reserve(entry.call.op, entry, *write)?;
-            self.reservations.push(reservation.ending_at(graph.records.ends(pinned.id)));
-        }
-        graph.records.events.iter().for_each(|event| event.handle.users.add(entry));
-        graph.code.iter().for_each(|code| code.module.users.add(entry));
-        graph.callbacks.iter().for_each(|callback| callback.report_to(entry));
-        graph.users.add(entry);
-        if !graph.callbacks.is_empty() {
-            let (stream, location) = (entry.id(), entry.call.location);
-            entry.runtime.hub.check(|checker| checker.begin_launch(stream, graph.id, location));
-        }
-        Ok(())
-    }
-
-    fn reserve(&mut self, pinned: &Arc<Pinned>, write: bool) -> Result<()> {
-        self.reservations.push(pinned.reserve(self.entry.call.op, self.entry, write)?);
-        Ok(())
-    }
-
-    /// Accounts for the work, which the driver now has.
-    #[inline(always)]
-    fn settle(&mut self) -> Result<()> {
-        self.unsettled = false;
-        self.entry.note_work();
-        let fenced = if self.entry.handle.is_owned() && self.reservations.is_empty() {
-            Ok(())
-        } else {
-            self.fence()
-        };
-        if !self.kept.is_empty() {
-            self.entry.runtime.retire_kept(self.entry, self.kept);
-        }
-        fenced
-    }
-
-    /// Records the fence that pinned memory needs, or that could not be recorded later.
-    fn fence(&mut self) -> Result<()> {
-        let (entry, reservations) = (self.entry, &mut self.reservations);
-        let recorded = if reservations.is_empty() {
-            entry.record_fence().map(drop)
-        } else {
-            let end = entry.record_checkpoint(entry.call.location);
-            end.map(|end| reservations.drain(..).for_each(|reservation| reservation.queued(&end)))
-        };
-        if recorded.is_err() && !entry.wait_instead_of_fence() {
-            reservations.drain(..).for_each(Reservation::abandon);
-        }
-        recorded
-    }
-}
-
-impl Drop for Queued<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.unsettled {
-            log_failure(self.settle());
-        }
     }
 }

@@ -9,6 +9,7 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
+use super::topology::Point;
 use super::{Member, Recording, TimedLaunches};
 use crate::backend::CaptureStatus;
 use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure};
@@ -216,7 +217,8 @@ impl Target {
         if status == CaptureStatus::None {
             return Ok(None);
         }
-        self.attach(op, guard, &self.find_recording(op, id)?).map(Some)
+        let recording = self.find_recording(op, id)?;
+        Ok(Some(Member { index: self.attach(op, guard, &recording)?, recording }))
     }
 
     /// The recording of the capture with the driver's `id`, which the stream entered unseen.
@@ -235,41 +237,53 @@ impl Target {
         recording.check_thread(op).map(|()| recording)
     }
 
-    /// Notes that the stream is in `recording`'s capture.
-    pub(crate) fn attach(
+    /// [`attach`](Self::attach), for a stream that this thread is bringing into the capture.
+    pub(crate) fn enter_capture(
+        self: &Arc<Self>,
+        op: &'static str,
+        guard: &mut TransitionGuard<'_>,
+        recording: &Arc<Recording>,
+    ) -> Result<usize> {
+        self.attach(op, guard, recording).inspect(|_| guard.reserve(recording.has_only_thread()))
+    }
+
+    /// Notes that the stream is in `recording`'s capture, and returns its place there.
+    fn attach(
         self: &Arc<Self>,
         op: &'static str,
         guard: &Locked<'_>,
         recording: &Arc<Recording>,
-    ) -> Result<Member> {
+    ) -> Result<usize> {
         let mut foreign = self.foreign.lock();
         if let Some(member) =
             self.ours(guard).get().or(foreign.as_ref()).filter(|_| self.is_in(recording))
         {
-            return Ok(member.clone());
+            return Ok(member.index);
         }
-        let member = recording.add_member(op, self)?;
+        let index = recording.add_member(op, self)?;
+        let member = Member { recording: recording.clone(), index };
         let stale = if recording.is_foreign() {
-            foreign.replace(member.clone())
+            foreign.replace(member)
         } else {
             self.state.note_left_capture(true);
-            _ = self.ours(guard).set(member.clone());
+            _ = self.ours(guard).set(member);
             foreign.take()
         };
         self.graph.store(recording.id.0, Ordering::Release);
         self.state.note_entered_capture(recording.is_foreign());
         drop(foreign);
         drop(stale);
-        Ok(member)
+        Ok(index)
     }
 
-    /// Joins a capture, from outside any, by waiting for an event that was recorded in it.
+    /// Joins a capture, from outside any, by waiting for an event that was recorded at `point` in it.
     pub(super) fn join_capture(
         self: &Arc<Self>,
         op: &'static str,
         recording: &Arc<Recording>,
+        point: Option<Point>,
         event: &EventHandle,
-    ) -> Result<Member> {
+    ) -> Result<()> {
         self.state.context().driver.check_same(op, &event.context.driver, "event")?;
         recording.check_thread(op)?;
         self.check_may_capture(op)?;
@@ -293,12 +307,12 @@ impl Target {
             ));
         }
         guard.fence_earlier_work()?;
-        let member = self.attach(op, &guard, recording)?;
+        let index = self.enter_capture(op, &mut guard, recording)?;
         let waited = if recording.is_planned() { Ok(()) } else { guard.wait(op, event) };
         if waited.is_err() && !was_in {
             self.leave_capture(&mut guard);
         }
-        waited.map(|()| member)
+        waited.map(|()| recording.note_wait(index, point))
     }
 
     pub(crate) fn check_may_capture(&self, op: &'static str) -> Result<()> {
@@ -316,8 +330,9 @@ impl Target {
 
     pub(crate) fn leave_capture(&self, guard: &mut TransitionGuard<'_>) {
         assert!(Arc::ptr_eq(guard, &self.state), "the guard is another stream's");
-        // SAFETY: the guard excludes every other, and is borrowed mutably, so no reference from
-        // `ours` is alive.
+        guard.reserve(false);
+        // SAFETY: with no reservation the guard excludes every other, and it is borrowed mutably, so
+        // no reference from `ours` is alive.
         if unsafe { &mut *self.ours.get() }.take().is_some() {
             self.graph.store(0, Ordering::Release);
             self.state.note_left_capture(false);

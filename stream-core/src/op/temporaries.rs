@@ -14,29 +14,32 @@
 use std::sync::{OnceLock, Weak};
 
 use super::placer::{Placer, block_size, snug_size};
+use super::topology::{Clocks, Point, Topology};
 use super::{Entry, Log, Member};
 use crate::base::{Arc, Clock, Epoch, Mutex, Ordering};
 use crate::driver::EventHandle;
 use crate::memory::{
     Allocation, Arena, Block, CaptureOrigin, Lasting, Returns, Spares, StepBlocks,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// For each allocation of a capture in turn, whether it outlived the capture. Those of a local
 /// value's set-up are left out, as the next step will not make them. It is `None` if there are none.
 pub(crate) type Pattern = Option<Arc<[bool]>>;
 
-/// One capture's allocations.
+/// One capture's allocations. A cache uses it again for its next step.
 #[derive(Default)]
 pub(crate) struct Temporaries {
     placed: Vec<Placed>,
     /// Made with the first allocation. It lists those that `placer` still thinks live.
     returns: Option<Arc<Returns>>,
     placer: Placer,
+    clocks: Clocks,
     /// Blocks for the allocations that are expected to last.
     spare: Spares,
-    expected: Pattern,
-    /// The next allocation's place in `expected`.
+    /// The last capture's pattern and, once this one is over, its own.
+    pub(crate) pattern: Pattern,
+    /// The next allocation's place in `pattern`.
     next: usize,
     /// How many local values are being built.
     pub(super) setting_up: usize,
@@ -46,7 +49,7 @@ pub(crate) struct Temporaries {
     grew: bool,
     /// The device's memory has run out, so it takes no block that it can do without.
     short_of_memory: bool,
-    arena: Weak<Arena>,
+    arena: Option<Arc<Arena>>,
 }
 
 struct Placed {
@@ -55,8 +58,10 @@ struct Placed {
     slot: usize,
     bytes: usize,
     is_set_up: bool,
-    /// For a block that earlier allocations used: those uses, and an event that follows them.
-    earlier: Option<Box<(Clock, EventHandle)>>,
+    /// It has outlived the capture.
+    lasts: bool,
+    /// For a block that earlier allocations used: those uses, and a record that follows them.
+    earlier: Option<Box<(Clock, Point, EventHandle)>>,
 }
 
 /// Where an allocation's block comes from.
@@ -69,22 +74,28 @@ enum Source {
 }
 
 impl Temporaries {
-    pub(crate) fn from_arena(arena: &Arc<Arena>, expected: Pattern) -> Self {
+    /// Readies it for a step that takes its blocks from `arena`, and is expected to follow `pattern`.
+    pub(crate) fn start(&mut self, arena: &Arc<Arena>, pattern: Pattern) {
         let mut state = arena.0.lock();
-        Self {
-            placed: Vec::with_capacity(expected.as_deref().map_or(0, <[bool]>::len)),
-            spare: std::mem::take(&mut state.spare),
-            misjudged: state.misjudged,
-            expected,
-            arena: Arc::downgrade(arena),
-            ..Self::default()
-        }
+        (self.spare, self.misjudged) = (std::mem::take(&mut state.spare), state.misjudged);
+        (self.arena, self.pattern) = (Some(arena.clone()), pattern);
     }
 
-    /// Finds a block for the next allocation, which is made at the point `now` of a capture, or
-    /// else in a planned step.
-    fn find(&mut self, bytes: usize, now: Option<&Clock>) -> Source {
-        let new = || Arc::new(Returns { dropped: Mutex::default(), arena: self.arena.clone() });
+    /// Lets go of all but the pattern, and keeps the room for it.
+    fn clear(&mut self) {
+        self.placed.clear();
+        self.placer.clear();
+        self.clocks.clear();
+        self.spare.clear();
+        (self.returns, self.arena, self.next, self.setting_up) = (None, None, 0, 0);
+        (self.grew, self.short_of_memory) = (false, false);
+    }
+
+    /// Finds a block for the next allocation, which is made on a stream of a capture, or else in a
+    /// planned step.
+    fn find(&mut self, bytes: usize, on: Option<(&Topology, usize)>) -> Source {
+        let arena = || self.arena.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        let new = || Arc::new(Returns { dropped: Mutex::default(), arena: arena() });
         for index in self.returns.get_or_insert_with(new).dropped.lock().drain(..) {
             let placed = &mut self.placed[index];
             // The next allocation can then have the same bytes of the heap, which are in cache.
@@ -92,7 +103,7 @@ impl Temporaries {
             self.placer.free(placed.slot, placed.bytes);
         }
         let is_expected =
-            self.expected.as_ref().is_some_and(|all| all.get(self.next) == Some(&true));
+            self.pattern.as_ref().is_some_and(|all| all.get(self.next) == Some(&true));
         if self.setting_up > 0 || is_expected && !self.short_of_memory {
             let snug = (bytes, 0)..=(snug_size(bytes), u64::MAX);
             let rank = self.spare.range(snug).next().map(|(rank, _)| *rank);
@@ -105,9 +116,11 @@ impl Temporaries {
         let most = |bytes, frugal| {
             if frugal && !self.short_of_memory { snug_size(bytes) } else { usize::MAX }
         };
-        let frugal = self.misjudged || self.expected.is_none();
-        let slot = match now {
-            Some(now) => self.placer.reuse(bytes, most(bytes, frugal), now),
+        let frugal = self.misjudged || self.pattern.is_none();
+        let slot = match on {
+            Some((topology, stream)) => {
+                self.placer.reuse(bytes, most(bytes, frugal), self.clocks.of(topology, stream))
+            }
             None if self.placer.can_afford(bytes) && !self.short_of_memory => None,
             // The first step is placed as the second will be, or that would need other edges.
             None => self.placer.reuse(bytes, most(bytes, self.misjudged), &Clock::default()),
@@ -116,21 +129,22 @@ impl Temporaries {
             return Source::Slot(slot);
         }
         let room = if self.short_of_memory { bytes } else { self.placer.room_for(bytes) };
-        let idle = self.arena.upgrade().and_then(|arena| arena.take(room, most(room, frugal)));
+        let idle = self.arena.as_ref().and_then(|arena| arena.take(room, most(room, frugal)));
         idle.map_or(Source::Driver(room), |block| Source::Arena(block, room))
     }
 
+    #[inline]
     pub(super) fn note_use(&mut self, origin: &CaptureOrigin, epoch: Epoch) {
         self.placer.note_use(self.placed[origin.index].slot, epoch);
     }
 
-    fn pattern(&self, lasts: &[bool]) -> Pattern {
-        let all = self.placed.iter().zip(lasts);
-        let pattern = all.filter(|(placed, _)| !placed.is_set_up).map(|(_, &lasts)| lasts);
-        if pattern.clone().eq(self.expected.as_deref().unwrap_or_default().iter().copied()) {
-            return self.expected.clone();
+    /// Notes the pattern of this capture, whose allocations were just sorted.
+    fn note_pattern(&mut self) {
+        let pattern =
+            self.placed.iter().filter(|placed| !placed.is_set_up).map(|placed| placed.lasts);
+        if pattern.clone().ne(self.pattern.as_deref().unwrap_or_default().iter().copied()) {
+            self.pattern = pattern.clone().next().map(|_| pattern.collect());
         }
-        pattern.clone().next().map(|_| pattern.collect())
     }
 }
 
@@ -155,27 +169,40 @@ impl Log {
         member: usize,
         origin: &CaptureOrigin,
     ) -> Result<()> {
-        if let Some((uses, event)) = self.temporaries.placed[origin.index].earlier.as_deref()
-            && !self.clocks[member].covers(uses)
+        let (Temporaries { placed, clocks, .. }, topology) =
+            (&mut *self.temporaries, &mut self.retained.topology);
+        if let Some((uses, point, event)) = placed[origin.index].earlier.as_deref()
+            && !clocks.of(topology, member).covers(uses)
         {
             entry.wait(entry.call.op, event)?;
-            self.note_wait(member, &uses.clone());
+            topology.add_wait(member, *point);
         }
         Ok(())
     }
 
+    /// Adds a block that the graph keeps, and returns its slot, which is for `bytes` and holds `room`.
+    fn add_slot(&mut self, block: Arc<Block>, bytes: usize, room: usize) -> usize {
+        let size = block_size(room).min(block.size);
+        self.retained.scratch.push((block, 0));
+        self.temporaries.placer.add(bytes, size)
+    }
+
     /// Once the capture is over, sorts its allocations into temporaries and lasting buffers.
-    pub(crate) fn settle_temporaries(&mut self) -> Result<Pattern> {
+    pub(crate) fn settle_temporaries(&mut self) -> Result<()> {
+        let followed =
+            if self.retained.has_temporaries() { self.sort_allocations() } else { Ok(()) };
+        self.temporaries.note_pattern();
+        self.temporaries.clear();
+        followed
+    }
+
+    fn sort_allocations(&mut self) -> Result<()> {
         let Self { temporaries, retained, planner, .. } = self;
-        if retained.scratch.is_empty() {
-            return Ok(None);
-        }
         let (mut lasting, mut misjudged) = (Lasting::new(), false);
-        let mut lasts = vec![false; temporaries.placed.len()];
         let mut is_scratch = vec![true; retained.scratch.len()];
-        for (placed, lasts) in temporaries.placed.iter().zip(&mut lasts) {
+        for placed in &mut temporaries.placed {
             if let Some(allocation) = placed.allocation.upgrade() {
-                (*lasts, is_scratch[placed.slot]) = (true, false);
+                (placed.lasts, is_scratch[placed.slot]) = (true, false);
                 misjudged |= allocation.block.size > snug_size(placed.bytes);
                 lasting.push(allocation.outlive_capture().clone());
             }
@@ -183,7 +210,7 @@ impl Log {
         retained.lasting = (!lasting.is_empty()).then(|| Arc::new(lasting));
 
         let mut followed = Ok(());
-        if let Some(arena) = temporaries.arena.upgrade() {
+        if let Some(arena) = &temporaries.arena {
             let blocks = retained.scratch.iter().map(|(block, _)| block);
             arena.settle(StepBlocks {
                 grown_to: temporaries.grew.then(|| blocks.clone().map(|block| block.size).sum()),
@@ -193,7 +220,7 @@ impl Log {
             });
             if let Some(lasting) = &retained.lasting {
                 arena.0.lock().misjudged |= misjudged;
-                followed = follow_earlier_launches(&arena, lasting);
+                followed = follow_earlier_launches(arena, lasting);
             }
         }
         for buffer in retained.lasting.iter().flat_map(|all| all.iter()) {
@@ -203,77 +230,81 @@ impl Log {
         for (block, promotions) in &mut retained.scratch {
             *promotions = block.promotions.load(Ordering::Relaxed);
         }
-        followed.map(|()| temporaries.pattern(&lasts))
+        followed
     }
 }
 
 impl Member {
     pub(super) fn allocate(&self, entry: &Entry<'_>, bytes: usize) -> Result<Arc<Allocation>> {
-        let (recording, op) = (&self.recording, entry.call.op);
-        let source = recording.edit(op, |log| {
+        let (recording, op) = (&*self.recording, entry.call.op);
+        let place = |log: &mut Log, slot| self.place(entry, log, slot, bytes);
+        let placed = recording.edit(op, |log| {
             log.check_not_nested(op, false)?;
-            Ok::<_, Error>(log.temporaries.find(bytes, log.clocks.get(self.index)))
-        })??;
-        let slot = self.take_slot(entry, source, bytes)?;
-        let earlier = if recording.is_planned() { None } else { self.mark_uses(entry, slot)? };
-        let (block, origin) = recording.edit(op, |Log { temporaries, retained, .. }| {
-            let (allocation, is_set_up) = (Weak::new(), temporaries.setting_up > 0);
-            temporaries.placed.push(Placed { allocation, slot, bytes, is_set_up, earlier });
-            temporaries.next += usize::from(!is_set_up);
-            let origin = CaptureOrigin {
-                graph: recording.id,
-                index: temporaries.placed.len() - 1,
-                returns: temporaries.returns.clone().expect("`find` made it"),
-                foreign: recording.is_foreign(),
-                lasting: OnceLock::new(),
+            let on = (!recording.is_planned()).then_some((&log.retained.topology, self.index));
+            let slot = match log.temporaries.find(bytes, on) {
+                Source::Slot(slot) => slot,
+                Source::Arena(block, room) => log.add_slot(block, bytes, room),
+                Source::Driver(room) => return Ok(Err(room)),
             };
-            (retained.scratch[slot].0.clone(), origin)
+            place(log, slot).map(Ok)
+        })??;
+        // A new block takes a blocking call, so the log is not locked meanwhile.
+        let allocation = placed.or_else(|room| {
+            let block = self.new_block(entry, room)?;
+            recording.edit(op, |log| {
+                log.temporaries.grew = true;
+                let slot = log.add_slot(block.clone(), bytes, room);
+                place(log, slot)
+            })?
         })?;
-        let index = origin.index;
-        let allocation = Allocation::new(block, bytes, Some(origin), entry.call.location);
-        recording.edit(op, |log| {
-            log.temporaries.placed[index].allocation = Arc::downgrade(&allocation)
-        })?;
+        allocation.report(entry.call.location);
         Ok(allocation)
     }
 
-    /// The uses of a slot so far, if it has any, and an event that follows them.
-    fn mark_uses(
-        &self,
-        entry: &Entry<'_>,
-        slot: usize,
-    ) -> Result<Option<Box<(Clock, EventHandle)>>> {
-        let uses = |log: &mut Log| {
-            Some(log.temporaries.placer.uses(slot)).filter(|uses| !uses.is_empty()).cloned()
-        };
-        let Some(uses) = self.recording.edit(entry.call.op, uses)? else { return Ok(None) };
-        let event = EventHandle::plain(entry.context())?;
-        entry.handle.record(entry.call.op, &event)?;
-        Ok(Some(Box::new((uses, event))))
+    fn new_block(&self, entry: &Entry<'_>, room: usize) -> Result<Arc<Block>> {
+        let new = Block::outside_streams(&entry.runtime, entry.context(), block_size(room));
+        if new.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            drop(self.recording.note(|Log { temporaries, .. }| {
+                temporaries.short_of_memory = true;
+                std::mem::take(&mut temporaries.spare)
+            }));
+        }
+        new
     }
 
-    /// A slot for the next allocation, whose block the graph keeps.
-    #[inline]
-    fn take_slot(&self, entry: &Entry<'_>, source: Source, bytes: usize) -> Result<usize> {
-        let (recording, op) = (&self.recording, entry.call.op);
-        let (block, room, is_new) = match source {
-            Source::Slot(slot) => return Ok(slot),
-            Source::Arena(block, room) => (block, room, false),
-            Source::Driver(room) => {
-                let new = Block::outside_streams(&entry.runtime, entry.context(), block_size(room));
-                if new.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
-                    drop(recording.note(|Log { temporaries, .. }| {
-                        temporaries.short_of_memory = true;
-                        std::mem::take(&mut temporaries.spare)
-                    }));
-                }
-                (new?, room, true)
-            }
+    /// Makes the next allocation, in `slot`.
+    fn place(
+        &self,
+        entry: &Entry<'_>,
+        Log { temporaries, retained, .. }: &mut Log,
+        slot: usize,
+        bytes: usize,
+    ) -> Result<Arc<Allocation>> {
+        let (uses, mut earlier) = (temporaries.placer.uses(slot), None);
+        if !uses.is_empty() {
+            let event = EventHandle::plain(entry.context())?;
+            entry.handle.record(entry.call.op, &event)?;
+            earlier =
+                Some(Box::new((uses.clone(), retained.topology.add_record(self.index), event)));
+        }
+        let origin = CaptureOrigin {
+            graph: self.recording.id,
+            index: temporaries.placed.len(),
+            returns: temporaries.returns.clone().expect("`find` made it"),
+            foreign: self.recording.is_foreign(),
+            lasting: OnceLock::new(),
         };
-        recording.edit(op, |Log { temporaries, retained, .. }| {
-            temporaries.grew |= is_new;
-            retained.scratch.push((block.clone(), 0));
-            temporaries.placer.add(bytes, block_size(room).min(block.size))
-        })
+        let new = Allocation::in_capture(retained.scratch[slot].0.clone(), bytes, origin);
+        let (allocation, is_set_up) = (Arc::downgrade(&new), temporaries.setting_up > 0);
+        temporaries.placed.push(Placed {
+            allocation,
+            slot,
+            bytes,
+            is_set_up,
+            lasts: false,
+            earlier,
+        });
+        temporaries.next += usize::from(!is_set_up);
+        Ok(new)
     }
 }

@@ -1,4 +1,6 @@
 //! A graph's work and its order as the library saw them captured, and their export to DOT.
+//!
+//! A capture only lists what happens. [`Clocks`] work out the order from that list, when it is needed.
 
 use std::fmt::Write as _;
 use std::sync::Arc;
@@ -7,13 +9,14 @@ use crate::StreamId;
 use crate::base::{Clock, Epoch};
 use crate::memory::Use;
 
+#[derive(Default)]
 pub(crate) struct Topology {
-    /// The capture's streams, the origin first.
+    /// The capture's streams, the origin first. A stream's place here is its chain in clocks.
     pub(crate) streams: Vec<StreamId>,
     /// What happened on which of them, in order.
     events: Vec<(u32, Event)>,
-    /// The clocks that were waited for.
-    waits: Vec<Clock>,
+    /// How many of those are records.
+    points: u32,
     /// The names of all work, end to end.
     names: String,
     /// The named buffers of all work, each with whether it is read and written.
@@ -22,37 +25,72 @@ pub(crate) struct Topology {
     pub(super) work: usize,
 }
 
+#[derive(Clone, Copy)]
 enum Event {
     /// With where its name ends in `names`, and its buffers in `buffers`.
     Work(u32, u32),
-    /// With its place in `waits`.
-    Wait(u32),
+    Record,
+    Wait(Point),
 }
 
-impl Topology {
-    /// With room for a step of a few lanes, as a cache makes one of these at every step.
-    pub(super) fn new() -> Self {
-        Self {
-            streams: Vec::with_capacity(8),
-            events: Vec::with_capacity(40),
-            waits: Vec::with_capacity(8),
-            names: String::with_capacity(512),
-            buffers: Vec::new(),
-            work: 0,
+/// One of a capture's records, by its number.
+#[derive(Clone, Copy)]
+pub(super) struct Point(u32);
+
+/// For each stream of a [`Topology`], the work that its next operation follows. A piece of work's
+/// tick is its number in the whole capture.
+#[derive(Default)]
+pub(super) struct Clocks {
+    streams: Vec<Clock>,
+    points: Vec<Clock>,
+    /// How many of the topology's events, and how many pieces of work, are accounted for.
+    events: usize,
+    work: u64,
+}
+
+impl Clocks {
+    /// The clock of a stream of `topology`, which may have grown since the last call.
+    pub(super) fn of(&mut self, topology: &Topology, stream: usize) -> &Clock {
+        self.streams.resize_with(topology.streams.len(), Clock::default);
+        while let Some(&(stream, event)) = topology.events.get(self.events) {
+            self.pass(stream as usize, event);
+        }
+        &self.streams[stream]
+    }
+
+    /// Accounts for the next event.
+    #[inline]
+    fn pass(&mut self, stream: usize, event: Event) {
+        self.events += 1;
+        let clock = &mut self.streams[stream];
+        match event {
+            Event::Work(..) => {
+                self.work += 1;
+                clock.add(Epoch { chain: stream, tick: self.work });
+            }
+            Event::Record => self.points.push(clock.clone()),
+            Event::Wait(Point(point)) => clock.join(self.points[point as usize].epochs()),
         }
     }
 
     pub(super) fn clear(&mut self) {
         self.streams.clear();
+        self.points.clear();
+        (self.events, self.work) = (0, 0);
+    }
+}
+
+impl Topology {
+    pub(super) fn clear(&mut self) {
+        self.streams.clear();
         self.events.clear();
-        self.waits.clear();
         self.names.clear();
         self.buffers.clear();
-        self.work = 0;
+        (self.points, self.work) = (0, 0);
     }
 
     #[inline(always)]
-    pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) {
+    pub(super) fn add_work(&mut self, stream: usize, name: &str, uses: &[Use<'_>]) -> Epoch {
         self.work += 1;
         self.names.push_str(name);
         for &Use { region, read, write } in uses {
@@ -60,6 +98,26 @@ impl Topology {
         }
         let ends = Event::Work(self.names.len() as u32, self.buffers.len() as u32);
         self.events.push((stream as u32, ends));
+        Epoch { chain: stream, tick: self.work as u64 }
+    }
+
+    #[inline]
+    pub(super) fn add_record(&mut self, stream: usize) -> Point {
+        self.events.push((stream as u32, Event::Record));
+        self.points += 1;
+        Point(self.points - 1)
+    }
+
+    #[inline]
+    pub(super) fn add_wait(&mut self, stream: usize, point: Point) {
+        self.events.push((stream as u32, Event::Wait(point)));
+    }
+
+    /// The places of the streams with work that the origin does not follow.
+    pub(crate) fn unjoined(&self) -> Vec<usize> {
+        let mut clocks = Clocks::default();
+        let origin = clocks.of(self, 0).clone();
+        (1..self.streams.len()).filter(|&i| origin.get(i) < clocks.of(self, i).get(i)).collect()
     }
 
     fn labels(&self) -> impl Iterator<Item = String> {
@@ -73,46 +131,37 @@ impl Topology {
         })
     }
 
-    pub(super) fn add_wait(&mut self, stream: usize, clock: &Clock) {
-        self.events.push((stream as u32, Event::Wait(self.waits.len() as u32)));
-        self.waits.push(clock.clone());
-    }
-
     pub(crate) fn to_dot(&self) -> String {
-        let mut now = vec![Clock::default(); self.streams.len()];
-        // For each stream, the label of each piece of work and the clock just after it.
-        let mut steps: Vec<Vec<(String, Clock)>> = vec![Vec::new(); self.streams.len()];
+        let mut clocks = Clocks::default();
+        clocks.streams.resize_with(self.streams.len(), Clock::default);
+        // For each piece of work, its node's name and the work that it follows.
+        let mut nodes: Vec<(String, Clock)> = Vec::new();
+        // For each stream, the line of each of its nodes.
+        let mut lines: Vec<Vec<String>> = vec![Vec::new(); self.streams.len()];
         let (mut edges, mut labels) = (String::new(), self.labels());
-        for &(stream, ref event) in &self.events {
-            let (stream, clock) = (stream as usize, &mut now[stream as usize]);
-            match *event {
-                Event::Wait(index) => clock.join(self.waits[index as usize].epochs()),
-                Event::Work(..) => {
-                    // An edge is drawn only where no other predecessor implies it.
-                    for &Epoch { chain, tick } in clock.epochs() {
-                        let implies = |other: &Epoch| {
-                            other.chain != chain
-                                && steps[other.chain][other.tick as usize - 1].1.get(chain) >= tick
-                        };
-                        if !clock.epochs().iter().any(implies) {
-                            _ = writeln!(
-                                edges,
-                                "  n{chain}_{tick} -> n{stream}_{};",
-                                clock.get(stream) + 1
-                            );
-                        }
+        for &(stream, event) in &self.events {
+            let stream = stream as usize;
+            if let Event::Work(..) = event {
+                let name = format!("n{stream}_{}", lines[stream].len() + 1);
+                let before = &clocks.streams[stream];
+                let node = |epoch: &Epoch| &nodes[epoch.tick as usize - 1];
+                // An edge is drawn only where no other predecessor implies it.
+                for from in before.epochs() {
+                    let implies = |other| node(other).1.get(from.chain) >= from.tick;
+                    if !before.epochs().iter().any(implies) {
+                        _ = writeln!(edges, "  {} -> {name};", node(from).0);
                     }
-                    clock.tick(stream);
-                    steps[stream].extend(labels.next().map(|label| (label, clock.clone())));
                 }
+                let line = |label| format!("    {name} [label=\"{label}\"];\n");
+                lines[stream].extend(labels.next().map(line));
+                nodes.push((name, before.clone()));
             }
+            clocks.pass(stream, event);
         }
         let mut dot = String::from("digraph {\n  node [shape=box];\n");
-        for (member, (stream, steps)) in self.streams.iter().zip(&steps).enumerate() {
+        for (member, (stream, lines)) in self.streams.iter().zip(lines).enumerate() {
             _ = writeln!(dot, "  subgraph cluster_{member} {{\n    label=\"{stream}\";");
-            for (n, (label, _)) in (1..).zip(steps) {
-                _ = writeln!(dot, "    n{member}_{n} [label=\"{label}\"];");
-            }
+            dot.extend(lines);
             dot.push_str("  }\n");
         }
         dot + &edges + "}\n"

@@ -22,7 +22,7 @@ pub(crate) enum Declared {
 
 impl Declared {
     pub(crate) fn memory(Use { region, write, .. }: Use<'_>) -> Self {
-        let foreign = matches!(region.backing, Backing::Foreign { .. });
+        let foreign = matches!(region.backing, Backing::Foreign(_));
         let (addresses, layout) = (region.addresses.clone(), region.layout.clone());
         Self::Memory { addresses, layout, write, foreign }
     }

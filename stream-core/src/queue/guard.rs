@@ -29,27 +29,33 @@ pub(crate) struct OpGuard<'a> {
     _in_operation: InOperation,
 }
 
-/// Held while a stream enters or leaves a capture, or is destroyed. It excludes every other guard.
+/// Held while a stream enters or leaves a capture, or is destroyed. It excludes every other guard,
+/// except those of a thread that the lock is [reserved](Self::reserve) for. Such a stream is in a
+/// capture, and other threads' transitions give up when they see that.
 pub(crate) struct TransitionGuard<'a> {
     stream: Locked<'a>,
-    _lock: Exclusive<'a>,
+    lock: Exclusive<'a>,
 }
 
 impl StreamState {
     #[inline(always)]
     pub(crate) fn guard(self: &Arc<Self>) -> OpGuard<'_> {
-        let (lock, flags) = self.lock.share();
-        OpGuard { stream: Locked(self), flags, _lock: lock, _in_operation: InOperation::begin() }
+        OpGuard::new(self, self.lock.share_as(thread::token()))
     }
 
     /// A guard, if the stream [is plain](Self::is_plain) under it.
     #[inline(always)]
     pub(crate) fn plain_guard(self: &Arc<Self>, allowed: Flags) -> Option<OpGuard<'_>> {
-        self.is_plain(allowed).then(|| self.guard()).filter(|guard| allowed.contains(guard.flags))
+        self.is_plain(allowed)
+            .then(|| OpGuard::new(self, self.lock.share()))
+            .filter(|guard| allowed.contains(guard.flags))
     }
 
     pub(crate) fn try_transition(self: &Arc<Self>) -> Option<TransitionGuard<'_>> {
-        Some(TransitionGuard { stream: Locked(self), _lock: self.lock.try_exclusive()? })
+        Some(TransitionGuard {
+            stream: Locked(self),
+            lock: self.lock.try_exclusive(thread::token())?,
+        })
     }
 
     /// Waits for the operations under way, so that the stream can enter a capture. It gives up on
@@ -73,6 +79,13 @@ impl StreamState {
     }
 }
 
+impl<'a> OpGuard<'a> {
+    #[inline(always)]
+    fn new(stream: &'a Arc<StreamState>, (lock, flags): (Shared<'a>, Flags)) -> Self {
+        Self { stream: Locked(stream), flags, _lock: lock, _in_operation: InOperation::begin() }
+    }
+}
+
 impl<'a> TransitionGuard<'a> {
     /// Guards of all the streams at once, so that they can leave a capture. It gives up if this
     /// thread is inside an operation, which may be the one that it is waiting for.
@@ -87,6 +100,11 @@ impl<'a> TransitionGuard<'a> {
             }
             back_off(&mut tries);
         }
+    }
+
+    /// See [`Exclusive::reserve`].
+    pub(crate) fn reserve(&mut self, for_this_thread: bool) {
+        self.lock.reserve(for_this_thread);
     }
 
     /// Destroys an owned stream that nobody holds. Returns `false` if that must wait.

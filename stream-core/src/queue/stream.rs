@@ -145,10 +145,15 @@ impl StreamState {
     /// observes it, and it has no flag but those `allowed`, which leave out `DEFAULT`.
     #[inline]
     pub(crate) fn is_plain(&self, allowed: Flags) -> bool {
-        allowed.contains(self.flags())
-            && !self.is_outer_stream()
+        self.is_plain_too(allowed)
             && !self.runtime.hub.is_active()
             && self.context().driver.is_callable()
+    }
+
+    /// [`is_plain`](Self::is_plain), for a caller who checks that of another stream of its runtime.
+    #[inline]
+    pub(crate) fn is_plain_too(&self, allowed: Flags) -> bool {
+        allowed.contains(self.flags()) && !self.is_outer_stream()
     }
 
     /// Whether it is in anyone's capture.

@@ -288,7 +288,7 @@ impl<'a> Lanes<'a> {
         parent: &mut Option<OpGuard<'_>>,
     ) -> Result<()> {
         match parent {
-            Some(parent) if lane.state().is_plain(Flags::empty()) => {
+            Some(parent) if lane.state().is_plain_too(Flags::empty()) => {
                 lane.target().signal_plainly(OP, parent, &event.handle)
             }
             _ => {

@@ -8,12 +8,15 @@ use crate::base::{Call, Lease};
 use crate::driver::StreamHandle;
 use crate::{Device, Result, Runtime, Stream, StreamKind};
 
+#[inline(always)]
 fn swap_device(runtime: u64, device: Option<CurrentDevice>) -> Option<CurrentDevice> {
     let swap = |cache: &ThreadCache| {
         let mut devices = cache.current_devices.borrow_mut();
         let previous = devices.iter().position(|current| current.runtime == runtime);
         let previous = previous.map(|index| devices.swap_remove(index));
-        devices.extend(device);
+        if let Some(device) = device {
+            devices.push(device);
+        }
         previous
     };
     CACHE.try_with(swap).ok().flatten()
@@ -108,6 +111,7 @@ impl Device {
         self.swap_in();
     }
 
+    #[inline]
     fn swap_in(&self) -> Option<CurrentDevice> {
         let runtime = self.shared().serial;
         let owner = self.owner.downgrade();
@@ -115,6 +119,7 @@ impl Device {
     }
 
     /// Makes it this thread's current device until the guard drops. Guards nest.
+    #[inline]
     pub fn enter(&self) -> DeviceGuard {
         DeviceGuard {
             runtime: self.shared().serial,
