@@ -10,6 +10,7 @@ use crate::{Error, ErrorKind, Platform, Result};
 
 /// What one parameter is given.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Argument<'a> {
     /// An address in shared virtual memory.
     Address(u64),
@@ -19,6 +20,7 @@ pub enum Argument<'a> {
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Launch {
     /// The `cl_kernel`.
     pub kernel: usize,
@@ -28,6 +30,13 @@ pub struct Launch {
     pub threads: [u32; 3],
     /// The bytes behind the kernel's last parameter, if that is a `local` pointer.
     pub local_memory: u32,
+}
+
+impl Launch {
+    /// A launch with no local memory.
+    pub fn new(kernel: usize, blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self { kernel, blocks, threads, local_memory: 0 }
+    }
 }
 
 /// The largest launch that a device allows a kernel.

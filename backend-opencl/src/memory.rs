@@ -201,8 +201,7 @@ impl Platform {
         let [stride_bytes, count_bytes] = [stride, count].map(|n| (n as u64).to_ne_bytes());
         let values = [&value[..], &width, &stride_bytes, &count_bytes].map(Argument::Value);
         let blocks = count.div_ceil(threads as usize).min(1 << 16) as u32;
-        let launch =
-            Launch { kernel, blocks: [blocks, 1, 1], threads: [threads, 1, 1], local_memory: 0 };
+        let launch = Launch::new(kernel, [blocks, 1, 1], [threads, 1, 1]);
         // SAFETY: these are the kernel's parameters, and it writes only what the caller vouches for.
         unsafe {
             self.launch(queue, &launch, [Argument::Address(address)].into_iter().chain(values))

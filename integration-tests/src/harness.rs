@@ -159,16 +159,23 @@ pub enum Ownership {
 /// Runs `test` on CUDA. It must succeed, and leave no finding unread and no capture open. The
 /// runtime is the process's, so such tests run one at a time.
 pub fn on_cuda<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
-    let runtime = Runtime::cuda().unwrap_or_else(|error| panic!("{error}"));
-    checker.run(&runtime, || test.run(&runtime, None));
-    runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
+    on_device(Runtime::cuda(), checker, |runtime| test.run(runtime, None));
 }
 
 /// [`on_cuda`] for OpenCL. A test that is refused for a [`Lack`] fails in a way that `test-opencl`
 /// counts as skipped, as Rust's harness could only call it passed.
 pub fn on_opencl<Fixtures>(checker: Checker, test: impl Test<Fixtures>) {
-    let runtime = Runtime::opencl().unwrap_or_else(|error| panic!("{error}"));
-    checker.run(&runtime, || test.run(&runtime, None).inspect_err(Lack::skip_if_cause));
+    let test = |runtime: &Runtime| test.run(runtime, None).inspect_err(Lack::skip_if_cause);
+    on_device(Runtime::opencl(), checker, test);
+}
+
+fn on_device(
+    runtime: stream_core::Result<Runtime>,
+    checker: Checker,
+    test: impl Fn(&Runtime) -> Result<()>,
+) {
+    let runtime = runtime.unwrap_or_else(|error| panic!("{error}"));
+    checker.run(&runtime, || test(&runtime));
     runtime.device(0).and_then(|device| device.synchronize()).expect("the device still works");
 }
 

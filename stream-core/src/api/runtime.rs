@@ -88,7 +88,11 @@ impl Runtime {
     /// says which, and what to install.
     #[cfg(feature = "opencl")]
     pub fn opencl() -> Result<Self> {
-        Self::opencl_platform("")
+        static BEST: OnceLock<Runtime> = OnceLock::new();
+        let Some(runtime) = BEST.get() else {
+            return Self::opencl_platform("").inspect(|best| _ = BEST.set(best.clone()));
+        };
+        runtime.shared().driver.check_callable("Runtime::opencl").map(|()| runtime.clone())
     }
 
     /// [`opencl`](Self::opencl), among the platforms whose name or vendor has each word of `name`,

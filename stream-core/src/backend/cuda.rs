@@ -405,12 +405,6 @@ fn error(theirs: cuda::Error) -> Error {
         Cuda::DeviceFault => ErrorKind::DeviceFault,
         _ => ErrorKind::Driver,
     };
-    let mut ours = Error::new(kind, theirs.operation(), theirs.message().to_owned());
-    if let Some(code) = theirs.code() {
-        ours = ours.with_code(code);
-    }
-    if let Some(help) = theirs.help() {
-        ours = ours.with_help(help);
-    }
-    ours
+    Error::new(kind, theirs.operation(), theirs.message().to_owned())
+        .with_details(theirs.code(), theirs.help())
 }

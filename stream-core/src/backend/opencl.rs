@@ -233,12 +233,9 @@ unsafe fn closure(HostFn { function, data }: HostFn) -> impl FnOnce() + Send {
 
 #[inline]
 fn to_launch(KernelLaunch { kernel, grid, .. }: &KernelLaunch<'_>) -> opencl::Launch {
-    opencl::Launch {
-        kernel: kernel.0,
-        blocks: grid.blocks(),
-        threads: grid.threads(),
-        local_memory: grid.shared_memory_bytes(),
-    }
+    let mut launch = opencl::Launch::new(kernel.0, grid.blocks(), grid.threads());
+    launch.local_memory = grid.shared_memory_bytes();
+    launch
 }
 
 #[inline]
@@ -282,12 +279,6 @@ fn error(theirs: opencl::Error) -> Error {
         OpenCl::OutOfMemory => ErrorKind::OutOfMemory,
         _ => ErrorKind::Driver,
     };
-    let mut ours = Error::new(kind, theirs.operation(), theirs.message().to_owned());
-    if let Some(code) = theirs.code() {
-        ours = ours.with_code(code);
-    }
-    if let Some(help) = theirs.help() {
-        ours = ours.with_help(help);
-    }
-    ours
+    Error::new(kind, theirs.operation(), theirs.message().to_owned())
+        .with_details(theirs.code(), theirs.help())
 }

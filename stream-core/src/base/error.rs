@@ -112,6 +112,13 @@ impl Error {
         self
     }
 
+    /// Adds whichever of a code and a help that a backend's own error has.
+    #[cfg(any(feature = "cuda", feature = "opencl"))]
+    pub(crate) fn with_details(mut self, code: Option<i32>, help: Option<&'static str>) -> Self {
+        (self.0.code, self.0.help) = (code, help.map(Cow::from));
+        self
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
