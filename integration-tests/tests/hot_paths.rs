@@ -2,7 +2,7 @@
 //!
 //! The backend here does nothing but list its calls, so every allocation counted is the core's.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -21,6 +21,7 @@ use stream_core::{
 static ALLOCATOR: Counting = Counting;
 
 thread_local! {
+    static BUILDS_GRAPHS: Cell<bool> = const { Cell::new(true) };
     static CALLS: RefCell<Vec<&'static str>> = RefCell::new(Vec::with_capacity(1024));
 }
 
@@ -58,7 +59,7 @@ impl Devices for Listing {
 
     fn open_device(&self, _: usize) -> Result<DeviceInfo> {
         let mut info = DeviceInfo::new(RawContext(1), "listing", 1 << 30);
-        (info.default_streams, info.graphs) = (true, true);
+        (info.default_streams, info.graphs) = (true, BUILDS_GRAPHS.get());
         Ok(info)
     }
 
@@ -314,6 +315,18 @@ fn a_cached_step_captures_updates_and_launches_even_with_temporaries() -> Result
     let expected = "bind begin_capture capture_status fill end_capture \
                     mode update mode mode launch mode mode destroy_graph mode";
     assert_eq!(calls, expected);
+    Ok(())
+}
+
+/// A backend that was written before `DeviceInfo::graphs` leaves that false.
+#[test]
+fn a_backend_that_only_captures_still_gets_graphs() -> Result<()> {
+    BUILDS_GRAPHS.set(false);
+    let (_, stream) = open()?;
+    let (x, mut cache) = (stream.alloc::<u32>(8)?, GraphCache::new().bypass(false).audit(false));
+    let (calls, _) = warm(|| cache.run(&stream, |stream| stream.fill(&x, 1)));
+    assert!(calls.starts_with("bind begin_capture") && calls.contains("launch"), "{calls}");
+    assert_eq!((cache.stats().instantiations, cache.stats().direct_runs), (1, 0));
     Ok(())
 }
 

@@ -22,7 +22,7 @@ const LAYERS: &[&[&str]] = &[
 
 /// A file, and a module above it that it may use. Three at most.
 const EXCEPTIONS: [(&str, &str); 1] = [
-    // `Timeline` records events, so it is built on `api`, but its public path is in `observe`.
+    // `Timeline` and `OrderToken` are built on `api`, but their public paths are in `observe`.
     ("observe/mod.rs", "api"),
 ];
 

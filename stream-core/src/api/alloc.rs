@@ -53,7 +53,7 @@ impl Stream {
         }
         if bytes == 0 {
             return Ok(Allocation::new(
-                Block::foreign(runtime, device, 0, 0, None),
+                Block::with_release(runtime, device, 0, 0, None),
                 0,
                 call.location,
             ));
@@ -121,7 +121,7 @@ impl Device {
         if !fits || !address.is_multiple_of(align_of::<T>() as u64) {
             return Err(Error::invalid(OP, format!("{len} such values cannot be at {address:#x}")));
         }
-        let block = Block::foreign(
+        let block = Block::with_release(
             self.shared(),
             self.context(),
             address,

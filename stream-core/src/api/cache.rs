@@ -305,8 +305,9 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// requests need not wait for that. It returns the value of `step`, whose buffers a later
     /// [`replay_keyed`](Self::replay_keyed) fills.
     ///
-    /// It returns `None`, without calling `step`, if graphs are bypassed or `stream` is capturing.
-    /// It builds the graph even with [`eager_first`](Self::eager_first).
+    /// It returns `None`, without calling `step`, if graphs are bypassed, steps are audited, the device
+    /// has no graphs, or `stream` is capturing. It builds the graph even with
+    /// [`eager_first`](Self::eager_first).
     #[track_caller]
     pub fn prepare_keyed<T, E: From<Error>>(
         &mut self,

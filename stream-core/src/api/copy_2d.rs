@@ -8,7 +8,8 @@ use crate::memory::Backing;
 use crate::{AsRegion, Error, Region, Result, Stream, Strided};
 
 impl Stream {
-    /// Copies each row of `from` to the same row of `to`, in one driver call. The host does not wait.
+    /// Copies each row of `from` to the same row of `to`: in one driver call on CUDA, and row by row
+    /// on OpenCL. The host does not wait.
     ///
     /// Each side is device or pinned memory, and has a stride of its own. They may be different
     /// columns of one matrix. Between two pinned views the rows pass through device memory, as for

@@ -55,8 +55,9 @@ impl Drop for DeviceInner {
 #[non_exhaustive]
 pub struct PoolStats {
     /// Streams made by the pool or adopted, and not yet destroyed: those that
-    /// [`Limits::streams_per_device`](crate::Limits) counts. The library has up to one more on each
-    /// device, outside the pool, on which it allocates and frees memory.
+    /// [`Limits::streams_per_device`](crate::Limits) counts. Outside the pool, the library has one
+    /// on each device for allocating and freeing and, where there are no graphs, a few for each cache
+    /// of planned steps.
     pub live_streams: usize,
     /// Those of them that nobody holds.
     pub idle_streams: usize,

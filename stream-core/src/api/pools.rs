@@ -1,7 +1,7 @@
 //! A device's pools of streams.
 //!
-//! Every stream that the library makes comes from here. Lanes, shared streams and side streams are
-//! just holders of such streams.
+//! Every stream that the library makes for users comes from here. A fork's lanes, shared streams and
+//! side streams are just holders of such streams.
 
 use std::any::Any;
 use std::panic::Location;

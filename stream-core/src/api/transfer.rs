@@ -80,7 +80,7 @@ impl Stream {
     /// a planned step, also if a buffer is on another device.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &impl Elements<T>, to: &impl Elements<T>) -> Result<()> {
-        let (source, destination) = (Use::read(from).region, Use::write(to).region);
+        let (source, destination) = (&*from.borrow_region(), &*to.borrow_region());
         check_lengths("copy", (from.len(), Some(source)), (to.len(), Some(destination)))?;
         self.copy_regions(Call::new("copy"), source, destination)
     }
@@ -138,23 +138,17 @@ impl Stream {
 
     /// `buffer` is a whole number of `value`s.
     pub(super) fn fill_bytes<T>(&self, call: Call, buffer: &Buffer<T>, value: &[u8]) -> Result<()> {
-        let to = Use::write(buffer);
-        if to.region.bytes() == 0
-            || value.len() / Op::fill_unit(to.region.addresses.start, value) <= MAX_FILLS
-        {
+        let to = &*buffer.borrow_region();
+        if to.bytes() == 0 || value.len() / Op::fill_unit(to.addresses.start, value) <= MAX_FILLS {
+            let uses = [Use::write(to)];
             return self.target().enter(call)?.submit(&mut Op::new(
                 "fill",
-                &[to],
+                &uses,
                 Kind::Fill(value),
             ));
         }
         self.state().check_usable(call.op)?;
-        let from = self.inner.pools.pinned.stage(value)?;
-        self.target().enter(call)?.submit(&mut Op::new(
-            "fill",
-            &[Use::read(&from), to],
-            Kind::Repeat,
-        ))
+        self.queue_copy(call, "fill", &self.inner.pools.pinned.stage(value)?, to)
     }
 
     /// A new buffer with a copy of `values`, which the host may change at once. A graph keeps the

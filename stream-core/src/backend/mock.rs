@@ -376,14 +376,7 @@ impl<T> During<T> for sim::Result<T> {
     fn during(self, operation: &'static str) -> Result<T> {
         self.map_err(|cause| {
             let (kind, help) = classify(cause.code());
-            let mut error = Error::new(kind, operation, cause.to_string());
-            if let Some(number) = cause.code().number() {
-                error = error.with_code(number);
-            }
-            if let Some(help) = help {
-                error = error.with_help(help);
-            }
-            error
+            Error::new(kind, operation, cause.to_string()).with_details(cause.code().number(), help)
         })
     }
 }

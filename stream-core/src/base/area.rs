@@ -108,8 +108,8 @@ impl Area {
         Self { range: 0..period, ..self.clone() }.runs()
     }
 
-    /// The shortest multiple of its period and `other`, unless its runs are fewer than its columns
-    /// in lines of that length would be.
+    /// The least common multiple of its period and `other`, or `None` if that is longer than its
+    /// range. Going run by run is then cheaper.
     pub(crate) fn common_period(&self, other: u64) -> Option<u64> {
         let length = self.range.end.saturating_sub(self.range.start);
         least_common_multiple(self.period, other).filter(|&common| common <= length)

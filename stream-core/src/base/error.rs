@@ -112,8 +112,8 @@ impl Error {
         self
     }
 
-    /// Adds whichever of a code and a help that a backend's own error has.
-    #[cfg(any(feature = "cuda", feature = "opencl"))]
+    /// Adds the code and the help of a backend's own error, where it has them.
+    #[cfg(any(feature = "cuda", feature = "mock", feature = "opencl"))]
     pub(crate) fn with_details(mut self, code: Option<i32>, help: Option<&'static str>) -> Self {
         (self.0.code, self.0.help) = (code, help.map(Cow::from));
         self

@@ -16,7 +16,7 @@ pub(crate) mod pool;
 pub(crate) mod priority;
 pub(crate) mod process;
 pub(crate) mod ptx;
-mod ranges;
+mod range_map;
 pub(crate) mod shared;
 pub(crate) mod sync;
 pub(crate) mod thread;
@@ -29,7 +29,7 @@ pub(crate) use copy::copy_past_caches;
 pub(crate) use env::switch_is_on;
 pub(crate) use error::log_failure;
 pub(crate) use lease::{Lease, Leased};
-pub(crate) use ranges::Ranges;
+pub(crate) use range_map::RangeMap;
 pub(crate) use shared::{Ref, WeakRef};
 pub(crate) use sync::*;
 

@@ -88,8 +88,8 @@ impl Bytes {
     }
 }
 
-/// One device's counts. Each of the first three includes the next, and the other figures are their
-/// differences. So a temporary, which only borrows a graph's block, changes no count.
+/// One device's counts. `allocated` includes `in_blocks`, which includes `live`, and the other
+/// figures are their differences. So a temporary, which only borrows a graph's block, changes no count.
 #[derive(Default)]
 pub(crate) struct Accounts {
     /// Allocated from the backend, and not yet freed.

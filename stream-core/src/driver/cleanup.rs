@@ -53,12 +53,12 @@ impl Actions {
 
 /// What keeps another library's object alive. Its destructor may call the driver, so inside a host
 /// callback that is postponed.
-struct Owner<T: Send + 'static> {
+struct ForeignOwner<T: Send + 'static> {
     value: Option<T>,
     driver: Ref<Driver>,
 }
 
-impl<T: Send> Drop for Owner<T> {
+impl<T: Send> Drop for ForeignOwner<T> {
     fn drop(&mut self) {
         if thread::with(|thread| thread.in_callback.get()) {
             let value = self.value.take();
@@ -73,7 +73,7 @@ impl<T: Send> Drop for Owner<T> {
 impl Ref<Driver> {
     /// Wraps a user's value so that it is never dropped inside a host callback.
     pub(crate) fn owner<T: Send + Sync + 'static>(&self, value: T) -> impl Send + Sync + use<T> {
-        Owner { value: Some(value), driver: self.clone() }
+        ForeignOwner { value: Some(value), driver: self.clone() }
     }
 }
 

@@ -26,8 +26,9 @@ pub(crate) enum Origin {
 
 /// A stream of the driver's.
 ///
-/// It outlives its stream, since fences refer to it. So dropping it destroys nothing, and whoever
-/// calls [`destroy`](Self::destroy) or [`foreign`](Self::foreign) promises to make no call late.
+/// It outlives its stream, since lists of users and the retire queue refer to it. So dropping it
+/// destroys nothing, and whoever calls [`destroy`](Self::destroy) or [`foreign`](Self::foreign)
+/// promises to make no call late.
 pub(crate) struct StreamHandle {
     pub(crate) context: Ref<Context>,
     pub(super) raw: RawStream,
@@ -324,7 +325,7 @@ impl StreamHandle {
 
 impl Ref<Context> {
     /// Whether its streams can be captured. A backend that builds no graphs may still capture them,
-    /// and only trying tells.
+    /// as one does that was written before `DeviceInfo::graphs`. Only trying tells.
     pub(crate) fn can_capture(&self) -> Result<bool> {
         if let Some(&known) = self.info.graphs.then_some(&true).or(self.captures.get()) {
             return Ok(known);

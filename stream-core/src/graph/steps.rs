@@ -60,9 +60,13 @@ pub(crate) struct Leftovers {
 }
 
 impl Built {
-    fn new(form: Form, step: Captured<Leftovers>, updated: Option<u64>) -> Self {
-        let Captured { graph: mut leftovers, retained, temporaries } = step;
-        let lasting = leftovers.temporaries.insert(temporaries).pattern.take();
+    fn new(
+        form: Form,
+        retained: Box<Retained>,
+        updated: Option<u64>,
+        mut leftovers: Leftovers,
+    ) -> Self {
+        let lasting = leftovers.temporaries.as_mut().and_then(|it| it.pattern.take());
         Self { graph: StepGraph { form, retained, lasting }, updated, leftovers }
     }
 }
@@ -105,13 +109,16 @@ impl StepGraph {
             Some(exec) => exec,
             None => Exec::new(&retained.runtime, graph.instantiate(priority)?),
         };
-        let mut leftovers = Leftovers { retained: replaced, ..Leftovers::default() };
+        let mut leftovers = Leftovers {
+            retained: replaced,
+            temporaries: Some(temporaries),
+            ..Leftovers::default()
+        };
         match &mut timing {
             Some(timing) => timing.keep(graph, updated.is_some()),
             None => leftovers.captured = Some(graph),
         }
-        let step = Captured { graph: leftovers, retained, temporaries };
-        Ok(Built::new(Form::Captured(exec, found, timing), step, updated))
+        Ok(Built::new(Form::Captured(exec, found, timing), retained, updated, leftovers))
     }
 
     /// Patches `previous` into a new plan if it can be, and builds the plan's graph if not. `outer`
@@ -169,13 +176,15 @@ impl StepGraph {
                 }
             };
             if updated.is_some() {
-                let graph = Leftovers {
-                    retained: Some(replaced),
-                    planner: Some(planner),
-                    ..Leftovers::default()
-                };
-                let step = Captured { graph, retained, temporaries };
-                return Ok(Built::new(Form::Planned(plan, known, runner), step, updated));
+                let (planner, temporaries) = (Some(planner), Some(temporaries));
+                let leftovers =
+                    Leftovers { captured: None, retained: Some(replaced), planner, temporaries };
+                return Ok(Built::new(
+                    Form::Planned(plan, known, runner),
+                    retained,
+                    updated,
+                    leftovers,
+                ));
             }
         }
         let edges = edges.unwrap_or(known);
@@ -200,12 +209,9 @@ impl StepGraph {
             let schedule = Schedule::new(priorities, &edges, outer.handle.priority);
             Runner::Lanes(schedule, planner.draft.launched)
         };
-        let graph = Leftovers { planner: Some(planner), ..Leftovers::default() };
-        Ok(Built::new(
-            Form::Planned(plan, edges, runner),
-            Captured { graph, retained, temporaries },
-            None,
-        ))
+        let (planner, temporaries) = (Some(planner), Some(temporaries));
+        let leftovers = Leftovers { planner, temporaries, ..Leftovers::default() };
+        Ok(Built::new(Form::Planned(plan, edges, runner), retained, None, leftovers))
     }
 
     pub(crate) fn to_dot(&self) -> String {

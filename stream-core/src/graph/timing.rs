@@ -61,7 +61,7 @@ impl Timing {
         (self.source, self.is_updated) = (Some(source), is_updated);
     }
 
-    /// Has `exec` record events that no launch has yet, and returns them.
+    /// Gives `exec` events that no earlier launch has recorded, and returns them.
     ///
     /// # Safety
     ///

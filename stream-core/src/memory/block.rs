@@ -45,13 +45,13 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// Memory that is not this library's to free. `owner` is dropped once the device is done.
-    pub(crate) fn foreign(
+    /// A block whose memory `release` frees, or lets go of, once the device is done with it.
+    pub(crate) fn with_release(
         runtime: &Ref<RuntimeShared>,
         context: &Ref<Context>,
         address: u64,
         size: usize,
-        owner: Option<Deferred>,
+        release: Option<Deferred>,
     ) -> Arc<Self> {
         Arc::new(Self {
             runtime: runtime.clone(),
@@ -64,16 +64,16 @@ impl Block {
             promotions: AtomicU64::new(0),
             kept_by: AtomicU64::new(0),
             revoked: AtomicBool::new(false),
-            is_ours: matches!(owner, Some(Deferred::Free(_))),
+            is_ours: matches!(release, Some(Deferred::Free(_))),
             only_use: None,
-            release: Mutex::new(owner),
+            release: Mutex::new(release),
         })
     }
 
     fn new(runtime: &Ref<RuntimeShared>, memory: MemoryHandle) -> Arc<Self> {
         let (context, address, size) = (memory.context.clone(), memory.address, memory.size);
         context.accounts.in_blocks.add(size);
-        Self::foreign(runtime, &context, address, size, Some(Deferred::Free(memory)))
+        Self::with_release(runtime, &context, address, size, Some(Deferred::Free(memory)))
     }
 
     /// Whether an allocation of `size` frees dropped memory. Small ones seldom do, so that a

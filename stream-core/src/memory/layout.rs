@@ -22,8 +22,8 @@ pub(crate) enum Layout {
 }
 
 impl Layout {
-    /// Sorted ranges that each hold some of a region with these addresses: all of their own, or else
-    /// the rows that come with them.
+    /// The bytes of a region with these addresses, as sorted ranges. If the layout has rows, only
+    /// those rows of each range belong to the region.
     pub(crate) fn spans<'a>(
         layout: Option<&'a Self>,
         addresses: &'a Range<u64>,

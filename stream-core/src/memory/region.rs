@@ -69,13 +69,9 @@ pub trait Elements<T>: AsRegion + sealed::Holds<T> {
 }
 
 pub(super) mod sealed {
-    pub trait Sealed {
-        fn as_region(&self) -> &super::Region;
-    }
-
     /// Its region is some `T`s with no gaps. Without the `T`, another crate could implement
     /// `Elements<Its>` for any sealed type, and copy with a false length.
-    pub trait Holds<T>: Sealed {}
+    pub trait Holds<T> {}
 }
 
 impl Region {
@@ -241,12 +237,6 @@ impl fmt::Debug for Region {
     }
 }
 
-impl sealed::Sealed for Region {
-    fn as_region(&self) -> &Region {
-        self
-    }
-}
-
 /// One declared access.
 #[derive(Clone, Copy)]
 pub(crate) struct Use<'a> {
@@ -257,13 +247,13 @@ pub(crate) struct Use<'a> {
 
 impl<'a> Use<'a> {
     #[inline]
-    pub(crate) fn read(memory: &'a impl sealed::Sealed) -> Self {
-        Self { region: memory.as_region(), read: true, write: false }
+    pub(crate) fn read(region: &'a Region) -> Self {
+        Self { region, read: true, write: false }
     }
 
     #[inline]
-    pub(crate) fn write(memory: &'a impl sealed::Sealed) -> Self {
-        Self { region: memory.as_region(), read: false, write: true }
+    pub(crate) fn write(region: &'a Region) -> Self {
+        Self { region, read: false, write: true }
     }
 
     /// What observers are told of it: the read, and then the write.

@@ -113,12 +113,6 @@ macro_rules! view {
             }
         }
 
-        impl<T> super::region::sealed::Sealed for $name<T> {
-            fn as_region(&self) -> &Region {
-                &self.region
-            }
-        }
-
         impl<T> super::region::sealed::Holds<T> for $name<T> {}
 
         impl<T> super::Elements<T> for $name<T> {

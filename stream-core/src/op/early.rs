@@ -5,6 +5,7 @@
 //! step is for. That stream then waits for the closure, and counts as the user of all their memory.
 
 use super::lanes::{join, order};
+use super::queued::Queued;
 use super::{Entry, Kind, Member, Op, Target};
 use crate::backend::NodeWork;
 use crate::base::{Arc, thread};
@@ -19,8 +20,8 @@ pub(crate) struct Outer {
 }
 
 impl Member {
-    /// Launches the nodes that have not been, ahead of a closure: `op`, which has the last of them
-    /// and is then issued on `entry`'s stream, or else the one that is running.
+    /// Launches the pending nodes on the outer stream, and makes a closure's stream wait for them.
+    /// With `op`, that closure is then run on `entry`'s stream. Without, it is already running.
     pub(super) fn launch_early(
         &self,
         entry: &Entry<'_>,
@@ -31,32 +32,33 @@ impl Member {
         let enter = || target.enter_uncaptured(call, "a launch");
         let outer = thread::setting(|thread| &thread.outer_stream, 0, enter)?;
         arena.move_to(&outer)?;
-        outer.queue_for_step(|track| {
-            let running = recording.edit(call.op, |log| {
-                let (planner, retained) = log.planning();
-                for (node, accesses) in planner.draft.unlaunched() {
-                    node.retain_in(retained);
-                    accesses.retain_in(retained);
-                }
-                track(retained)?;
-                // SAFETY: `outer` keeps what the nodes need until it has run them.
-                let queue = |work: NodeWork<'_>| unsafe { outer.handle.run(work) };
-                let queued =
-                    planner.draft.unlaunched().try_for_each(|(node, _)| node.with_work(queue));
-                planner.draft.note_launched();
-                queued.inspect_err(|_| planner.lose_work())?;
-                let running = planner.closure_stream();
-                Ok::<_, Error>(log.targets.iter().find(|t| Some(t.state.id()) == running).cloned())
-            })??;
-            let waiter = running.as_ref().map_or(&***entry, |target| &target.state);
-            waiter.note_busy();
-            order(&outer.handle, &waiter.handle)?;
-            let Some(op) = op else { return Ok(()) };
+        let mut queued = Queued::empty(&outer);
+        let running = recording.edit(call.op, |log| {
+            let (planner, retained) = log.planning();
+            for (node, accesses) in planner.draft.unlaunched() {
+                node.retain_in(retained);
+                accesses.retain_in(retained);
+            }
+            queued.track_graph(retained)?;
+            // SAFETY: `outer` keeps what the nodes need until it has run them.
+            let queue = |work: NodeWork<'_>| unsafe { outer.handle.run(work) };
+            let launched =
+                planner.draft.unlaunched().try_for_each(|(node, _)| node.with_work(queue));
+            planner.draft.note_launched();
+            launched.inspect_err(|_| planner.lose_work())?;
+            let running = planner.closure_stream();
+            Ok::<_, Error>(log.targets.iter().find(|t| Some(t.state.id()) == running).cloned())
+        })??;
+        let waiter = running.as_ref().map_or(&***entry, |target| &target.state);
+        waiter.note_busy();
+        order(&outer.handle, &waiter.handle)?;
+        if let Some(op) = op {
             recording.note(|log| log.planning().0.open_child(entry));
             let _joined = Joined { member: self, entry, outer: &outer };
             // SAFETY: the step keeps all that the operation needs, and `outer` is its user.
-            unsafe { entry.issue(op) }
-        })
+            unsafe { entry.issue(op) }?;
+        }
+        queued.settle()
     }
 
     /// Adds `op` to the plan as a node with nothing left to do, and runs it.

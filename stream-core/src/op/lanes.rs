@@ -4,6 +4,7 @@
 //! Lane 0 is the stream that the step is launched on. It is joined with every other lane at the
 //! end, so it alone counts as a user of the step's memory. Observers see one launch, as of a graph.
 
+use super::queued::Queued;
 use super::{Entry, Plan, Retained};
 use crate::Result;
 use crate::base::edges::Edges;
@@ -100,38 +101,32 @@ impl LaneStreams {
         let (others, events) = (&self.streams[..schedule.priorities.len() - 1], &mut self.events);
         let stream = |lane: usize| lane.checked_sub(1).map_or(&outer.handle, |lane| &others[lane]);
         outer.emit(Action::Submitting { stream: outer.id() });
-        outer.queue_for_step(|track| {
-            track(retained)?;
-            events.resize_with(plan.nodes.len(), || None);
-            let mut queue = || {
-                others.iter().try_for_each(|lane| order(&outer.handle, lane))?;
-                for (index, slot) in schedule.slots.iter().enumerate().skip(first) {
-                    let stream = stream(slot.lane);
-                    // A node before `first` has no event, and every lane follows it already.
-                    for event in slot.waits.iter().flat_map(|&from| &events[from]) {
-                        stream.wait(OP, event)?;
-                    }
-                    // SAFETY: `outer` keeps what `retained` does until it has joined the lane.
-                    plan.nodes[index].with_work(|work| unsafe { stream.run(work) })?;
-                    if slot.is_awaited {
-                        stream.record(
-                            OP,
-                            events[index].insert(EventHandle::plain(&stream.context)?),
-                        )?;
-                    }
+        let mut step = Queued::empty(outer);
+        step.track_graph(retained)?;
+        events.resize_with(plan.nodes.len(), || None);
+        let mut queue = || {
+            others.iter().try_for_each(|lane| order(&outer.handle, lane))?;
+            for (index, slot) in schedule.slots.iter().enumerate().skip(first) {
+                let stream = stream(slot.lane);
+                // A node before `first` has no event, and every lane follows it already.
+                for event in slot.waits.iter().flat_map(|&from| &events[from]) {
+                    stream.wait(OP, event)?;
                 }
-                Ok(())
-            };
-            let queued = queue();
-            events.clear();
-            others
-                .iter()
-                .map(|lane| join(lane, &outer.handle, retained))
-                .fold(queued, Result::and)?;
-            retained.note_launch();
-            outer.report_launch(retained);
+                // SAFETY: `outer` keeps what `retained` does until it has joined the lane.
+                plan.nodes[index].with_work(|work| unsafe { stream.run(work) })?;
+                if slot.is_awaited {
+                    stream
+                        .record(OP, events[index].insert(EventHandle::plain(&stream.context)?))?;
+                }
+            }
             Ok(())
-        })
+        };
+        let queued = queue();
+        events.clear();
+        others.iter().map(|lane| join(lane, &outer.handle, retained)).fold(queued, Result::and)?;
+        retained.note_launch();
+        outer.report_launch(retained);
+        step.settle()
     }
 
     /// Makes the first streams have these priorities.

@@ -67,12 +67,11 @@ pub(crate) struct Op<'a> {
 
 pub(crate) enum Kind<'a> {
     Kernel(Launch<'a>),
-    /// From the first of two uses to the second. If both are strided, their rows are alike.
+    /// From the first of two uses to the second. If both are strided, their rows are alike. A
+    /// shorter source is repeated.
     Copy,
     /// Writes the value, of a few bytes, all over the only use.
     Fill(&'a [u8]),
-    /// Writes the first of two uses all over the second.
-    Repeat,
     /// Made only by [`Entry::submit_callback`], which has the operation keep it alive.
     Host(&'a Arc<Callback>),
     /// An event that each launch records. It is only for a graph.

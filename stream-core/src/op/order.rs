@@ -164,7 +164,8 @@ fn record_plainly(op: &'static str, stream: &StreamState, event: &EventHandle) -
 }
 
 impl Entry<'_> {
-    /// Makes `event` stand for the stream's work so far. `asked` is how the stream was entered.
+    /// Makes `event` stand for the stream's work so far. `asked` is whether entering the stream asked
+    /// the driver about another library's capture.
     pub(crate) fn record(&self, event: &mut EventState, asked: bool) -> Result<()> {
         // The point is noted first, so that it claims no more than the record covers.
         let record = match self.member() {

@@ -20,6 +20,7 @@ pub(super) struct Queued<'a, 'v> {
 type Reservations = Option<Vec<Reservation>>;
 
 impl<'a, 'v> Queued<'a, 'v> {
+    /// For a step's nodes where the driver has no graphs. The caller [tracks](Self::track_graph) them.
     pub(super) fn empty(entry: &'a Entry<'a>) -> Self {
         Self { entry, reservations: None, kept: None }
     }

@@ -284,7 +284,7 @@ impl Member {
         Ok(())
     }
 
-    /// [`retain`](Self::retain), for one of this library's captures, whose log the caller has.
+    /// The part of [`retain`](Self::retain) that needs the log.
     #[inline(always)]
     pub(super) fn retain_in(
         &self,

@@ -21,7 +21,7 @@ pub(crate) struct Retained {
     pub(crate) id: GraphId,
     pub(crate) runtime: Ref<RuntimeShared>,
     outside: Vec<Outside>,
-    /// Buffers that outlived it. Their blocks are in `scratch`.
+    /// Buffers that were allocated in the capture, and outlived it. Their blocks are in `scratch`.
     pub(super) lasting: Option<Arc<Lasting>>,
     /// The blocks of the capture's own allocations, each with its count of promotions at the end.
     pub(super) scratch: Vec<(Arc<Block>, u64)>,

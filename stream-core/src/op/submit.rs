@@ -193,16 +193,6 @@ impl Entry<'_> {
         }
     }
 
-    /// Calls `queue`, which gives the stream a step's work where the driver has no graphs. That first
-    /// calls its argument, to have the stream keep what the step needs. The stream is in no capture.
-    pub(super) fn queue_for_step(
-        &self,
-        queue: impl FnOnce(&mut dyn FnMut(&Retained) -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let mut queued = Queued::empty(self);
-        queue(&mut |retained| queued.track_graph(retained)).and(queued.settle())
-    }
-
     /// Allocates memory in the stream's order, or as a temporary of its capture.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
         match self.member() {

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use super::topology::Point;
 use super::{Member, Recording, TimedLaunches};
 use crate::backend::CaptureStatus;
-use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure};
+use crate::base::{Arc, AtomicU64, Call, Mutex, Ordering, WeakList, log_failure, out_of_line};
 use crate::driver::EventHandle;
 use crate::observe::Action;
 use crate::queue::{Flags, Locked, OpGuard, StreamState, TransitionGuard};
@@ -123,7 +123,8 @@ impl Target {
         self.enter_asking(call, true)
     }
 
-    /// [`enter`](Self::enter), for `what` has no place in a graph.
+    /// [`enter`](Self::enter), which fails if the stream is capturing. That error calls the operation
+    /// `what`.
     #[inline]
     pub(crate) fn enter_uncaptured(self: &Arc<Self>, call: Call, what: &str) -> Result<Entry<'_>> {
         let entry = self.enter(call)?;
@@ -136,16 +137,18 @@ impl Target {
     pub(super) fn enter_asking(self: &Arc<Self>, call: Call, ask: bool) -> Result<Entry<'_>> {
         self.state.check_usable(call.op)?;
         let guard = self.state.guard();
-        let place = if guard.flags.is_empty() {
-            None
+        if guard.flags.is_empty() {
+            return Ok(Entry { call, place: None, guard });
+        }
         // SAFETY: the entry keeps the guard for as long as it has the reference.
-        } else if let Some(member) = unsafe { &*self.ours.get() }.get() {
+        if let Some(member) = unsafe { &*self.ours.get() }.get() {
             member.recording.check_thread(call.op)?;
-            Some(Cow::Borrowed(member))
-        } else {
-            self.ask_driver(call.op, &guard, ask)?.map(Cow::Owned)
-        };
-        Ok(Entry { call, place, guard })
+            return Ok(Entry { call, place: Some(Cow::Borrowed(member)), guard });
+        }
+        out_of_line(move || {
+            let place = self.ask_driver(call.op, &guard, ask)?.map(Cow::Owned);
+            Ok(Entry { call, place, guard })
+        })
     }
 
     /// The stream's place in a capture at this moment, for a caller that queues nothing itself.
@@ -172,7 +175,6 @@ impl Target {
     }
 
     /// The stream's place in a capture that another library began, or drew it into.
-    #[inline(never)]
     fn ask_driver(
         self: &Arc<Self>,
         op: &'static str,

@@ -31,7 +31,7 @@ pub(crate) type Pattern = Option<Arc<[bool]>>;
 #[derive(Default)]
 pub(crate) struct Temporaries {
     placed: Vec<Placed>,
-    /// Made with the first allocation. It lists those that `placer` still thinks live.
+    /// Made with the first allocation. It lists those that were dropped, until their slots are freed.
     returns: Option<Arc<Returns>>,
     placer: Placer,
     clocks: Clocks,

@@ -5,7 +5,7 @@ use std::sync::{Condvar, PoisonError};
 
 use super::{Flags, RuntimeShared};
 use crate::backend::CaptureMode;
-use crate::base::{Mutex, Ranges, thread};
+use crate::base::{Mutex, RangeMap, thread};
 use crate::driver::Origin;
 use crate::observe::GraphId;
 use crate::{Error, ErrorKind, Result, StreamId};
@@ -18,8 +18,8 @@ struct OpenCapture {
     thread: u64,
     mode: CaptureMode,
     /// The pinned addresses that its work reads, and those that it writes.
-    pinned_read: Ranges,
-    pinned_written: Ranges,
+    pinned_read: RangeMap<()>,
+    pinned_written: RangeMap<()>,
 }
 
 #[derive(Default)]
@@ -68,8 +68,8 @@ impl OpenCaptures {
             origin,
             thread: thread::token(),
             mode,
-            pinned_read: Ranges::default(),
-            pinned_written: Ranges::default(),
+            pinned_read: RangeMap::default(),
+            pinned_written: RangeMap::default(),
         });
         thread::with(|thread| thread.captures.set(thread.captures.get() + 1));
         Ok(id)
@@ -85,7 +85,7 @@ impl OpenCaptures {
     pub(crate) fn note_pinned(&self, id: GraphId, addresses: Range<u64>, write: bool) {
         if let Some(open) = self.table.lock().open.iter_mut().find(|open| open.id == id) {
             let touched = if write { &mut open.pinned_written } else { &mut open.pinned_read };
-            touched.add(addresses);
+            touched.set(&addresses, &());
         }
     }
 

@@ -54,7 +54,7 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// On a partition, which has none.
+    /// On a partition or on OpenCL, which have none.
     #[inline]
     #[track_caller]
     pub fn default_stream(&self) -> Result<Stream> {
@@ -97,6 +97,7 @@ impl Device {
     }
 
     /// This thread's current stream on this device: the default stream until another is set.
+    /// Where there is no default stream, it fails until then.
     #[inline]
     #[track_caller]
     pub fn current_stream(&self) -> Result<Stream> {

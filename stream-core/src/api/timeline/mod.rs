@@ -7,8 +7,6 @@ mod clock;
 mod json;
 mod log;
 
-use std::sync::Weak;
-
 use clock::{Clocks, Stamp};
 use log::{Launch, Log};
 
@@ -51,9 +49,9 @@ use crate::{Result, Runtime, StreamId};
 #[must_use = "dropping a timeline discards it"]
 pub struct Timeline {
     recorder: Arc<Recorder>,
-    relay: Arc<Relay>,
 }
 
+/// It and the runtime hold each other, until the timeline is dropped.
 struct Recorder {
     runtime: Ref<RuntimeShared>,
     clocks: Clocks,
@@ -61,9 +59,6 @@ struct Recorder {
     /// The launches whose inside is not yet in the log.
     launches: Arc<TimedLaunches>,
 }
-
-/// The observer that the runtime holds. It is weak, as the recorder keeps the runtime alive.
-struct Relay(Weak<Recorder>);
 
 impl Timeline {
     /// Begins to record. Times count from now.
@@ -79,9 +74,8 @@ impl Timeline {
         let clocks = Clocks::new(&shared.driver);
         let (log, launches) = Default::default();
         let recorder = Arc::new(Recorder { runtime: shared, clocks, log, launches });
-        let relay = Arc::new(Relay(Arc::downgrade(&recorder)));
-        runtime.add_observer(relay.clone());
-        Self { recorder, relay }
+        runtime.add_observer(recorder.clone());
+        Self { recorder }
     }
 
     /// Stops recording, waits for the work that was recorded, and returns the trace. The checker
@@ -110,21 +104,16 @@ impl Drop for Timeline {
     fn drop(&mut self) {
         let runtime = &self.recorder.runtime;
         if !runtime.driver.has_forked() {
-            runtime.hub.remove_observer(&self.relay);
+            runtime.hub.remove_observer(&self.recorder);
         }
     }
 }
 
-impl Observer for Relay {
+impl Observer for Recorder {
     fn observe(&self, operation: &Operation<'_>) {
-        if let Some(recorder) = self.0.upgrade().filter(|r| !r.runtime.driver.has_forked()) {
-            recorder.observe(operation);
+        if self.runtime.driver.has_forked() {
+            return;
         }
-    }
-}
-
-impl Recorder {
-    fn observe(&self, operation: &Operation<'_>) {
         let stamp = match operation.action {
             Action::Submitting { stream }
             | Action::Work { stream, .. }
@@ -143,7 +132,9 @@ impl Recorder {
             self.log_launches();
         }
     }
+}
 
+impl Recorder {
     fn log_launches(&self) {
         let launches = std::mem::take(&mut *self.launches.lock());
         for launch in launches {

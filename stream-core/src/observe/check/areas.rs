@@ -6,22 +6,22 @@
 
 use std::ops::Range;
 
-use super::spans::Spans;
+use crate::base::RangeMap;
 use crate::base::area::{Area, least_common_multiple};
 
 #[derive(Clone, PartialEq)]
 enum Pattern<T: Clone + PartialEq> {
     Solid(T),
     /// By the remainder of an address. A run shorter than its period has no bytes in some columns.
-    Periodic(u64, Box<Spans<T>>),
+    Periodic(u64, Box<RangeMap<T>>),
 }
 
 /// Visitors are given disjoint areas, none of which is empty.
-pub(super) struct Areas<T: Clone + PartialEq>(Spans<Pattern<T>>);
+pub(super) struct Areas<T: Clone + PartialEq>(RangeMap<Pattern<T>>);
 
 impl<T: Clone + PartialEq> Default for Areas<T> {
     fn default() -> Self {
-        Self(Spans::default())
+        Self(RangeMap::default())
     }
 }
 
@@ -139,7 +139,7 @@ impl<T: Clone + PartialEq> Areas<T> {
     }
 
     /// Gives `edit` the whole area or, if that has no common period with what is there, each row.
-    fn in_parts(&mut self, area: &Area, mut edit: impl FnMut(&mut Spans<Pattern<T>>, &Area)) {
+    fn in_parts(&mut self, area: &Area, mut edit: impl FnMut(&mut RangeMap<Pattern<T>>, &Area)) {
         let suits = |(_, pattern): (_, &Pattern<T>)| area.common_period(pattern.period()).is_some();
         if area.is_solid() || self.0.within(&area.range).all(suits) {
             edit(&mut self.0, area);
@@ -163,7 +163,7 @@ impl<T: Clone + PartialEq> Pattern<T> {
     fn edit(
         &mut self,
         area: &Area,
-        mut edit: impl FnMut(&mut Spans<T>, &Range<u64>, &dyn Fn(Range<u64>) -> Option<Area>),
+        mut edit: impl FnMut(&mut RangeMap<T>, &Range<u64>, &dyn Fn(Range<u64>) -> Option<Area>),
     ) {
         if area.is_empty() {
             return;
@@ -178,9 +178,9 @@ impl<T: Clone + PartialEq> Pattern<T> {
     }
 
     /// Its values by column, once its period is changed to this multiple of the present one.
-    fn with_period(&mut self, period: u64) -> &mut Spans<T> {
+    fn with_period(&mut self, period: u64) -> &mut RangeMap<T> {
         if self.period() != period {
-            let mut repeated = Box::<Spans<T>>::default();
+            let mut repeated = Box::<RangeMap<T>>::default();
             match &*self {
                 Self::Solid(value) => repeated.set(&(0..period), value),
                 Self::Periodic(old, values) => {

@@ -11,7 +11,7 @@ use super::areas::Areas;
 use super::history::Touch;
 use super::report::Report;
 use super::shadow::Shadow;
-use super::{Checker, FindingKind, Map, Side, Target, open};
+use super::{Checker, FindingKind, Map, Side, Sink, open};
 use crate::base::area::Area;
 use crate::base::thread;
 use crate::observe::{EventId, GraphId, MemoryId};
@@ -100,7 +100,7 @@ impl Graph {
 fn replay(
     accesses: &[Summary],
     launch: &Side,
-    mut to: Target<'_>,
+    mut to: Sink<'_>,
     shadow: &mut Shadow,
     report: &mut Report,
 ) {
@@ -120,7 +120,7 @@ impl Checker {
     ) {
         let Self { order, shadow, captures, graphs, report, .. } = self;
         let Some(graph) = graphs.get_mut(&id) else {
-            return drop(Target::new(order, captures, Some(stream), capture, Some(id)));
+            return drop(Sink::new(order, captures, Some(stream), capture, Some(id)));
         };
         if mem::take(&mut graph.is_launching) {
             return;
@@ -134,7 +134,7 @@ impl Checker {
             Some(outer) => open(captures, outer).graph.fresh.extend(&graph.fresh),
             None => graph.fresh.iter().for_each(|&memory| shadow.unwrite(memory, launch)),
         }
-        let whole = Target::new(order, captures, Some(stream), capture, Some(id));
+        let whole = Sink::new(order, captures, Some(stream), capture, Some(id));
         if graph.steps.is_empty() || capture.is_some() {
             return replay(&graph.accesses, launch, whole, shadow, report);
         }
@@ -157,7 +157,7 @@ impl Checker {
             });
             match step {
                 Step::Work(accesses) => {
-                    let node = Target::new(order, captures, Some(lane), None, None);
+                    let node = Sink::new(order, captures, Some(lane), None, None);
                     replay(accesses, launch, node, shadow, report);
                 }
                 Step::Record(event) => _ = events.insert(event, order.follow(lane, None)),

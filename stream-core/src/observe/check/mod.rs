@@ -45,7 +45,6 @@ mod order;
 mod report;
 mod shadow;
 mod site;
-mod spans;
 #[cfg(test)]
 mod tests;
 
@@ -197,14 +196,14 @@ impl Checker {
         accesses: &[Access],
     ) {
         let Self { order, shadow, captures, report, .. } = self;
-        let mut target = Target::new(order, captures, stream, capture, None);
+        let mut target = Sink::new(order, captures, stream, capture, None);
         for write in [false, true] {
             side.write = write;
             for access in accesses.iter().filter(|access| access.write == write) {
                 side.buffer.clone_from(&access.name);
                 for area in Area::all(access.rows, &access.bytes) {
                     for (memory, bytes) in shadow.resolve(access.memory, area) {
-                        if let (Target::Captured(node), None) = (&mut target, access.memory) {
+                        if let (Sink::Captured(node), None) = (&mut target, access.memory) {
                             node.graph.by_address.set(&bytes, &(memory, side.clone()));
                         }
                         target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
@@ -309,12 +308,12 @@ fn open(captures: &mut Vec<Capture>, graph: GraphId) -> &mut Capture {
 }
 
 /// Where the accesses of one operation go.
-enum Target<'a> {
+enum Sink<'a> {
     Running { now: chains::Now<'a>, captures: &'a mut [Capture] },
     Captured(capture::Node<'a>),
 }
 
-impl<'a> Target<'a> {
+impl<'a> Sink<'a> {
     /// Adds the operation to the order of its capture or, if it is not captured, to `order`.
     fn new(
         order: &'a mut Order,

@@ -9,8 +9,8 @@ use super::chains::Now;
 use super::compact::Renaming;
 use super::history::{History, Touch};
 use super::report::Report;
-use super::spans::Spans;
 use super::{Map, Side, shrink};
+use crate::base::RangeMap;
 use crate::base::area::Area;
 use crate::observe::MemoryId;
 
@@ -37,7 +37,7 @@ pub(super) struct Shadow {
     allocations: Map<MemoryId, Region>,
     foreign: Region,
     /// The live allocations at each address, newest last. Adopted memory can overlap.
-    live: Spans<SmallVec<[MemoryId; 2]>>,
+    live: RangeMap<SmallVec<[MemoryId; 2]>>,
     /// Cells and accesses visited since the last `take_effort`.
     effort: usize,
 }

@@ -6,59 +6,59 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 #[derive(Clone)]
-struct Span<T> {
+struct Run<T> {
     end: u64,
     value: T,
 }
 
 /// Disjoint, non-empty runs of bytes, by first address.
 #[derive(Clone)]
-pub(super) struct Spans<T> {
+pub(crate) struct RangeMap<T> {
     /// Most buffers are only ever touched whole, so a lone run is kept out of the tree.
-    lone: Option<(u64, Span<T>)>,
-    tree: BTreeMap<u64, Span<T>>,
+    lone: Option<(u64, Run<T>)>,
+    tree: BTreeMap<u64, Run<T>>,
 }
 
-impl<T> Default for Spans<T> {
+impl<T> Default for RangeMap<T> {
     fn default() -> Self {
         Self { lone: None, tree: BTreeMap::new() }
     }
 }
 
-impl<T: Clone + PartialEq> PartialEq for Spans<T> {
+impl<T: Clone + PartialEq> PartialEq for RangeMap<T> {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())
     }
 }
 
-impl<T: Clone + PartialEq> Spans<T> {
-    pub(super) fn is_empty(&self) -> bool {
+impl<T: Clone + PartialEq> RangeMap<T> {
+    pub(crate) fn is_empty(&self) -> bool {
         self.lone.is_none() && self.tree.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
         self.lone().chain(&self.tree).map(|(&start, span)| (start..span.end, &span.value))
     }
 
     /// The runs that overlap `bytes`, cut to fit, from the last to the first.
-    pub(super) fn within(&self, bytes: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
+    pub(crate) fn within(&self, bytes: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
         let cut = |start: u64, end: u64| start.max(bytes.start)..end.min(bytes.end);
         let runs = self.lone().chain(self.tree.range(..bytes.end).rev());
         runs.map(move |(&start, span)| (cut(start, span.end), &span.value))
             .take_while(|(run, _)| !run.is_empty())
     }
 
-    pub(super) fn overlaps(&self, bytes: &Range<u64>) -> bool {
+    pub(crate) fn overlaps(&self, bytes: &Range<u64>) -> bool {
         !self.is_empty() && self.within(bytes).next().is_some()
     }
 
-    pub(super) fn set(&mut self, bytes: &Range<u64>, value: &T) {
+    pub(crate) fn set(&mut self, bytes: &Range<u64>, value: &T) {
         self.update(bytes, || value.clone(), |_, old| old.clone_from(value));
     }
 
     /// Visits all of `bytes` in order, filling the gaps with `blank`, and merges what ends up
     /// equal.
-    pub(super) fn update(
+    pub(crate) fn update(
         &mut self,
         bytes: &Range<u64>,
         blank: impl Fn() -> T,
@@ -68,7 +68,7 @@ impl<T: Clone + PartialEq> Spans<T> {
             return;
         }
         if self.is_empty() {
-            self.lone = Some((bytes.start, Span { end: bytes.end, value: blank() }));
+            self.lone = Some((bytes.start, Run { end: bytes.end, value: blank() }));
         }
         match &mut self.lone {
             Some((start, span)) if *bytes == (*start..span.end) => {
@@ -86,7 +86,7 @@ impl<T: Clone + PartialEq> Spans<T> {
         if past_all || !self.overlaps(bytes) {
             let mut value = blank();
             visit(bytes.clone(), &mut value);
-            self.tree.insert(bytes.start, Span { end: bytes.end, value });
+            self.tree.insert(bytes.start, Run { end: bytes.end, value });
             return;
         }
         self.split(bytes.start);
@@ -97,7 +97,7 @@ impl<T: Clone + PartialEq> Spans<T> {
             if !gap.is_empty() {
                 let mut value = blank();
                 visit(gap.clone(), &mut value);
-                gaps.push((gap.start, Span { end: gap.end, value }));
+                gaps.push((gap.start, Run { end: gap.end, value }));
             }
         };
         for (&start, span) in self.tree.range_mut(bytes.clone()) {
@@ -111,7 +111,7 @@ impl<T: Clone + PartialEq> Spans<T> {
     }
 
     /// Visits the runs within `bytes` in order, and removes those for which `keep` says no.
-    pub(super) fn retain_within(
+    pub(crate) fn retain_within(
         &mut self,
         bytes: &Range<u64>,
         mut keep: impl FnMut(Range<u64>, &mut T) -> bool,
@@ -139,13 +139,13 @@ impl<T: Clone + PartialEq> Spans<T> {
     }
 
     /// Visits every run, removes those for which `keep` says no, and merges what ends up equal.
-    pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
         self.lone.take_if(|(_, span)| !keep(&mut span.value));
         self.tree.retain(|_, span| keep(&mut span.value));
         self.merge(0..u64::MAX);
     }
 
-    fn lone(&self) -> impl Iterator<Item = (&u64, &Span<T>)> {
+    fn lone(&self) -> impl Iterator<Item = (&u64, &Run<T>)> {
         self.lone.iter().map(|(start, span)| (start, span))
     }
 
@@ -154,7 +154,7 @@ impl<T: Clone + PartialEq> Spans<T> {
         if let Some((_, span)) = self.tree.range_mut(..at).next_back()
             && span.end > at
         {
-            let tail = Span { end: span.end, value: span.value.clone() };
+            let tail = Run { end: span.end, value: span.value.clone() };
             span.end = at;
             self.tree.insert(at, tail);
         }
@@ -163,7 +163,7 @@ impl<T: Clone + PartialEq> Spans<T> {
     /// Merges equal neighbours among the runs that start in `bytes`.
     fn merge(&mut self, bytes: Range<u64>) {
         let mut merged = SmallVec::<[u64; 8]>::new();
-        let mut previous: Option<&mut Span<T>> = None;
+        let mut previous: Option<&mut Run<T>> = None;
         for (&start, span) in self.tree.range_mut(bytes) {
             match &mut previous {
                 Some(previous) if previous.end == start && previous.value == span.value => {
@@ -175,6 +175,24 @@ impl<T: Clone + PartialEq> Spans<T> {
         }
         for start in merged {
             self.tree.remove(&start);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_overlaps_what_any_added_range_does() {
+        let all = || (0..6).flat_map(|start| (start..6).map(move |end| start..end));
+        for (a, b, c) in all().flat_map(|a| all().map(move |b| (a.clone(), b, 2..3))) {
+            let mut set = RangeMap::default();
+            [&c, &a, &b].into_iter().for_each(|range| set.set(range, &()));
+            for asked in all() {
+                let expected = asked.clone().any(|at| [&a, &b, &c].iter().any(|r| r.contains(&at)));
+                assert_eq!(set.overlaps(&asked), expected, "{a:?} and {b:?}, asked {asked:?}");
+            }
         }
     }
 }
