@@ -50,6 +50,7 @@ mod step_equivalence;
 mod step_memory;
 mod streams;
 mod strided;
+mod temporaries_model;
 mod thread_caches;
 mod threads;
 mod work;

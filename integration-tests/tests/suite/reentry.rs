@@ -1,6 +1,7 @@
 //! User code that runs inside an operation, and tries to begin or end its stream's capture.
 
 use std::cell::RefCell;
+use std::sync::mpsc::channel;
 
 use integration_tests::on_gpu;
 use stream_core::Capture;
@@ -16,6 +17,7 @@ on_both!(
     an_observer_cannot_begin_a_capture_under_an_operation,
     an_observer_can_capture_another_stream,
     no_destructor_runs_inside_an_operation,
+    a_refused_callback_is_dropped_after_its_operation,
     a_recycled_event_draws_no_stream_into_a_capture,
     an_observer_cannot_capture_while_its_thread_waits_for_the_device,
 );
@@ -48,7 +50,7 @@ fn interrupted<T, R: 'static>(
     hook: impl FnOnce() -> R + 'static,
     body: impl FnOnce() -> T,
 ) -> (T, R) {
-    let (trigger, (send, outcome)) = (Arc::new(Trigger(wanted)), std::sync::mpsc::channel());
+    let (trigger, (send, outcome)) = (Arc::new(Trigger(wanted)), channel());
     HOOK.set(Some(Box::new(move || _ = send.send(hook()))));
     runtime.add_observer(trigger.clone());
     let value = body();
@@ -146,6 +148,20 @@ fn no_destructor_runs_inside_an_operation(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
+fn a_refused_callback_is_dropped_after_its_operation(runtime: &Runtime) -> Result<()> {
+    struct RunsHook;
+    impl Drop for RunsHook {
+        fn drop(&mut self) {
+            HOOK.take().expect("it is dropped on this thread")();
+        }
+    }
+    let ((_, stream), (send, ended)) = (open(runtime)?, channel());
+    let (capture, value) = (stream.begin_capture()?, RunsHook);
+    HOOK.set(Some(Box::new(move || _ = send.send(capture.end()))));
+    fails(stream.callback(move || drop(value)), ErrorKind::Capture);
+    Ok(stream.launch(&ended.try_recv()??)?)
+}
+
 fn a_recycled_event_draws_no_stream_into_a_capture(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
     let (other, capture) = (device.stream()?, stream.begin_capture()?);
@@ -179,6 +195,35 @@ fn a_capture_dropped_in_a_callback_ends_after_the_call_that_ran_it() {
         HOOK.set(Some(Box::new(discard(stream.begin_capture_with(CaptureMode::Relaxed)?))));
         other.synchronize()?;
         assert_usable(&stream)
+    });
+}
+
+/// The capture still lists the stream, whose lock is reserved for the other thread by then.
+#[test]
+fn a_stream_that_failed_to_join_is_left_to_the_thread_that_captures_it_next() {
+    with_mock(&Config::new(), |runtime, mock| {
+        let (device, stream) = open(runtime)?;
+        let (other, x) = (device.stream()?, stream.upload(&[1u32])?);
+        let capture = stream.begin_capture()?;
+        mock.fail_nth(Call::WaitEvent, 1);
+        assert!(other.wait_stream(&stream).is_err());
+
+        let ((pause, paused), (resume, resumed)) = (channel(), channel::<()>());
+        let graph = std::thread::scope(|scope| {
+            let capturer = scope.spawn(|| {
+                let wait = move || pause.send(()).map(|()| resumed.recv());
+                interrupted(runtime, submitting, wait, || other.capture(|other| other.fill(&x, 2)))
+                    .0
+            });
+            paused.recv()?;
+            fails(other.begin_capture(), ErrorKind::WrongThread);
+            capture.end()?;
+            drop(resume);
+            anyhow::Ok(capturer.join().expect("it does not panic")?)
+        })?;
+        stream.launch(&graph)?;
+        assert_eq!(stream.download(&x)?, [2]);
+        Ok(())
     });
 }
 

@@ -44,6 +44,6 @@ impl Stream {
     #[track_caller]
     fn queue_callback(&self, body: Body) -> Result<()> {
         self.runtime().release_finished();
-        self.target().enter(Call::new("callback"))?.submit_callback(body)
+        self.target().submit_callback(Call::new("callback"), body)
     }
 }

@@ -166,6 +166,7 @@ pub(crate) fn end(
         (Some(graph), _) => graph.map(|graph| Some(graph.spanning(&log.retained.partitions))),
         (None, planner) => planner.map_or(Ok(()), |planner| planner.finish()).map(|()| None),
     };
+    // A stream that failed to join is listed too, and may be in another thread's capture by now.
     for (target, guard) in
         targets.iter().zip(&mut guards).filter(|(target, _)| target.is_in(recording))
     {

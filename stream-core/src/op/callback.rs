@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::panic::Location;
 
-use super::{Entry, Kind, Op};
+use super::{Entry, Kind, Op, Target};
 use crate::Result;
 use crate::backend::HostFn;
-use crate::base::{Arc, Mutex, Ref, thread};
+use crate::base::{Arc, Call, Mutex, Ref, thread};
 use crate::driver::Driver;
 use crate::queue::poller::Awaitable as _;
 use crate::queue::{Kept, ObservedPoint, PanicReport, StreamState};
@@ -26,38 +26,41 @@ pub(crate) struct Callback {
     driver: Ref<Driver>,
 }
 
-impl Entry<'_> {
-    pub(crate) fn submit_callback(&self, body: Body) -> Result<()> {
-        let (callback, mut kept) = (Callback::new(self, body)?, Kept::default());
-        kept.push(Box::new(KeptCallback(callback.clone())));
-        let mut op = Op::new("callback", &[], Kind::Host(&callback));
-        op.kept = Some(&mut kept);
-        self.submit(&mut op)
-    }
-}
-
-impl Callback {
-    /// A callback for the present end of the entered stream.
-    fn new(entry: &Entry<'_>, body: Body) -> Result<Arc<Self>> {
+impl Target {
+    pub(crate) fn submit_callback(self: &Arc<Self>, call: Call, body: Body) -> Result<()> {
+        // Before the entry, so that a refused callback's closure is dropped after the operation.
+        let mut kept = Kept::default();
+        let entry = self.enter(call)?;
         if let Body::Once(_) = body {
             let uncaptured = entry.check_uncaptured("a callback that runs once");
             uncaptured.map_err(|error| {
                 error.with_help("use `repeating_callback`, which runs at each launch")
             })?;
         }
+        let callback = Callback::new(&entry, body);
+        kept.push(Box::new(KeptCallback(callback.clone())));
+        let mut op = Op::new("callback", &[], Kind::Host(&callback));
+        op.kept = Some(&mut kept);
+        entry.submit(&mut op)
+    }
+}
+
+impl Callback {
+    /// A callback for the present end of the entered stream.
+    fn new(entry: &Entry<'_>, body: Body) -> Arc<Self> {
         let location = entry.call.location;
         let (stream, capture) = (entry.reported_id(), entry.member().map(|m| m.recording.id));
         let point = ObservedPoint::new(&entry.runtime, location, |checker, event| {
             checker.add_callback(event, stream, capture);
         });
         point.iter().filter(|_| capture.is_none()).for_each(|point| point.mark(stream, location));
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             body: Mutex::new(Some(body)),
             panics: Mutex::new(entry.panic_report()),
             point,
             location,
             driver: entry.context().driver.clone(),
-        }))
+        })
     }
 
     /// Has its panics reported by `stream`, on which a graph that holds it is being launched.

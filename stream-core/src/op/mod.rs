@@ -59,7 +59,7 @@ pub(crate) struct Op<'a> {
     /// The memory that it touches, which is kept alive and checked.
     uses: &'a [Use<'a>],
     kind: Kind<'a>,
-    /// Values that must live for as long as the device may run it.
+    /// Values that must live for as long as the device may run it, if there are any.
     pub(crate) kept: Option<&'a mut Kept>,
     /// What a simulated device does in place of a kernel or a closure.
     pub(crate) simulation: Option<&'a Simulation>,
@@ -72,7 +72,7 @@ pub(crate) enum Kind<'a> {
     Copy,
     /// Writes the value, of a few bytes, all over the only use.
     Fill(&'a [u8]),
-    /// Made only by [`Entry::submit_callback`], which has the operation keep it alive.
+    /// Made only by [`Target::submit_callback`], which has the operation keep it alive.
     Host(&'a Arc<Callback>),
     /// An event that each launch records. It is only for a graph.
     Record(&'a Arc<GraphEvent>),

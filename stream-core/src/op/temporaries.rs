@@ -81,7 +81,7 @@ impl Temporaries {
         (self.arena, self.pattern) = (Some(arena.clone()), pattern);
     }
 
-    /// Lets go of all but the pattern, and keeps the room for it.
+    /// Empties it for the next [`start`](Self::start). The pattern and its vectors' room stay.
     fn clear(&mut self) {
         self.placed.clear();
         self.placer.clear();

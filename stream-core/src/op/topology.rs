@@ -21,7 +21,7 @@ pub(crate) struct Topology {
     names: String,
     /// The named buffers of all work, each with whether it is read and written.
     buffers: Vec<(Arc<str>, [bool; 2])>,
-    /// How many pieces of work there are. A planned step notes only this, and only for new nodes.
+    /// How many pieces of work there are. A planned step has no events, and counts only new nodes.
     pub(super) work: usize,
 }
 

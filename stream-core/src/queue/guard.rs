@@ -31,7 +31,7 @@ pub(crate) struct OpGuard<'a> {
 
 /// Held while a stream enters or leaves a capture, or is destroyed. It excludes every other guard,
 /// except those of a thread that the lock is [reserved](Self::reserve) for. Such a stream is in a
-/// capture, and other threads' transitions give up when they see that.
+/// capture, and other threads' transitions must leave it there.
 pub(crate) struct TransitionGuard<'a> {
     stream: Locked<'a>,
     lock: Exclusive<'a>,

@@ -110,7 +110,7 @@ impl CaptureLock {
         }
     }
 
-    /// `None` if anyone has the lock, apart from another thread that it is reserved for.
+    /// `None` if anyone has the lock. Shares under another thread's reservation are not seen.
     pub(crate) fn try_exclusive(&self, this_thread: u64) -> Option<Exclusive<'_>> {
         let is_owner = self.owner.load(Ordering::Relaxed) == this_thread;
         if is_owner && self.owner_shares.load(Ordering::Relaxed) > 0 {
@@ -140,6 +140,7 @@ impl Drop for Shared<'_> {
     }
 }
 
+/// It excludes everyone but another thread that the lock is reserved for.
 pub(crate) struct Exclusive<'a> {
     lock: &'a CaptureLock,
     this_thread: u64,

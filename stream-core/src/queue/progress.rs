@@ -140,7 +140,8 @@ impl Locked<'_> {
 }
 
 impl super::TransitionGuard<'_> {
-    /// Records the fence that cannot be recorded once the stream is capturing or destroyed.
+    /// Records the fence that cannot be recorded once the stream is capturing or destroyed. It
+    /// is in no other thread's capture.
     pub(crate) fn fence_earlier_work(&self) -> Result<()> {
         // The guard keeps out everyone who could be in the middle of recording one.
         if self.progress.unfenced.load(Ordering::Acquire) { self.cover().map(drop) } else { Ok(()) }

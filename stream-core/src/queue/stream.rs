@@ -150,7 +150,8 @@ impl StreamState {
             && self.context().driver.is_callable()
     }
 
-    /// [`is_plain`](Self::is_plain), for a caller who checks that of another stream of its runtime.
+    /// The part of [`is_plain`](Self::is_plain) that differs between streams. The caller checks the
+    /// rest, on observers and the driver, with another stream of the same runtime.
     #[inline]
     pub(crate) fn is_plain_too(&self, allowed: Flags) -> bool {
         allowed.contains(self.flags()) && !self.is_outer_stream()
