@@ -58,8 +58,9 @@ impl Parts {
     }
 
     #[inline(always)]
-    fn declare(&mut self, region: Region, write: bool) {
-        self.get().regions.push((region, write));
+    fn declare(&mut self, memory: &(impl AsRegion + ?Sized), write: bool) {
+        // Unlike `push`, this makes room first, so the region is built in its place.
+        self.get().regions.extend(std::iter::once_with(|| (memory.region(), write)));
     }
 }
 
@@ -119,14 +120,14 @@ impl<'a, F> Work<'a, F> {
     /// Declares memory that the work reads. To update memory in place, declare both.
     #[inline(always)]
     pub fn reads(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.parts.declare(memory.region(), false);
+        self.parts.declare(memory, false);
         self
     }
 
     /// Declares memory that the work writes. The checker counts all of it as written.
     #[inline(always)]
     pub fn writes(mut self, memory: &(impl AsRegion + ?Sized)) -> Self {
-        self.parts.declare(memory.region(), true);
+        self.parts.declare(memory, true);
         self
     }
 
