@@ -222,8 +222,6 @@ functions! {
     }
     cuMemFreeHost(memory: usize) [memory] {}
     cuMemcpyAsync(to: u64, from: u64, bytes: usize, _: usize) [to, from, bytes] {}
-    cuMemcpyPeerAsync(to: u64, target: usize, from: u64, source: usize, bytes: usize, _: usize)
-        [to, target, from, source, bytes] {}
     cuMemsetD8Async(_: u64, value: u8, count: usize, _: usize) [value, count] {}
     cuMemsetD16Async(_: u64, value: u16, count: usize, _: usize) [value, count] {}
     cuMemsetD32Async(_: u64, value: u32, count: usize, _: usize) [value, count] {}
@@ -262,6 +260,8 @@ const COPIES: [[(u64, u64); 2]; 6] = [
 functions! {
     needs_context: true;
 
+    cuMemcpyPeerAsync(to: u64, target: usize, from: u64, source: usize, bytes: usize, _: usize)
+        [to, target, from, source, bytes] {}
     cuMemcpy2DAsync_v2(copy: &Words<16>, _: usize) [copy_2d(copy)] {}
     cuStreamGetId(stream: usize, id: &mut u64) [] { *id = stream as u64 }
     cuEventElapsedTime(time: &mut f32, start: usize, end: usize) [] {

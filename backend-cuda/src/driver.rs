@@ -15,8 +15,8 @@ use crate::sys::code;
 use crate::sys::table::{
     CaptureState, Copies2d, EdgeData, ErrorTexts, EventNodes, GraphEdits, GraphNodes, GraphUpdates,
     Graphs, GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing,
-    NodePatches, Optional, Pools, Reflection, Required, Startup, Status, StreamIds, Timing,
-    UserObjects, WaitValues,
+    NodePatches, Optional, PeerCopies, Pools, Reflection, Required, Startup, Status, StreamIds,
+    Timing, UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +48,7 @@ pub struct Driver {
     pub(crate) kernels: Optional<Kernels>,
     pub(crate) memory_figures: Optional<MemoryFigures>,
     pub(crate) node_patches: Optional<NodePatches>,
+    pub(crate) peer_copies: Optional<PeerCopies>,
     pub(crate) pools: Optional<Pools>,
     pub(crate) reflection: Optional<Reflection>,
     pub(crate) stream_ids: Optional<StreamIds>,
@@ -157,6 +158,7 @@ impl Driver {
                 kernels: Kernels::resolve(library),
                 memory_figures: MemoryFigures::resolve(library),
                 node_patches: NodePatches::resolve(library),
+                peer_copies: PeerCopies::resolve(library),
                 pools: Pools::resolve(library),
                 reflection: Reflection::resolve(library),
                 stream_ids: StreamIds::resolve(library),

@@ -177,11 +177,12 @@ impl Driver {
         to: (Context, u64),
         bytes: usize,
     ) -> Result<()> {
+        let api = need(&self.peer_copies)?;
         let (source, target) = (from.0.driver_handle(), to.0.driver_handle());
         // SAFETY: the caller vouches for the stream, the contexts and the ranges.
         self.check(unsafe {
             let _bound = self.enter(stream.context)?;
-            self.api.cuMemcpyPeerAsync(to.1, target, from.1, source, bytes, stream.handle)
+            api.cuMemcpyPeerAsync(to.1, target, from.1, source, bytes, stream.handle)
         })
     }
 

@@ -79,6 +79,7 @@ tables! {
         fn cuGetErrorString(code: i32, text: &mut *const c_char);
     }
 
+    // It never grows, so that a library which loads with one release loads with the next.
     Required for "streams, events and memory" {
         fn cuDeviceGetCount(count: &mut i32);
         fn cuDeviceGet(device: &mut i32, ordinal: i32);
@@ -114,10 +115,6 @@ tables! {
         fn cuMemHostAlloc(memory: &mut *mut u8, bytes: usize, flags: u32);
         fn cuMemFreeHost(memory: *mut u8);
         fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
-        fn cuMemcpyPeerAsync(
-            to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: usize,
-            stream: Handle
-        );
         fn cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Handle);
         fn cuMemsetD16Async(to: u64, value: u16, count: usize, stream: Handle);
         fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle);
@@ -129,6 +126,13 @@ tables! {
         );
         fn cuMemsetD2D32Async(
             to: u64, pitch: usize, value: u32, width: usize, height: usize, stream: Handle
+        );
+    }
+
+    PeerCopies for "copies between devices" {
+        fn cuMemcpyPeerAsync(
+            to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: usize,
+            stream: Handle
         );
     }
 

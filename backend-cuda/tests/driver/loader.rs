@@ -80,6 +80,7 @@ fn missing_optional_symbols_cost_only_their_abilities() {
             driver.launch_host(stream, nothing, std::ptr::null_mut()).unwrap_err(),
             driver.close_gate(stream).unwrap_err(),
             driver.split(stream.context, 8).unwrap_err(),
+            driver.copy_peer(stream, (stream.context, 1), (stream.context, 2), 1).unwrap_err(),
             driver.create_event(stream.context, true, false).unwrap_err(),
         ] {
             assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
