@@ -15,8 +15,8 @@ use crate::sys::code;
 use crate::sys::table::{
     CaptureState, Copies2d, EdgeData, ErrorTexts, EventNodes, GraphEdits, GraphNodes, GraphUpdates,
     Graphs, GreenContexts, HostFunctions, Kernels, MemoryFigures, MemoryNodes, Missing,
-    NodePatches, Optional, PeerCopies, Pools, Reflection, Required, Startup, Status, StreamIds,
-    Timing, UserObjects, WaitValues,
+    NodePatches, Optional, PeerCopies, Pools, Reflection, Required, Startup, Status,
+    StreamContexts, StreamIds, Timing, UserObjects, WaitValues,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -51,6 +51,7 @@ pub struct Driver {
     pub(crate) peer_copies: Optional<PeerCopies>,
     pub(crate) pools: Optional<Pools>,
     pub(crate) reflection: Optional<Reflection>,
+    pub(crate) stream_contexts: Optional<StreamContexts>,
     pub(crate) stream_ids: Optional<StreamIds>,
     pub(crate) timing: Optional<Timing>,
     pub(crate) user_objects: Optional<UserObjects>,
@@ -161,6 +162,7 @@ impl Driver {
                 peer_copies: PeerCopies::resolve(library),
                 pools: Pools::resolve(library),
                 reflection: Reflection::resolve(library),
+                stream_contexts: StreamContexts::resolve(library),
                 stream_ids: StreamIds::resolve(library),
                 timing: Timing::resolve(library),
                 user_objects: UserObjects::resolve(library),

@@ -155,11 +155,11 @@ impl Driver {
         let mut context = 0;
         if is_default(handle) {
             context = self.current()?;
-        } else if let Ok(api) = &self.green_contexts {
+        } else if let (Ok(streams), Ok(api)) = (&self.stream_contexts, &self.green_contexts) {
             // From CUDA 12.5 to 12.9 the older function refuses a green context's stream.
             let mut green = 0;
             // SAFETY: the stream is live, and the call only writes its outputs.
-            let ask = || unsafe { api.cuStreamGetCtx(handle, &mut context, &mut green) };
+            let ask = || unsafe { streams.cuStreamGetCtx(handle, &mut context, &mut green) };
             self.check(self.on_thread(ask))?;
             if green != 0 {
                 if let Some(ours) = self.contexts.partition_of_green(green) {

@@ -3,6 +3,8 @@
 //! A symbol's ABI never changes; a new one gets a new suffix. The suffixes here are those of CUDA
 //! 12.0, or of the version that a table names, which later drivers still export. No symbol is a
 //! `_ptsz` one, so the null stream is the legacy default stream.
+//!
+//! A released table never grows, so that a library keeps its abilities from one release to the next.
 
 #![allow(non_snake_case)]
 
@@ -79,7 +81,6 @@ tables! {
         fn cuGetErrorString(code: i32, text: &mut *const c_char);
     }
 
-    // It never grows, so that a library which loads with one release loads with the next.
     Required for "streams, events and memory" {
         fn cuDeviceGetCount(count: &mut i32);
         fn cuDeviceGet(device: &mut i32, ordinal: i32);
@@ -310,6 +311,10 @@ tables! {
         fn cuGraphRetainUserObject(graph: Handle, object: Handle, references: u32, flags: u32);
     }
 
+    StreamContexts for "a stream's green context (CUDA 12.5 or later)" {
+        fn cuStreamGetCtx "_v2" (stream: Handle, context: &mut Handle, green: &mut Handle);
+    }
+
     GreenContexts for "partitions (CUDA 12.5 or later)" {
         fn cuDeviceGetDevResource(device: i32, resource: &mut DevResource, resource_type: u32);
         fn cuGreenCtxGetDevResource(green: Handle, resource: &mut DevResource, resource_type: u32);
@@ -325,7 +330,6 @@ tables! {
         fn cuGreenCtxCreate(green: &mut Handle, descriptor: Handle, device: i32, flags: u32);
         fn cuGreenCtxDestroy(green: Handle);
         fn cuCtxFromGreenCtx(context: &mut Handle, green: Handle);
-        fn cuStreamGetCtx "_v2" (stream: Handle, context: &mut Handle, green: &mut Handle);
         fn cuGreenCtxRecordEvent(green: Handle, event: Handle);
         fn cuGreenCtxStreamCreate(stream: &mut Handle, green: Handle, flags: u32, priority: i32);
     }
