@@ -15,6 +15,7 @@ on_both!(
     a_kernel_can_have_more_than_48_kib_of_shared_memory,
     values_of_any_size_are_passed,
     a_list_is_launched_like_a_tuple,
+    an_argument_is_asked_for_its_memory_once,
     a_kernel_reaches_pinned_memory,
     an_empty_grid_does_nothing,
     bad_launches_are_refused_and_leave_the_stream_usable,
@@ -192,6 +193,27 @@ fn a_list_is_launched_like_a_tuple(runtime: &Runtime) -> Result<()> {
         }
     }
     assert_eq!(stream.download(&y)?, [22, 44]);
+    Ok(())
+}
+
+fn an_argument_is_asked_for_its_memory_once(runtime: &Runtime) -> Result<()> {
+    struct PingPong([Buffer<u32>; 2], std::cell::Cell<usize>);
+    impl AsRegion for PingPong {
+        fn region(&self) -> stream_core::Region {
+            self.0[self.1.replace(self.1.get() + 1) % 2].region()
+        }
+    }
+    let (device, stream) = open(runtime)?;
+    let (kernel, x) = (load_axpy(&device)?, stream.upload(&[3u32])?);
+    for audit in [false, true] {
+        let y = PingPong([stream.upload(&[1])?, stream.upload(&[1])?], 0.into());
+        GraphCache::new().bypass(true).audit(audit).run(&stream, |stream| {
+            // SAFETY: each buffer has the one value that the kernel touches.
+            unsafe { kernel.launch(stream, Grid::new(1, 1), (InOut(&y), In(&x), 2u32, 1u32)) }
+        })?;
+        assert_eq!([stream.download(&y.0[0])?, stream.download(&y.0[1])?], [[7], [1]]);
+        assert_eq!(y.1.get(), 1);
+    }
     Ok(())
 }
 

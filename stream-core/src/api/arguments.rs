@@ -64,11 +64,15 @@ pub(crate) mod sealed {
     opaque_debug!(Sorted<'_>);
 
     pub trait One {
+        /// `None` for a value.
+        const ROLE: Option<Role> = None;
+
         fn erase(&self) -> Erased<'_>;
     }
 
     pub trait Many {
-        fn erase_all(&self) -> Vec<Erased<'_>>;
+        /// The role of each argument in turn, or `None` for a value.
+        fn roles(&self) -> Vec<Option<Role>>;
 
         /// Lends `take` the arguments, sorted on the stack.
         fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R;
@@ -109,6 +113,23 @@ impl Erased<'_> {
     }
 }
 
+impl<'a> Sorted<'a> {
+    /// The arguments in their order again. Asking the user's memory for its region a second time could
+    /// give one that the launch does not keep alive.
+    pub(super) fn in_order(&self, roles: Vec<Option<Role>>) -> Vec<Erased<'a>> {
+        let mut values = self.parameters.iter().filter_map(|parameter| match *parameter {
+            RawArgument::Value(bytes) => Some(Erased::Value(bytes)),
+            RawArgument::Address(_) => None,
+        });
+        let mut regions = self.uses.iter().map(|used| Cow::Borrowed(used.region));
+        let next = |role: Option<Role>| match role {
+            Some(role) => Some(Erased::Memory(regions.next()?, role)),
+            None => values.next(),
+        };
+        roles.into_iter().map_while(next).collect()
+    }
+}
+
 impl Role {
     #[inline(always)]
     fn parameter(self, region: &Region) -> Option<RawArgument<'static>> {
@@ -134,18 +155,22 @@ impl<T: Pod> One for T {
 macro_rules! memory_argument {
     ($name:ident, read: $read:literal, write: $write:literal) => {
         impl<M: AsRegion + ?Sized> One for $name<'_, M> {
+            const ROLE: Option<Role> =
+                Some(Role { read: $read, write: $write, is_parameter: true });
+
             #[inline]
             fn erase(&self) -> Erased<'_> {
-                let role = Role { read: $read, write: $write, is_parameter: true };
-                Erased::Memory(self.0.borrow_region(), role)
+                Erased::Memory(self.0.borrow_region(), const { Self::ROLE.unwrap() })
             }
         }
 
         impl<M: AsRegion + ?Sized> One for Indirect<$name<'_, M>> {
+            const ROLE: Option<Role> =
+                Some(Role { read: $read, write: $write, is_parameter: false });
+
             #[inline]
             fn erase(&self) -> Erased<'_> {
-                let role = Role { read: $read, write: $write, is_parameter: false };
-                Erased::Memory(self.0.0.borrow_region(), role)
+                Erased::Memory(self.0.0.borrow_region(), const { Self::ROLE.unwrap() })
             }
         }
 
@@ -164,7 +189,7 @@ memory_argument!(Out, read: false, write: true);
 memory_argument!(InOut, read: true, write: true);
 
 impl Many for () {
-    fn erase_all(&self) -> Vec<Erased<'_>> {
+    fn roles(&self) -> Vec<Option<Role>> {
         Vec::new()
     }
 
@@ -186,9 +211,8 @@ macro_rules! tuple {
     ($($type:ident)+) => {
         #[allow(non_snake_case, reason = "each value is named after its type")]
         impl<$($type: Argument),+> Many for ($($type,)+) {
-            fn erase_all(&self) -> Vec<Erased<'_>> {
-                let ($($type,)+) = self;
-                vec![$($type.erase()),+]
+            fn roles(&self) -> Vec<Option<Role>> {
+                vec![$($type::ROLE),+]
             }
 
             // With no loop, the sorting is done when this is compiled.
@@ -285,12 +309,9 @@ impl ArgumentList {
 }
 
 impl Many for &ArgumentList {
-    fn erase_all(&self) -> Vec<Erased<'_>> {
-        let erased = self.items.iter().map(|item| match item {
-            Item::Value(range) => Erased::Value(&self.values[range.clone()]),
-            Item::Memory(region, role) => Erased::Memory(Cow::Borrowed(region), *role),
-        });
-        erased.collect()
+    fn roles(&self) -> Vec<Option<Role>> {
+        let role = |item: &Item| if let Item::Memory(_, role) = item { Some(*role) } else { None };
+        self.items.iter().map(role).collect()
     }
 
     fn sort<R>(&self, take: impl FnOnce(Sorted<'_>) -> R) -> R {

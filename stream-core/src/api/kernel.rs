@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::arguments::sealed::{Erased, Sorted};
+use super::arguments::sealed::{Erased, Role, Sorted};
 use crate::base::{Arc, Call, thread};
 use crate::op::{Function, Kind, Launch, Op, Simulation, Twin};
 use crate::{Arguments, Grid, Result, Stream, TwinContext};
@@ -95,24 +95,25 @@ impl Kernel {
         arguments.sort(
             #[inline(always)]
             // SAFETY: the caller vouches for what the kernel does with these arguments.
-            |sorted| unsafe { self.submit(call, stream, &grid, sorted, &|| arguments.erase_all()) },
+            |sorted| unsafe { self.submit(call, stream, &grid, sorted, &|| arguments.roles()) },
         )
     }
 
     /// The part of a launch that is the same for all types of arguments. Only a twin and an audit
-    /// call `in_order`.
+    /// call `roles`.
     ///
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
-    unsafe fn submit<'a>(
+    unsafe fn submit(
         &self,
         call: Call,
         stream: &Stream,
         grid: &Grid,
-        Sorted { parameters, uses }: Sorted<'_>,
-        in_order: &dyn Fn() -> Vec<Erased<'a>>,
+        sorted: Sorted<'_>,
+        roles: &dyn Fn() -> Vec<Option<Role>>,
     ) -> Result<()> {
+        let (Sorted { parameters, uses }, in_order) = (&sorted, || sorted.in_order(roles()));
         // SAFETY: the caller's duty is the same.
         let launch = unsafe { Launch::new(&self.function, grid, parameters) };
         let simulation;
