@@ -131,8 +131,9 @@ impl Entry<'_> {
             Kind::GraphLaunch(launch) => self.report_launch(launch.retained),
             Kind::Record(event) => self.emit(Action::RecordAtLaunch { stream, event: event.id }),
             _ => {
-                let accesses: SmallVec<[Access; 4]> =
-                    op.uses.iter().flat_map(|used| used.accesses()).collect();
+                // `collect` would step through the nested iterators, which is much slower.
+                let mut accesses = SmallVec::<[Access; 4]>::new();
+                op.uses.iter().flat_map(|used| used.accesses()).for_each(|it| accesses.push(it));
                 self.emit(Action::Work { stream, name: op.name, accesses: &accesses });
             }
         }

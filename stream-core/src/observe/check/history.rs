@@ -57,13 +57,26 @@ impl Records {
     /// Adds an access, in place of those from index `from` on that it follows.
     fn add(&mut self, from: usize, side: &Side, now: &Now<'_>) {
         let Some(epoch) = now.epoch else { return };
-        let replaced = self.0.extract_if(from.., |earlier| now.follows(earlier.epoch)).last();
-        // In a loop, reuse the last iteration's side, which saves cloning the `Arc`s.
-        let side =
-            replaced.map(|old| old.side).filter(|old| old.is(side)).unwrap_or_else(|| side.clone());
-        // Most runs never hold more than one.
-        self.0.reserve_exact(usize::from(self.0.is_empty()));
-        self.0.push(Record { epoch, side, clock: now.kept_clock.clone() });
+        // Those that stay move to the front, in order. The first of the others is overwritten.
+        let mut kept = from;
+        for at in from..self.0.len() {
+            if !now.follows(self.0[at].epoch) {
+                self.0.swap(kept, at);
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept + 1);
+        let clock = now.kept_clock.clone();
+        match self.0.get_mut(kept) {
+            // In a loop, reuse the last iteration's side, which saves cloning the `Arc`s.
+            Some(old) if old.side.is(side) => (old.epoch, old.clock) = (epoch, clock),
+            Some(old) => *old = Record { epoch, side: side.clone(), clock },
+            None => {
+                // Most runs never hold more than one.
+                self.0.reserve_exact(usize::from(self.0.is_empty()));
+                self.0.push(Record { epoch, side: side.clone(), clock });
+            }
+        }
     }
 
     fn racing(&self, now: &Now<'_>) -> impl Iterator<Item = &Side> {

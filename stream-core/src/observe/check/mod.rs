@@ -201,20 +201,23 @@ impl Checker {
             side.write = write;
             for access in accesses.iter().filter(|access| access.write == write) {
                 side.buffer.clone_from(&access.name);
-                for area in Area::all(access.rows, &access.bytes) {
-                    for (memory, bytes) in shadow.resolve(access.memory, area) {
-                        if let (Sink::Captured(node), None) = (&mut target, access.memory) {
+                Area::all(access.rows, &access.bytes).for_each(|bytes| {
+                    if let memory @ Some(_) = access.memory {
+                        return target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
+                    }
+                    for (memory, bytes) in shadow.resolve(bytes) {
+                        if let Sink::Captured(node) = &mut target {
                             node.graph.by_address.set(&bytes, &(memory, side.clone()));
                         }
                         target.touch(&Touch { memory, bytes, side: &side }, shadow, report);
                     }
-                }
+                });
             }
         }
     }
 
     fn free_foreign(&mut self, side: Side, bytes: &Range<u64>) {
-        for (memory, bytes) in self.shadow.resolve(None, Area::solid(bytes.clone())) {
+        for (memory, bytes) in self.shadow.resolve(Area::solid(bytes.clone())) {
             let (touch, host) = (Touch { memory, bytes, side: &side }, self.order.host());
             self.shadow.free_foreign(&touch, &host, &mut self.report);
             for capture in &mut self.captures {

@@ -100,15 +100,8 @@ impl Shadow {
         self.allocations.get(&memory).is_some_and(|region| region.graphs > 0)
     }
 
-    /// Splits an access by allocation: foreign addresses may fall in live ones.
-    pub(super) fn resolve(
-        &self,
-        memory: Option<MemoryId>,
-        area: Area,
-    ) -> SmallVec<[(Option<MemoryId>, Area); 1]> {
-        if memory.is_some() {
-            return SmallVec::from_buf([(memory, area)]);
-        }
+    /// Splits foreign addresses by allocation, as they may fall in live ones.
+    pub(super) fn resolve(&self, area: Area) -> SmallVec<[(Option<MemoryId>, Area); 1]> {
         let (bytes, mut pieces) = (&area.range, SmallVec::<[_; 1]>::new());
         let mut end = bytes.end;
         for (run, live) in self.live.within(bytes) {
