@@ -1,6 +1,5 @@
 //! Sets of addresses that repeat at a fixed distance, as the rows of a strided view do.
 
-use std::iter;
 use std::ops::Range;
 
 /// Two or more rows with gaps between them. Their *span*, from the start of the first to the end of
@@ -48,7 +47,7 @@ impl Area {
     /// lines, so that the columns of one matrix have nearly the same.
     pub(crate) fn all(rows: Option<Rows>, span: &Range<u64>) -> impl Iterator<Item = Self> + use<> {
         let Some(rows @ Rows { width, stride }) = rows else {
-            return iter::once(Self::solid(span.clone())).chain(None);
+            return [Some(Self::solid(span.clone())), None].into_iter().flatten();
         };
         let (column, length) = (span.start % stride, rows.count(span).saturating_mul(stride));
         let lines = |start: u64, columns| Self {
@@ -58,7 +57,7 @@ impl Area {
         };
         let (first, end) = (span.start - column, column + width);
         let wrapped = (end > stride).then(|| lines(first + stride, 0..end - stride));
-        iter::once(lines(first, column..end.min(stride))).chain(wrapped)
+        [Some(lines(first, column..end.min(stride))), wrapped].into_iter().flatten()
     }
 
     pub(crate) fn is_solid(&self) -> bool {

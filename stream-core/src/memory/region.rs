@@ -258,7 +258,7 @@ impl<'a> Use<'a> {
 
     /// What observers are told of it: the read, and then the write.
     pub(crate) fn accesses(self) -> impl Iterator<Item = Access> {
-        let writes = self.read.then_some(false).into_iter().chain(self.write.then_some(true));
-        writes.flat_map(move |write| self.region.accesses(write))
+        let writes = [self.read.then_some(false), self.write.then_some(true)];
+        writes.into_iter().flatten().flat_map(move |write| self.region.accesses(write))
     }
 }
