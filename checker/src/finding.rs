@@ -27,7 +27,8 @@ pub enum FindingKind {
     /// Bytes were read that nothing had written.
     UnwrittenRead,
     /// A thread did something outside its open capture that conflicts with work inside it. The
-    /// uncaptured work runs once, now, but the captured work runs at each launch.
+    /// uncaptured work runs once, now, but the captured work runs at each launch. A cached step may
+    /// touch host memory before it queues the work that uses that memory.
     Uncaptured,
     /// Two threads of a kernel that the mock ran touched the same shared memory in no fixed order.
     SharedMemoryRace,

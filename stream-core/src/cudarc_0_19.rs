@@ -26,6 +26,27 @@
 //! Once a `CudaContext` has made a stream, cudarc waits for an event on each use of a slice, which
 //! breaks a capture. Declaring such a slice in a capture is refused with the cure, which is
 //! `CudaContext::disable_event_tracking`.
+//!
+//! A function that cudarc loaded becomes a [`kernel`], and a cudarc stream can be [borrowed](borrow)
+//! and forked:
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use cudarc::driver::{CudaFunction, CudaSlice, CudaStream};
+//! use stream_core::{Grid, Out, Result, Runtime, cudarc_0_19};
+//!
+//! fn set_halves(theirs: &Arc<CudaStream>, set: CudaFunction, x: &CudaSlice<f32>) -> Result<()> {
+//!     let stream = cudarc_0_19::borrow(&Runtime::cuda()?, theirs)?;
+//!     let set = cudarc_0_19::kernel(&stream.device(), "set", set)?;
+//!     // SAFETY: each launch writes the 512 values of its half, and `x` outlives both.
+//!     stream.fork(2, |lanes| unsafe {
+//!         set.launch(lanes.get(0)?, Grid::new(1, 512), (Out(&x.slice(..512)), 1.0f32))?;
+//!         set.launch(lanes.get(1)?, Grid::new(1, 512), (Out(&x.slice(512..)), 2.0f32))
+//!     })?;
+//!     stream.synchronize()
+//! }
+//! ```
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;

@@ -27,9 +27,10 @@
 //!
 //! - **One API, any backend.** No type is generic over the backend, so code is written once. Start
 //!   at [`Runtime`], take a [`Device`], and from that a [`Stream`].
-//! - **An argument is its own declaration.** A [`Kernel`] is launched with [`In`], [`Out`] and
-//!   [`InOut`] around its buffers, so the library knows what it touches. For another library's
-//!   calls, such as cuBLAS's, [`Work`] says the same and lends the raw stream.
+//! - **The library reads the kernel.** It learns from a [`Kernel`]'s PTX what each launch touches,
+//!   so a [planned step](GraphCache::planned) can run sequential code as a parallel graph. For other
+//!   code, you declare that with [`In`], [`Out`] and [`InOut`]. For another library's calls, such as
+//!   cuBLAS's, [`Work`] declares the same and lends the raw stream.
 //! - **Order is yours, lifetime is ours.** No wait is added to hide a race; the [checker](observe)
 //!   finds it instead. But nothing is freed or reused while the device may need it, so any object
 //!   can be dropped at any time, also in a capture or a callback.
@@ -51,6 +52,18 @@
 //! | `nvtx` | Operations and cached steps as NVTX ranges, for NVIDIA's profilers. It needs a C compiler, and no toolkit. |
 //! | `testing` | The `testing` module: gates, and a conformance suite for backends. |
 //! | `proptest` | Strategies for stream programs, in `testing`. |
+//!
+//! # Environment variables
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `STREAM_CORE_CHECK` | Turns the checker on, and prints each finding. |
+//! | `STREAM_CORE_NO_GRAPHS` | Runs cached steps [with no graph](GraphCache::bypass). |
+//! | `STREAM_CORE_AUDIT` | [Audits](GraphCache::audit) what kernels declare. |
+//! | `STREAM_CORE_SEED` | Names the only schedule that `mock::explore` runs. |
+//!
+//! The first three are switches. A blank value, `0`, `false`, `f`, `off`, `no` and `n` mean off, in any
+//! letter case and with any spaces or quotes around them. Anything else means on.
 
 /// `Debug` for types whose fields would tell a user nothing.
 macro_rules! opaque_debug {
@@ -92,6 +105,10 @@ pub mod cudarc_0_19;
 pub mod mock;
 #[cfg(feature = "testing")]
 pub mod testing;
+
+#[cfg(doc)]
+#[doc = include_str!("coming-from-cpp.md")]
+pub mod coming_from_cpp {}
 
 pub use api::{
     Argument, ArgumentList, Arguments, CacheStats, CachedEvent, Capture, Completion, Device,

@@ -5,18 +5,7 @@
 //! recordings of the real driver. Kernels run from their PTX, with every access checked.
 //! Mocks share no state, so tests run in parallel.
 //!
-//! ```
-//! use std::time::Duration;
-//! use stream_core::mock::{self, Config};
-//!
-//! let (runtime, mock) = mock::runtime(&Config::new().devices(2).seed(7))?;
-//! let stream = runtime.device(1)?.stream()?;
-//! stream.work("kernel").simulated_time(Duration::from_micros(40)).submit()?;
-//! assert!(!mock.is_idle());
-//! stream.synchronize()?;
-//! assert_eq!(mock.now(), Duration::from_micros(40));
-//! # Ok::<(), stream_core::Error>(())
-//! ```
+#![doc = include_str!("mock.md")]
 
 use std::fmt::Debug;
 

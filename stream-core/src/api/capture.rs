@@ -31,6 +31,23 @@ impl Stream {
     /// The graph keeps alive all that the work declared. If `body` fails or panics, the capture is
     /// discarded and every stream is usable again.
     ///
+    /// | In a capture | What happens |
+    /// |---|---|
+    /// | `fork`, `record`, `wait` and `side` | They become the graph's edges. |
+    /// | The record of a timed or an [external](crate::EventOptions::external) event | Each launch records it. |
+    /// | [`alloc`](Self::alloc) | The memory is reused if you drop the buffer. If you keep it, each launch writes it anew. |
+    /// | [`upload`](Self::upload) | The graph keeps the values. To change them between launches, `copy` from a pinned buffer. |
+    /// | `synchronize`, `download`, `launch`, a wait for an earlier event, or a copy between devices | The call fails, and the capture survives. |
+    /// | The host touches pinned memory that the capture has copied, on any thread. | That access fails. |
+    /// | Another thread's call on the stream | It fails, unless you set [`CaptureOptions::any_thread`]. |
+    ///
+    /// When a capture or a cached step ends, the library looks for another library's [unpinned
+    /// copies](CaptureOptions::allow_unpinned_copies) and [unfreed
+    /// allocations](CaptureOptions::strict). It does not look at a capture that another library ends,
+    /// and cannot look inside conditional nodes. So a cache always builds anew a step that has such a
+    /// node. It also builds a step anew after one that left memory allocated, so that what that step
+    /// returned stays valid.
+    ///
     /// # Errors
     ///
     /// If the stream is a shared or the legacy default one, or is already capturing; if a stream

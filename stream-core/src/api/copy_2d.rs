@@ -17,6 +17,10 @@ impl Stream {
     /// columns of one matrix. Between two pinned views the rows pass through device memory, as for
     /// [`copy`](Self::copy), and with another device's buffer each row is a copy of its own.
     ///
+    /// CUDA cannot change a 2D copy in a graph, so a cached step is built anew whenever its copy moves.
+    /// For rows that move at every step, as when appending to a KV cache, give the view to a kernel
+    /// instead.
+    ///
     /// ```
     /// # #[cfg(feature = "mock")] {
     /// # let stream = stream_core::Runtime::mock().device(0)?.stream()?;

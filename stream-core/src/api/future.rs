@@ -22,6 +22,7 @@ type Targets = SmallVec<[Arc<dyn Awaitable>; 1]>;
 /// A future for work that is already queued. It works on any executor.
 ///
 /// It resolves with an error if the device faults. Dropping it abandons the wait, not the work.
+/// It puts nothing in the stream but an event, and one thread polls the events of all futures.
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Completion {
     runtime: Arc<RuntimeShared>,

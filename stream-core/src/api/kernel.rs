@@ -105,6 +105,13 @@ impl Kernel {
     /// holds it. A planned step orders the launch by all that its [code](Self::effects) may touch. The
     /// checker goes by a declaration where there is one, and otherwise by the code.
     ///
+    /// For a cubin or a fatbin, only the sizes of the arguments are compared, so a `u32` is accepted
+    /// for a `float`. To learn such a kernel's parameters, the library asks the driver for one past the
+    /// last. compute-sanitizer reports that as an API error, which `--report-api-errors no` hides.
+    ///
+    /// The mock checks a grid against a Hopper GPU's limits and the bounds in the PTX. It does not know
+    /// whether a block's threads fit in the registers, as only the GPU's compiler counts those.
+    ///
     /// # Errors
     ///
     /// If the count or the sizes of the arguments are not the kernel's, or their kinds where its code

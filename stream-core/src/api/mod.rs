@@ -73,6 +73,15 @@ pub struct Device {
 /// It is a cheap handle. A stream from [`Device::stream`] is exclusive to its clones, and goes back
 /// to the pool after the last; dropping it never waits for its work. Unless a method says that it
 /// waits, it returns as soon as the work is queued.
+///
+/// | Kind of stream | From | Use it for |
+/// |---|---|---|
+/// | Exclusive | [`Device::stream`], [`Device::stream_with`] | Nearly everything |
+/// | Shared | [`Device::shared_stream`] | Any number of callers on a bounded set of streams |
+/// | Side | [`Stream::side`] | Generated code that numbers its streams |
+/// | Current | [`Device::current_stream`] | Libraries that take no stream argument |
+/// | Default | [`Device::default_stream`], [`Device::per_thread_stream`] | Working beside code that uses those |
+/// | Foreign | [`Device::borrow_stream`], [`Runtime::adopt_stream`] | Another library's stream |
 pub struct Stream {
     // Dropped in this order, so that the stream is back in its pool before the device may close.
     pub(crate) inner: Lease<StreamInner>,

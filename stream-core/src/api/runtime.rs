@@ -63,6 +63,8 @@ impl Runtime {
     ///
     /// If there is no loader, no driver, no device, or none with shared virtual memory. The error
     /// says which, and what to install.
+    ///
+    #[doc = include_str!("opencl.md")]
     #[cfg(feature = "opencl")]
     pub fn opencl() -> Result<Self> {
         static BEST: OnceLock<Runtime> = OnceLock::new();

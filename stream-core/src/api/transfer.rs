@@ -194,7 +194,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Waits for the stream's work so far, and returns the values of `buffer`.
+    /// Waits for the stream's work so far, and returns the values of `buffer`. They pass through two
+    /// pinned pieces of at most 2 MiB each.
     ///
     /// # Errors
     ///

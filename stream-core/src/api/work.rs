@@ -112,6 +112,13 @@ impl<'a, F> Work<'a, F> {
     /// - taking a stream after one that had [`local`](Stream::local) values was dropped;
     /// - an allocation or an upload, but only when memory has run out.
     ///
+    /// When [`Device::pinned`](crate::Device::pinned) unpins idle buffers, it also drops the owners of
+    /// adopted kernels, and [`DeviceContext::local`] values.
+    ///
+    /// One call looks at no more than 16 busy streams, in turn. `Stream::synchronize` also looks at its
+    /// own stream, and `Device::synchronize` and `trim` look at all. A thread that is capturing leaves
+    /// values for later, until 1,024 have built up.
+    ///
     /// A panic in the destructor is caught, and logged to `tracing`. If the value holds a stream or
     /// a device of a mock, wait for the work before the test ends, or that mock is never dropped.
     pub fn keep(mut self, value: impl Send + 'static) -> Self {
@@ -169,6 +176,10 @@ impl<'a, F> Work<'a, F> {
 
 impl<F: FnOnce(&DeviceContext<'_>) -> Result<(), BoxError>> Work<'_, F> {
     /// Queues the work.
+    ///
+    /// One `Work` may hold several launches, and fewer of them make a captured step cheaper. Outside a
+    /// [`GraphCache`](crate::GraphCache), each submission binds and unbinds the device's context,
+    /// unless that is already current, as it is after cudarc's `bind_to_thread`.
     ///
     /// # Errors
     ///

@@ -3,6 +3,8 @@
 //! A backend is thin and trusts its caller: the core validates once, and each method's `# Safety`
 //! section lists what the core promises. Methods with a default are optional abilities, so the
 //! traits can grow without breaking anyone.
+//!
+#![doc = include_str!("writing-a-backend.md")]
 
 // `enum_dispatch` writes its impls beside the traits, so the traits and `Dispatch` share this file.
 

@@ -14,6 +14,10 @@ use crate::{Error, Result};
 /// last is dropped, the memory is freed once every stream that used it is done with it and no graph
 /// holds it. Any stream of the device may use it. Ordering those uses is up to you, and the checker
 /// tells when you forget.
+///
+/// A later wait, graph launch or allocation does the freeing. An allocation of up to 1 MiB does it only
+/// once about 32 dropped things have built up. Until then, a stream reuses a dropped block of the same
+/// size that only it has used, with no driver call.
 pub struct Buffer<T> {
     pub(crate) region: Region,
     len: usize,

@@ -15,6 +15,10 @@ use crate::{Error, Result};
 /// declare it. A parameter receives the address of its first value, and a twin sees its rows end to
 /// end. The checker and planned steps count only the rows as touched, so work on other columns of the
 /// same matrix does not conflict. It is a cheap handle, which keeps the memory alive.
+///
+/// Checking and planning cost the same for any number of rows. Where different strides meet, the cost
+/// grows with their least common multiple, up to about that of a slice for each row. Making a view
+/// allocates, so keep those that do not change between steps.
 pub struct Strided<T> {
     pub(crate) region: Region,
     rows: usize,

@@ -84,6 +84,9 @@ macro_rules! view {
             /// address of this whole view, from which a page table counts. A twin sees the pages end
             /// to end, as they are listed. The checker and planned steps count only those as touched.
             ///
+            /// That costs as much as a slice for each run of neighbouring pages. Making the list
+            /// allocates, so keep those that do not change between steps.
+            ///
             /// # Errors
             ///
             /// If `page_len` is 0, or a number is not that of a whole page of this view.

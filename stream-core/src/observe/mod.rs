@@ -7,8 +7,7 @@
 //! from what the host has seen finish; [strict mode](crate::Runtime::set_strict_checking) leaves out
 //! what it saw by luck. The checker is on for the mock.
 //! On a GPU, turn it on with
-//! [`Runtime::set_checking`](crate::Runtime::set_checking) or with `STREAM_CORE_CHECK=1`. It sees
-//! only what goes through this library: it does not know of waits made through raw handles.
+//! [`Runtime::set_checking`](crate::Runtime::set_checking) or with `STREAM_CORE_CHECK=1`.
 //!
 //! ```
 //! # #[cfg(feature = "mock")] {
@@ -22,6 +21,8 @@
 //! # }
 //! # Ok::<(), stream_core::Error>(())
 //! ```
+//!
+#![doc = include_str!("checker.md")]
 
 mod timeline;
 

@@ -3,6 +3,7 @@
 //! - A [`Gate`] holds a stream back, so that a test can look at pending work.
 //! - [`conformance`] checks that a backend keeps its contract.
 //! - With the `proptest` feature, `any_program` and `clean_program` make random stream programs.
+//!   They suit tests of an observer or a backend.
 
 pub mod conformance;
 mod gate;

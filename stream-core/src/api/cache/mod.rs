@@ -64,6 +64,8 @@ const OP: &str = "GraphCache::run";
 /// gives back temporaries and returned buffers that were dropped. Before an allocation fails, each key
 /// but the one that is running also lets go of the inputs that you have dropped. Those keys cannot be
 /// [replayed](Self::replay_keyed) until they have run again.
+///
+#[doc = include_str!("temporaries.md")]
 pub struct GraphCache<K = ()> {
     /// The least recently used first.
     entries: LinkedHashMap<(K, StepClass), Arc<GraphSlot>>,
@@ -135,6 +137,10 @@ impl GraphCache {
     /// unless they use this library, which ends the watch. Shared, blocking and default streams are not
     /// watched, as that would break other threads' work, and nor is a stream that another thread is
     /// waiting for. Work through the handle of a stream with no watch runs ahead of the step.
+    ///
+    /// Other threads may use the handle without your noticing, as when they drop a cudarc slice of that
+    /// stream. If they do, run steps on a stream of their own, and order the two with
+    /// [`wait_stream`](Stream::wait_stream).
     ///
     /// If `step` fails or panics, no graph is launched. But a step that has no graph queues its work
     /// as it goes, so what it queued before it failed still runs, ahead of `stream`'s later work.
@@ -248,6 +254,9 @@ impl<K: Hash + Eq> GraphCache<K> {
     ///
     /// A replay launches all of the pieces. It follows the cache's last launch in pieces, also if that
     /// was on another stream. If it fails between two pieces, its error says that it has partly run.
+    ///
+    /// The host can refill a pinned input no sooner than the end of the last piece that was launched
+    /// early.
     ///
     /// A step is not cut if it is captured, runs [on the caller's stream](Self::on_callers_stream), or
     /// is seen inside by a timeline. `run` and `prepare` build one whole graph, so a key that changes

@@ -52,12 +52,10 @@ impl<K: Hash + Eq> GraphCache<K> {
     ///   [external](crate::EventOptions::external) event run after all earlier work and before all later.
     /// - A [`Work`](crate::Work)'s device closure is captured into a child graph at every step, unless
     ///   it has a [key](crate::Work::key). It may not call this library to queue or allocate, except to
-    ///   build a [`local`](crate::Stream::local) value.
+    ///   build a [`local`](crate::Stream::local) value. Nor may the library that it calls allocate in
+    ///   stream order, as the driver takes no such child graph. The error names the work.
     /// - Closures keep the order of their calls, unless they are [independent](crate::Work::independent).
     /// - Work that is queued through [`Stream::raw`](crate::Stream::raw), outside a device closure, fails the step.
-    /// - On a device with no graphs, nothing can hold a closure's work back. So it and all before it
-    ///   are launched at once, in order, and run even if the step then fails. So is all of the step if
-    ///   another library has the outer stream's handle. Calling [`Stream::raw`](crate::Stream::raw) fails the step there.
     /// - Kernels loaded with [`Source::overlap`](crate::Source::overlap) start before their
     ///   predecessors have ended.
     ///
@@ -78,6 +76,8 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// # }
     /// # Ok::<(), stream_core::Error>(())
     /// ```
+    ///
+    #[doc = include_str!("planned.md")]
     #[must_use]
     pub fn planned(mut self, planned: bool) -> Self {
         self.options.kind = if planned { StepKind::Planned } else { StepKind::Captured };

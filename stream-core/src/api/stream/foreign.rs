@@ -167,6 +167,13 @@ impl Runtime {
     /// A capture that its owner began is respected: forks, side streams and buffers work inside it,
     /// and the owner's graph keeps what it uses alive.
     ///
+    /// The library protects a capture only on a stream that it knows. A capture on any other stream is
+    /// broken by [`Device::synchronize`]. It may also be broken when a drop leads to unloading a
+    /// module, unpinning memory or destroying a `local` value. While you hold a borrow of the stream,
+    /// those are refused or put off.
+    ///
+    /// Each operation on a borrowed or a default stream costs a status query and an event more.
+    ///
     /// Handles 0 and 1 are the legacy default stream and 2 is the per-thread one, in the thread's
     /// CUDA context or, if it has none, on the [current device](Self::current_device). To name
     /// their device, use [`Device::borrow_stream`]. The handle of one of this runtime's own streams

@@ -50,6 +50,40 @@ const DEFAULT_CAPACITY: usize = 1_000_000;
 /// # }
 /// # Ok::<(), stream_core::Error>(())
 /// ```
+///
+/// # What the trace shows
+///
+/// - A track under `device N` is a stream, by its name or else its id. A partition's streams are under
+///   its device.
+/// - A span is a kernel, a `Work`, a copy, a fill, a callback or a graph launch. Its argument `at` is
+///   the call's file and line, and `reads` and `writes` list its named buffers.
+/// - A track `NAME graph row N` has the operations inside the graphs that the stream `NAME` launched.
+///   Operations that overlap get further rows.
+/// - An arrow from `record` to `wait` is a wait for another stream. Perfetto draws only the arrows of
+///   what is selected.
+/// - A track under `host` is a thread, with a span for each wait for a stream, an event or a device.
+/// - A mark is a finding of the checker, at the start of the later access.
+///
+/// # Reading the times
+///
+/// A span includes the launch, and any wait for a free multiprocessor. On the mock, times come from
+/// `simulated_time`, and from `copy_bandwidth`, `launch_cost` and `concurrency` in its `Config`.
+///
+/// Each span takes two timed events, and each record and wait takes one. On a GPU those slow a step of
+/// very small kernels. On the mock they change which schedule a seed picks. Inside a graph, a span
+/// includes part of that cost, and kernels that would overlap run one after another. So trust the spans
+/// of long operations, but only the order of short ones.
+///
+/// To see inside a `Graph`, attach the timeline before you capture it. To see inside a cached step,
+/// attach it before a `run`, which then builds its graph anew. A `replay` of an older graph is one
+/// span.
+///
+/// # Limits
+///
+/// - Work that bypasses this library is not shown, and nor are another library's launches of a graph.
+/// - A wait for an event inside a graph has no arrow.
+/// - An await, a `Completion::wait` or a wait for pinned memory shows only as the point where it ended.
+/// - While a timeline is attached, each `run` builds anew a step in which another library allocates.
 #[must_use = "dropping a timeline discards it"]
 pub struct Timeline {
     recorder: Arc<Recorder>,
