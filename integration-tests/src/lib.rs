@@ -23,24 +23,26 @@ pub mod threads;
 /// The manual's examples, as doctests.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../docs/guide.md")]
-    mod guide {}
-    #[doc = include_str!("../../docs/planned-steps.md")]
-    mod planned_steps {}
-    #[doc = include_str!("../../docs/backends.md")]
-    mod backends {}
-    #[doc = include_str!("../../docs/decoder.md")]
-    mod decoder {}
-    #[doc = include_str!("../../docs/interop.md")]
-    mod interop {}
-    #[doc = include_str!("../../docs/timeline.md")]
-    mod timeline {}
-    #[doc = include_str!("../../docs/testing.md")]
-    mod testing {}
-    #[doc = include_str!("../../docs/writing-a-backend.md")]
-    mod writing_a_backend {}
-    #[doc = include_str!("../../docs/coming-from-cpp.md")]
-    mod coming_from_cpp {}
     #[doc = include_str!("../../README.md")]
     mod readme {}
+    #[doc = include_str!("../../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../../docs/porting.md")]
+    mod porting {}
+    #[doc = include_str!("../../docs/memory.md")]
+    mod memory {}
+    #[doc = include_str!("../../docs/planned-steps.md")]
+    mod planned_steps {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
+    #[doc = include_str!("../../docs/interop.md")]
+    mod interop {}
+    #[doc = include_str!("../../docs/backends.md")]
+    mod backends {}
+    #[doc = include_str!("../../docs/timeline.md")]
+    mod timeline {}
+    #[doc = include_str!("../../examples/decoder/README.md")]
+    mod decoder {}
+    #[doc = include_str!("manual-0.1.0.md")]
+    mod released {}
 }
