@@ -5,7 +5,7 @@ use anyhow::Result;
 use decoder::{Activations, Batch, Decoder, bf16};
 use stream_core::{Error, GraphCache, mock};
 
-use crate::decoding::MODEL;
+use crate::models::SMOLLM2_135M as MODEL;
 use crate::report::Report;
 
 const STEPS: u32 = 4;

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode,
+};
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr as _, LaunchConfig,
     PushKernelArg as _,
 };
 use cudarc::nvrtc::Ptx;
-use decoder::{AttentionShape, Config, Weights, grid, seeded_tensor};
+use decoder::{AttentionShape, Config, Weights, grid};
 use stream_core::Grid;
+
+use crate::KERNELS;
+use crate::models::{SCATTER_VALUES, Seeding};
 
 type Values = CudaSlice<f32>;
 type Weight = CudaSlice<u16>;
@@ -63,7 +68,7 @@ pub(crate) struct CudarcBatch {
 }
 
 impl CudarcDecoder {
-    pub(crate) fn seeded(ordinal: usize, config: Config, seed: u64) -> Result<Self> {
+    pub(crate) fn seeded(ordinal: usize, config: Config) -> Result<Self> {
         config.validate()?;
         let context = CudaContext::new(ordinal)?;
         // SAFETY: slices are allocated, used and freed on one stream. Side streams are only
@@ -71,11 +76,18 @@ impl CudarcDecoder {
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream()?;
         let module = context.load_module(Ptx::from_src(decoder::PTX))?;
+        let scatter = context.load_module(Ptx::from_src(KERNELS))?.load_function(SCATTER_VALUES)?;
+        let weights = Weights::load(&config, |name, shape| {
+            let seeding = Seeding::of(name, shape);
+            let Seeding { count, seed, middle, reach } = &seeding;
+            let values: Weight = stream.alloc_zeros(*count)?;
+            // SAFETY: the kernel writes `count` values.
+            unsafe { launch!(stream, scatter, seeding.grid(), &values, count, seed, middle, reach) }
+                .map(|()| values)
+        })?;
         Ok(Self {
             config,
-            weights: Weights::load(&config, |name, shape| {
-                stream.clone_htod(bytemuck::cast_slice::<_, u16>(&seeded_tensor(seed, name, shape)))
-            })?,
+            weights,
             frequencies: stream.clone_htod(&config.rope_frequencies())?,
             stream,
             embed: module.load_function("embed")?,
@@ -87,6 +99,15 @@ impl CudarcDecoder {
             swiglu: module.load_function("swiglu")?,
             argmax: module.load_function("argmax")?,
         })
+    }
+
+    /// The most bytes that the device's memory can move in a nanosecond.
+    pub(crate) fn peak_bandwidth(&self) -> Result<f64> {
+        let attribute = |attribute| self.stream.context().attribute(attribute).map(f64::from);
+        let kilohertz = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
+        let bits = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
+        // The bus moves data twice in each cycle.
+        Ok(2.0 * kilohertz / 1e6 * bits / 8.0)
     }
 
     pub(crate) fn batch(&self, rows: u32, context: u32) -> Result<CudarcBatch> {

@@ -1,7 +1,7 @@
-//! The decoder at SmolLM2-135M's shape, on seeded weights, with each token read as it comes.
+//! The decoder at several models' shapes, on seeded weights, with each token read as it comes.
 
 use std::cell::{OnceCell, RefCell};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use decoder::{Activations, Batch, Config, Decoder};
@@ -10,12 +10,33 @@ use stream_core::{Device, GraphCache, Stream};
 
 use crate::cudarc_decoder::{CudarcBatch, CudarcDecoder};
 use crate::measure::{interleave, nanos_since};
+use crate::models::{self, LLAMA_3_1_8B, LLAMA_3_2_1B, SMOLLM2_135M, SMOLLM2_360M};
 use crate::report::Report;
 
-pub(crate) const MODEL: Config = Config::SMOLLM2_135M;
-const SEED: u64 = 1;
-/// The rows of a batch, the steps of a sample, and the rounds.
-const CASES: [(u32, u32, usize); 3] = [(1, 32, 31), (8, 32, 9), (64, 12, 7)];
+/// One model at one size of batch.
+pub(crate) struct Case {
+    name: &'static str,
+    model: Config,
+    rows: u32,
+    /// How many steps a sample has.
+    steps: u32,
+    rounds: usize,
+}
+
+pub(crate) const SMALL: [Case; 3] = [
+    Case { name: "SmolLM2-135M", model: SMOLLM2_135M, rows: 1, steps: 32, rounds: 21 },
+    Case { name: "SmolLM2-135M", model: SMOLLM2_135M, rows: 8, steps: 32, rounds: 7 },
+    Case { name: "SmolLM2-135M", model: SMOLLM2_135M, rows: 64, steps: 16, rounds: 5 },
+];
+
+pub(crate) const LARGE: [Case; 3] = [
+    Case { name: "SmolLM2-360M", model: SMOLLM2_360M, rows: 1, steps: 32, rounds: 9 },
+    Case { name: "Llama-3.2-1B", model: LLAMA_3_2_1B, rows: 1, steps: 32, rounds: 9 },
+    Case { name: "Llama-3.1-8B", model: LLAMA_3_1_8B, rows: 1, steps: 16, rounds: 5 },
+];
+
+/// What stands for a slow host: the time that is added to each launch.
+const SPIN: Duration = Duration::from_nanos(300);
 const HOST_ROUNDS: usize = 15;
 
 /// What every rival does at one size of batch.
@@ -113,16 +134,17 @@ fn host_share(
     Ok(())
 }
 
-pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
+pub(crate) fn run(report: &mut Report, device: &Device, cases: &[Case]) -> Result<()> {
     let stream = &device.stream()?;
-    let ours = Decoder::seeded(stream, MODEL, SEED)?;
-    let overlapping = ours.with_overlap(device)?;
-    let theirs = CudarcDecoder::seeded(device.ordinal(), MODEL, SEED)?;
-    for (rows, steps, rounds) in CASES {
+    for &Case { name, model, rows, steps, rounds } in cases {
+        let ours = models::seeded(stream, model)?;
+        let overlapping = ours.with_overlap(device)?;
+        let slowed = overlapping.with_spin(SPIN);
+        let theirs = CudarcDecoder::seeded(device.ordinal(), model)?;
         let first_tokens = (500..).take(rows as usize).collect();
         let race = Race { stream, first_tokens, steps, expected: OnceCell::new() };
-        let kept = &Batch::new(stream, &MODEL, rows, steps, Activations::Kept)?;
-        let per_layer = &Batch::new(stream, &MODEL, rows, steps, Activations::PerLayer)?;
+        let kept = &Batch::new(stream, &model, rows, steps, Activations::Kept)?;
+        let per_layer = &Batch::new(stream, &model, rows, steps, Activations::PerLayer)?;
         let plain = &RefCell::new(theirs.batch(rows, steps)?);
 
         // A replayed graph takes its position from device memory, which one fill sets.
@@ -131,15 +153,14 @@ pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
         let forked = theirs.capture_forked(&plain.borrow())?;
         let mut cache = GraphCache::new();
         let mut cached = |at| cache.run(stream, |stream| ours.step(stream, kept, at));
-        let mut planners = [(); 5].map(|()| GraphCache::new().planned(true));
-        let [for_plain, for_kept, for_per_layer, early_kept, early_per_layer] = &mut planners;
+        let mut planners = [(); 6].map(|()| GraphCache::new().planned(true));
+        let [for_plain, for_kept, for_per_layer, early_kept, early_per_layer, early_slowed] =
+            &mut planners;
         let planned = |cache: &mut GraphCache, decoder: &Decoder, batch| {
             race.ours(batch, |at| cache.run(stream, |stream| decoder.step(stream, batch, at)))
         };
-        let early = |cache: &mut GraphCache, batch| {
-            race.ours(batch, |at| {
-                cache.run_early(stream, |stream| overlapping.step(stream, batch, at))
-            })
+        let early = |cache: &mut GraphCache, decoder: &Decoder, batch| {
+            race.ours(batch, |at| cache.run_early(stream, |stream| decoder.step(stream, batch, at)))
         };
 
         let all = interleave(
@@ -160,13 +181,18 @@ pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
                 ("planned step, allocating in each layer", &mut || {
                     planned(for_per_layer, &overlapping, per_layer)
                 }),
-                ("planned step, launched early", &mut || early(early_kept, kept)),
-                ("the same, allocating in each layer", &mut || early(early_per_layer, per_layer)),
+                ("planned step, launched early", &mut || early(early_kept, &overlapping, kept)),
+                ("the same, allocating in each layer", &mut || {
+                    early(early_per_layer, &overlapping, per_layer)
+                }),
+                ("the same, kept, 0.3 us added to a launch", &mut || {
+                    early(early_slowed, &slowed, kept)
+                }),
             ],
         )?;
         let [cudarc, eager, allocating, serial, forked, cached, ..] = &all;
-        let [.., planned, planned_allocating, early, early_allocating] = &all;
-        let row = report.row(format!("a step of SmolLM2-135M, seeded weights, batch {rows}"), &all);
+        let [.., planned, planned_allocating, early, early_allocating, early_slowed] = &all;
+        let row = report.row(format!("a step of {name}, seeded weights, batch {rows}"), &all);
         row.figure("ours / cudarc, eager", eager.over(cudarc));
         row.figure("allocating / kept", allocating.over(eager));
         row.figure("serial Graph / hand-forked graph", serial.over(forked));
@@ -181,9 +207,12 @@ pub(crate) fn run(report: &mut Report, device: &Device) -> Result<()> {
         row.figure("hand-forked graph / launched early", forked.over(early));
         row.figure("planned / launched early", planned.over(early));
         row.figure("launched early, allocating / kept", early_allocating.over(early));
+        row.figure("launched early, with 0.3 us / without", early_slowed.over(early));
+        let bandwidth = models::bytes_read(&model)? as f64 / early.median();
+        row.figure("launched early, share of peak bandwidth", bandwidth / theirs.peak_bandwidth()?);
         let builds = planners.iter().map(|cache| cache.stats().instantiations).max();
         row.figure("most graphs built for a planned step", builds.unwrap_or(0) as f64);
-        if rows == 1 {
+        if model == SMOLLM2_135M && rows == 1 {
             host_share(report, &race, &overlapping, kept, "kept")?;
             host_share(report, &race, &overlapping, per_layer, "allocated in each layer")?;
         }

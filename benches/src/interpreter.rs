@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use decoder::{Activations, Batch, Decoder};
 use stream_core::{Runtime, Stream, mock};
 
-use crate::decoding::MODEL;
 use crate::measure::{interleave, nanos_since};
+use crate::models::SMOLLM2_135M as MODEL;
 use crate::report::Report;
 
 const ROUNDS: usize = 7;

@@ -11,6 +11,7 @@ mod host;
 mod interpreter;
 mod latency;
 mod measure;
+mod models;
 mod opencl;
 mod planning;
 mod profiling;
@@ -28,13 +29,17 @@ use stream_core::Runtime;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const GROUPS: [&str; 11] = [
+const KERNELS: &str = include_str!("kernels.ptx");
+
+const GROUPS: [&str; 13] = [
     "host",
     "steps",
     "latency",
     "transfers",
     "decoder",
+    "large",
     "planned",
+    "overlap",
     "profiling",
     "checker",
     "growth",
@@ -81,11 +86,16 @@ fn run(report: &mut Report, wanted: impl Fn(&str) -> bool) -> Result<()> {
                 transfers::run(report, &device, &raw)?;
             }
             if wanted("decoder") {
-                decoding::run(report, &device)?;
+                decoding::run(report, &device, &decoding::SMALL)?;
+            }
+            if wanted("large") {
+                decoding::run(report, &device, &decoding::LARGE)?;
             }
             if wanted("planned") {
                 shapes::run(report, &device, &raw)?;
                 blas::run(report, &device)?;
+            }
+            if wanted("overlap") {
                 crowding::run(report, &device)?;
             }
             if wanted("profiling") {

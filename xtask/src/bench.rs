@@ -10,7 +10,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 pub(crate) struct Bench {
     /// Runs only these groups of rows.
-    #[arg(value_name = "GROUP", value_parser = ["host", "steps", "latency", "transfers", "decoder", "planned", "profiling", "checker", "growth", "interpreter", "opencl"])]
+    #[arg(value_name = "GROUP", value_parser = ["host", "steps", "latency", "transfers", "decoder", "large", "planned", "overlap", "profiling", "checker", "growth", "interpreter", "opencl"])]
     groups: Vec<String>,
     /// Prints JSON rather than a table.
     #[arg(long)]

@@ -1,5 +1,7 @@
 //! A function for each kernel, which gives it its grid and its arguments.
 
+use std::time::{Duration, Instant};
+
 use half::bf16;
 use stream_core::{Buffer, Result, Stream};
 
@@ -22,6 +24,8 @@ pub(crate) struct Launcher<'a> {
     pub(crate) config: &'a Config,
     pub(crate) stream: &'a Stream,
     pub(crate) rows: u32,
+    /// How long the host spins before each launch.
+    pub(crate) spin: Duration,
 }
 
 /// Where each row's token is in caches of `context` positions: at `position` plus its offset.
@@ -45,7 +49,7 @@ impl Launcher<'_> {
         let grid = self.kernels.fit(grid::hidden(self.config, self.rows));
         let arguments = (x, table, tokens, hidden_size, vocabulary);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.embed.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.embed.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -54,7 +58,7 @@ impl Launcher<'_> {
         let grid = self.kernels.fit(grid::hidden(self.config, self.rows));
         let arguments = (y, weight, x, hidden_size, norm_epsilon);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.rmsnorm.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.rmsnorm.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -62,7 +66,7 @@ impl Launcher<'_> {
         let grid = grid::matvec(self.width(y), self.rows);
         let arguments = (y, weight, x, self.width(y), self.width(x));
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.matvec.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.matvec.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -70,7 +74,7 @@ impl Launcher<'_> {
         let grid = grid::matvec(self.width(y), self.rows);
         let arguments = (y, weight, x, self.width(y), self.width(x));
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.matvec_add.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.matvec_add.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -96,7 +100,7 @@ impl Launcher<'_> {
             AttentionShape::new(self.config, context),
         );
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.rope.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.rope.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -111,7 +115,7 @@ impl Launcher<'_> {
         let shape = AttentionShape::new(self.config, context);
         let arguments = (y, q, keys, values, offsets, position, shape);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.attend.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.attend.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -119,7 +123,7 @@ impl Launcher<'_> {
         let grid = grid::swiglu(self.config, self.rows);
         let arguments = (y, gate, up, self.rows * self.config.intermediate_size);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.swiglu.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.swiglu.launch(self.stream_after_spin(), grid, arguments) }
     }
 
     #[track_caller]
@@ -127,7 +131,15 @@ impl Launcher<'_> {
         let grid = self.kernels.fit(grid::argmax(self.rows));
         let arguments = (tokens, logits, self.config.vocabulary);
         // SAFETY: the caller keeps the launcher's contract.
-        unsafe { self.kernels.argmax.launch(self.stream, grid, arguments) }
+        unsafe { self.kernels.argmax.launch(self.stream_after_spin(), grid, arguments) }
+    }
+
+    fn stream_after_spin(&self) -> &Stream {
+        if !self.spin.is_zero() {
+            let began = Instant::now();
+            while began.elapsed() < self.spin {}
+        }
+        self.stream
     }
 
     /// How many values each row has.

@@ -1,5 +1,7 @@
 //! The forward pass.
 
+use std::time::Duration;
+
 use half::bf16;
 use stream_core::{Buffer, Device, Error, ErrorKind, Result, Stream};
 
@@ -9,12 +11,13 @@ use crate::launch::{Launcher, Place};
 use crate::{Batch, Config, Weights, seeded_tensor};
 
 /// A Llama model on a device.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Decoder {
     config: Config,
     kernels: Kernels,
     weights: Weights<Buffer<bf16>>,
     frequencies: Buffer<f32>,
+    spin: Duration,
 }
 
 impl Decoder {
@@ -30,18 +33,34 @@ impl Decoder {
         config: Config,
         mut tensor: impl FnMut(&str, &[usize]) -> Result<Vec<bf16>, E>,
     ) -> Result<Self, E> {
+        Self::from_buffers(stream, config, |name, shape| Ok(stream.upload(&tensor(name, shape)?)?))
+    }
+
+    /// [`new`](Self::new), for tensors that are on the device already.
+    ///
+    /// # Errors
+    ///
+    /// As for `new`, and if a buffer's address is not a multiple of 16.
+    pub fn from_buffers<E: From<Error>>(
+        stream: &Stream,
+        config: Config,
+        mut tensor: impl FnMut(&str, &[usize]) -> Result<Buffer<bf16>, E>,
+    ) -> Result<Self, E> {
         config.validate()?;
         let kernels = Kernels::load(&stream.device(), false)?;
         let weights = Weights::load(&config, |name, shape| {
             let values = tensor(name, shape)?;
-            if values.len() != shape.iter().product::<usize>() {
-                let message = format!("{name} has {} values for the shape {shape:?}", values.len());
-                return Err(Error::new(ErrorKind::InvalidArgument, "Decoder::new", message).into());
-            }
-            Ok::<_, E>(stream.upload(&values)?.named(name.to_owned()))
+            let problem = if values.len() != shape.iter().product::<usize>() {
+                format!("{name} has {} values for the shape {shape:?}", values.len())
+            } else if !values.addresses().start.is_multiple_of(16) {
+                format!("{name} is not aligned to 16 bytes")
+            } else {
+                return Ok::<_, E>(values.named(name.to_owned()));
+            };
+            Err(Error::new(ErrorKind::InvalidArgument, "Decoder::new", problem).into())
         })?;
         let frequencies = stream.upload(&config.rope_frequencies())?.named("frequencies");
-        Ok(Self { config, kernels, weights, frequencies })
+        Ok(Self { config, kernels, weights, frequencies, spin: Duration::ZERO })
     }
 
     /// A model of any shape whose weights come from [`seeded_tensor`].
@@ -54,24 +73,21 @@ impl Decoder {
     ///
     /// [overlap]: stream_core::Source::overlap
     pub fn with_overlap(&self, device: &Device) -> Result<Self> {
-        Ok(Self {
-            config: self.config,
-            kernels: Kernels::load(device, true)?,
-            weights: self.weights.clone(),
-            frequencies: self.frequencies.clone(),
-        })
+        Ok(Self { kernels: Kernels::load(device, true)?, ..self.clone() })
     }
 
     /// The same model, sharing these weights, for which the mock runs host code in place of the
     /// kernels. That is faster, and is what the kernels are tested against.
     #[must_use]
     pub fn with_twins(&self) -> Self {
-        Self {
-            config: self.config,
-            kernels: self.kernels.clone().with_twins(),
-            weights: self.weights.clone(),
-            frequencies: self.frequencies.clone(),
-        }
+        Self { kernels: self.kernels.clone().with_twins(), ..self.clone() }
+    }
+
+    /// The same model, sharing these weights, whose host spins for this long before each launch. That
+    /// stands for a slower host, or for a framework's own work.
+    #[must_use]
+    pub fn with_spin(&self, spin: Duration) -> Self {
+        Self { spin, ..self.clone() }
     }
 
     /// Its shape.
@@ -90,12 +106,12 @@ impl Decoder {
     /// If `batch` is for another shape of model, or `position` is past its context.
     pub fn step(&self, stream: &Stream, batch: &Batch, position: u32) -> Result<()> {
         self.check(batch, position)?;
-        let Self { config, kernels, weights, frequencies } = self;
+        let Self { config, kernels, weights, frequencies, .. } = self;
         let Batch { tokens, offsets, hidden, features, logits, .. } = batch;
-        let launch = Launcher { kernels, config, stream, rows: batch.rows };
+        let launch = Launcher { kernels, config, stream, rows: batch.rows, spin: self.spin };
         let place = Place { offsets, position, context: batch.context };
 
-        // SAFETY: the weights and the batch start where their allocations do, and fit `config`, which
+        // SAFETY: the weights and the batch are aligned, and fit `config`, which
         // is valid, and the batch's rows and context. Each goes where its size is expected.
         unsafe {
             launch.embed(hidden, &weights.embedding, tokens)?;
