@@ -9,20 +9,24 @@ pub(crate) const PARAMETER: &str = ".param .align 8 .b8 stream_core_hints[24]";
 /// makes a graph that was just patched a tenth slower.
 ///
 /// The first thread of each block in the grid's first row then prefetches that block's share of the
-/// input. L2 is coherent, so that cannot change a result.
+/// input. L2 is coherent, so that cannot change a result. The other rows jump straight to the wait, as
+/// all do if there is nothing to prefetch.
 ///
 /// It has no line break, so that the driver's messages give the lines of the original.
 pub(crate) const PROLOGUE: &str = "{ { \
-    .reg .u32 signal, total, share, place, index; .reg .u64 address, offset, end; .reg .pred acts; \
+    .reg .u32 signal, rows, total, share, place, index; .reg .u64 address, offset, end; \
+    .reg .pred acts; \
     ld.param.u32 signal, [stream_core_hints+16]; setp.ne.u32 acts, signal, 0; \
     @acts griddepcontrol.launch_dependents; \
+    ld.param.u32 rows, [stream_core_hints+20]; \
+    mov.u32 index, %ctaid.y; setp.lt.u32 acts, index, rows; \
+    @!acts bra.uni stream_core_wait; \
     ld.param.u64 address, [stream_core_hints]; \
     ld.param.u32 total, [stream_core_hints+8]; \
     ld.param.u32 share, [stream_core_hints+12]; \
     mov.u32 place, %tid.x; \
     mov.u32 index, %tid.y; or.b32 place, place, index; \
     mov.u32 index, %tid.z; or.b32 place, place, index; \
-    mov.u32 index, %ctaid.y; or.b32 place, place, index; \
     mov.u32 index, %ctaid.z; or.b32 place, place, index; \
     setp.eq.u32 acts, place, 0; \
     mov.u32 index, %ctaid.x; mul.wide.u32 offset, index, share; \
@@ -30,11 +34,11 @@ pub(crate) const PROLOGUE: &str = "{ { \
     cvt.u32.u64 place, offset; sub.u32 total, total, place; min.u32 share, share, total; \
     add.u64 address, address, offset; \
     @acts cp.async.bulk.prefetch.L2.global [address], share; \
-    griddepcontrol.wait; }";
+    stream_core_wait: griddepcontrol.wait; }";
 
 /// The most blocks of a grid that lets its dependents launch early. Each block's signal takes time,
 /// which in a grid of many short blocks adds up to more than the early launch saves.
-const MAX_SIGNALLING_BLOCKS: u64 = 1024;
+const MAX_SIGNALLING_BLOCKS: u64 = 2048;
 
 /// The most bytes that one launch prefetches. More takes bandwidth from the kernels that still run.
 const MAX_PREFETCH: u64 = 2 << 20;
@@ -88,6 +92,8 @@ impl Hints {
         bytes[8..12].copy_from_slice(&self.total.to_le_bytes());
         bytes[12..16].copy_from_slice(&self.share.to_le_bytes());
         bytes[16] = self.signals.into();
+        // This is how many rows of the grid prefetch.
+        bytes[20] = (self.total > 0).into();
         bytes
     }
 }
