@@ -34,7 +34,7 @@ enum OnDrop {
 
 impl EventHandle {
     /// An event with no timing that `context`'s streams can record.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plain(context: &Arc<Context>) -> Result<Self> {
         Self::pooled(context, PLAIN)
     }
@@ -181,10 +181,13 @@ impl Context {
     }
 
     /// An idle event of this context, which is no partition, or else a new one.
+    #[inline]
     fn take_event(&self, flags: EventFlags) -> Result<RawEvent> {
-        if let Some(raw) = self.events.take(flags) {
-            return Ok(raw);
-        }
+        self.events.take(flags).map_or_else(|| self.create_event(flags), Ok)
+    }
+
+    #[cold]
+    fn create_event(&self, flags: EventFlags) -> Result<RawEvent> {
         // SAFETY: the context is live, and is not a partition.
         let raw = unsafe { self.driver.backend.create_event(self.raw(), flags) }
             .inspect_err(|error| self.driver.remember_fault(error))?;
@@ -192,6 +195,7 @@ impl Context {
         Ok(raw)
     }
 
+    #[cold]
     fn destroy_event(self: &Arc<Self>, event: RawEvent) {
         self.events.live.fetch_sub(1, Ordering::Relaxed);
         let context = self.clone();

@@ -33,6 +33,7 @@ impl EventPool {
         at_hand.or_else(|| self.list(flags).lock().pop())
     }
 
+    #[inline]
     pub(super) fn put(&self, flags: EventFlags, event: RawEvent) {
         let is_plain = flags == EventFlags::default();
         let left_over = if is_plain { self.swap_at_hand(Some(event)) } else { Some(event) };

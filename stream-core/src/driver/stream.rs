@@ -194,7 +194,7 @@ impl StreamHandle {
         self.context.relaxed(|backend| unsafe { backend.synchronize_stream(self.raw) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.check_may_record(op, event)?;
         let event = event.raw;
@@ -234,7 +234,7 @@ impl StreamHandle {
             .with_help("take the event from the stream's own device; any stream may wait for it")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.context.driver.check_same(op, &event.context.driver, "event")?;
         let event = event.raw;

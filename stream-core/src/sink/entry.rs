@@ -37,7 +37,6 @@ impl Target {
 
     /// [`enter`](Self::enter). Without `ask`, a capture that another library has begun since the
     /// driver was last asked goes unnoticed.
-    // Returning an entry through memory would cost more than all else that a record or a wait does.
     #[inline(always)]
     pub(super) fn enter_asking(self: &Arc<Self>, call: Call, ask: bool) -> Result<Entry<'_>> {
         self.state.check_usable(call.op)?;

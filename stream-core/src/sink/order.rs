@@ -12,7 +12,7 @@ use crate::base::{Arc, AtomicBool, Call, Ordering, log_failure, thread};
 use crate::driver::EventHandle;
 use crate::hub::{Action, EventId};
 use crate::op::{Kind, Op};
-use crate::queue::{GraphEvent, RuntimeShared};
+use crate::queue::{GraphEvent, OpGuard, RuntimeShared};
 use crate::{Error, ErrorKind, Result, StreamKind};
 
 /// An event that users or observers know of.
@@ -184,7 +184,6 @@ impl Drop for EventState {
 impl Entry<'_> {
     /// Makes `event` stand for the stream's work so far. `asked` is whether entering the stream asked
     /// the driver about another library's capture.
-    #[inline]
     pub(crate) fn record(&self, event: &mut EventState, asked: bool) -> Result<()> {
         if let Some(member) = self.member() {
             return self.record_in_capture(member, event);
@@ -257,9 +256,34 @@ impl Target {
         Ok(event)
     }
 
+    /// A guard of the stream, if no rule of captures applies to it and nobody observes it. A record or a
+    /// wait is then only a call of the driver's. That call is so quick that entering the stream would
+    /// add half to its time.
+    #[inline(always)]
+    fn guard_if_ordinary(&self) -> Option<OpGuard<'_>> {
+        let guard = self.state.guard();
+        (guard.flags.is_empty() && !self.state.runtime.hub.is_active()).then_some(guard)
+    }
+
     /// Makes `event` stand for the stream's work so far. With `ask`, the driver is asked whether
     /// another library is capturing the stream.
+    #[inline(always)]
     pub(crate) fn record(
+        self: &Arc<Self>,
+        call: Call,
+        event: &mut EventState,
+        ask: bool,
+    ) -> Result<()> {
+        self.state.check_usable(call.op)?;
+        if let Some(stream) = self.guard_if_ordinary() {
+            stream.handle.record(call.op, &event.handle)?;
+            event.last_record = Record::Uncaptured;
+            return Ok(());
+        }
+        self.enter_and_record(call, event, ask)
+    }
+
+    fn enter_and_record(
         self: &Arc<Self>,
         call: Call,
         event: &mut EventState,
@@ -270,7 +294,19 @@ impl Target {
     }
 
     /// Makes the stream's later work wait for what `event` stands for now.
+    #[inline(always)]
     pub(crate) fn wait(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
+        self.state.check_usable(call.op)?;
+        if matches!(event.last_record, Record::Uncaptured)
+            && !event.is_exposed()
+            && let Some(stream) = self.guard_if_ordinary()
+        {
+            return stream.wait(call.op, &event.handle);
+        }
+        self.enter_and_wait(call, event)
+    }
+
+    fn enter_and_wait(self: &Arc<Self>, call: Call, event: &EventState) -> Result<()> {
         let op = call.op;
         let runtime = &self.state.runtime;
         let is_observed = runtime.hub.is_active();

@@ -122,6 +122,7 @@ impl<'a> TransitionGuard<'a> {
 
 impl Locked<'_> {
     /// Makes the stream's later work wait for what `event` stands for now.
+    #[inline]
     pub(crate) fn wait(&self, op: &'static str, event: &EventHandle) -> Result<()> {
         self.mark_busy();
         self.handle.wait(op, event)

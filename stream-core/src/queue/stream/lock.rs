@@ -6,7 +6,7 @@
 
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, TryLockResult};
 
-use crate::base::{AtomicU64, Ordering, back_off};
+use crate::base::{AtomicBool, AtomicU64, Ordering, back_off};
 
 bitflags::bitflags! {
     /// What an operation must know about a stream. Most streams have none of these.
@@ -27,19 +27,44 @@ bitflags::bitflags! {
     }
 }
 
-pub(super) type Shared<'a> = RwLockReadGuard<'a, ()>;
-pub(super) type Exclusive<'a> = RwLockWriteGuard<'a, ()>;
-
 pub(super) struct CaptureLock {
-    /// It is only ever tried. So no transition queues for it, which would block an operation that
-    /// user code nests inside another.
-    lock: RwLock<()>,
+    /// An operation that finds this flag clear sets it, and needs no more. That is nearly every
+    /// operation, and it takes half the atomic instructions that `others` does.
+    first: AtomicBool,
+    /// The operations that run beside the first one share this. It is only ever tried. So no transition
+    /// queues for it, which would block an operation that user code nests inside another.
+    others: RwLock<()>,
     flags: AtomicU64,
+}
+
+/// Clears [`CaptureLock::first`] when it is dropped.
+pub(super) struct First<'a>(&'a AtomicBool);
+
+#[allow(dead_code, reason = "the guards are only dropped")]
+pub(super) enum Shared<'a> {
+    First(First<'a>),
+    Other(RwLockReadGuard<'a, ()>),
+}
+
+pub(super) struct Exclusive<'a> {
+    _first: First<'a>,
+    _others: RwLockWriteGuard<'a, ()>,
+}
+
+impl Drop for First<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Release);
+    }
 }
 
 impl CaptureLock {
     pub(super) fn new(flags: Flags) -> Self {
-        Self { lock: RwLock::new(()), flags: AtomicU64::new(flags.bits()) }
+        Self {
+            first: AtomicBool::new(false),
+            others: RwLock::new(()),
+            flags: AtomicU64::new(flags.bits()),
+        }
     }
 
     pub(super) fn flags(&self) -> Flags {
@@ -59,10 +84,15 @@ impl CaptureLock {
     /// Shares the lock, once any transition that is under way has ended.
     #[inline]
     pub(super) fn share(&self) -> Shared<'_> {
+        self.try_first().map_or_else(|| self.share_with_others(), Shared::First)
+    }
+
+    #[cold]
+    fn share_with_others(&self) -> Shared<'_> {
         let mut tries = 0;
         loop {
-            match ignoring_poison(self.lock.try_read()) {
-                Some(shared) => return shared,
+            match ignoring_poison(self.others.try_read()) {
+                Some(shared) => return Shared::Other(shared),
                 None => back_off(&mut tries),
             }
         }
@@ -70,7 +100,13 @@ impl CaptureLock {
 
     /// Takes the lock alone, unless anyone has it.
     pub(super) fn try_exclusive(&self) -> Option<Exclusive<'_>> {
-        ignoring_poison(self.lock.try_write())
+        let others = ignoring_poison(self.others.try_write())?;
+        Some(Exclusive { _first: self.try_first()?, _others: others })
+    }
+
+    #[inline]
+    fn try_first(&self) -> Option<First<'_>> {
+        if self.first.swap(true, Ordering::Acquire) { None } else { Some(First(&self.first)) }
     }
 }
 
