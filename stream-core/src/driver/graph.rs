@@ -58,6 +58,11 @@ impl ExecHandle {
         }
     }
 
+    /// A graph with no nodes yet, which may have work in the same contexts as this one.
+    pub(crate) fn empty_graph(&self) -> Result<GraphHandle> {
+        Ok(GraphHandle::new(&self.context)?.with_partitions(&self.partitions))
+    }
+
     /// Lends `body` a way to give a node new work, which returns whether the driver could.
     ///
     /// # Safety

@@ -69,7 +69,7 @@ impl LaunchEarly for EarlyLaunches {
                 return Ok(None);
             }
             // SAFETY: the step was drafted from this plan, and no other step has had it since.
-            let patched = unsafe { pieces.patch_next(plan, draft, log) }?;
+            let patched = unsafe { pieces.patch_next(plan, draft, log, &target.state) }?;
             Ok(patched.map(|mut parts| {
                 parts.extend_from_slice(&retained.parts);
                 (parts, retained.own_memory.blocks().to_vec())
@@ -98,7 +98,7 @@ impl LaunchEarly for EarlyLaunches {
                     log.retained.users.add(&outer);
                     // SAFETY: the outer stream is in no capture. It is now a user of what the piece's
                     // nodes have, and of all else that the step has retained so far.
-                    unsafe { pieces.launch_next(&outer) }
+                    unsafe { pieces.launch_next(plan, &outer) }
                 })?;
                 outer.report_partial_launch(recording.id);
                 queued.settle()?;

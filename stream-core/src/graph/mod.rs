@@ -13,6 +13,8 @@ mod slot;
 mod step;
 mod step_memory;
 mod timing;
+mod trial;
+mod variant;
 
 pub use capture::CaptureOptions;
 pub(crate) use early::EarlyLaunches;

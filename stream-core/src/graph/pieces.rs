@@ -16,10 +16,12 @@ use crate::queue::StreamState;
 use crate::sink::{Entry, Log, Target};
 
 /// How many nodes the first piece has. The device idles until those are recorded.
-const FIRST_CUT: usize = 16;
-/// Each cut is this many times as far into the step as the one before it. Nothing overlaps across a
-/// cut, so there should be few. The host records a node several times as fast as the device runs one.
-const GROWTH: usize = 3;
+const FIRST_CUT: usize = 12;
+/// The size that pieces double up to. The device idles if the host takes longer to record a piece than
+/// the device has work left. But nothing overlaps across a cut, so each costs a few microseconds.
+const USUAL_PIECE: usize = 48;
+/// In a long step the host gets far ahead, so a piece may have this share of the nodes before it.
+const LONG_STEP_SHARE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Pieces {
@@ -35,8 +37,9 @@ pub(super) struct Pieces {
 /// The places of the nodes of each piece, in a plan that has so many `nodes`.
 fn places(nodes: usize, is_cut: bool) -> impl Iterator<Item = Range<usize>> {
     let first = 0..if is_cut { FIRST_CUT.min(nodes) } else { nodes };
-    successors(Some(first), move |last| {
-        (last.end < nodes).then(|| last.end..nodes.min(last.end * GROWTH))
+    successors(Some(first), move |&Range { end: cut, .. }| {
+        let size = cut.min(USUAL_PIECE).max(cut / LONG_STEP_SHARE);
+        (cut < nodes).then(|| cut..nodes.min(cut + size))
     })
 }
 
@@ -48,7 +51,7 @@ impl Pieces {
 
     /// Each node's part in overlap.
     pub(super) fn overlap(&self) -> Vec<Overlap> {
-        self.graphs.iter().flat_map(|graph| &graph.overlap).copied().collect()
+        self.graphs.iter().flat_map(PlannedGraph::overlap).collect()
     }
 
     /// Whether the step has more than one piece.
@@ -58,11 +61,12 @@ impl Pieces {
 
     /// Where the next piece to launch ends, unless that is the last piece.
     pub(super) fn next_cut(&self) -> Option<usize> {
-        self.graphs.get(self.launched + 1).map(|next| next.places.start)
+        self.graphs.get(self.launched + 1).map(|next| next.places().start)
     }
 
     /// Patches the piece before the [next cut](Self::next_cut), which `draft` has passed. Returns the
-    /// buffers, code and events that it needs, or `None` if it must be built anew when the step ends.
+    /// buffers, code and events of which `outer` must yet become a user to launch it, or `None` if it
+    /// must be built anew when the step ends.
     ///
     /// # Safety
     ///
@@ -72,24 +76,28 @@ impl Pieces {
         plan: &mut Arc<Plan>,
         draft: &mut Draft,
         log: &Log,
+        outer: &StreamState,
     ) -> Result<Option<Vec<Part>>> {
         self.is_half_changed = true;
         let graph = &mut self.graphs[self.launched];
-        draft.apply_before(plan, graph.places.end);
+        draft.apply_before(plan, graph.places().end);
         // SAFETY: the caller's duty is the same.
         let Some(count) = unsafe { graph.patch(plan, draft, log) }? else { return Ok(None) };
         self.patched += count;
-        Ok(Some(plan.needs(graph.places.clone()).chain(graph.records.events()).collect()))
+        let mut parts = plan.needs(graph.places(), outer);
+        parts.extend(graph.blueprint.records.events());
+        Ok(Some(parts))
     }
 
     /// Launches the piece that was just [patched](Self::patch_next).
     ///
     /// # Safety
     ///
-    /// The stream of `outer` is in no capture, and is a user of all that the piece needs.
-    pub(super) unsafe fn launch_next(&mut self, outer: &Entry<'_>) -> Result<()> {
+    /// It was patched from `plan`. The stream of `outer` is in no capture, and is a user of all that
+    /// the piece needs.
+    pub(super) unsafe fn launch_next(&mut self, plan: &Plan, outer: &Entry<'_>) -> Result<()> {
         // SAFETY: the caller's duty is the same.
-        unsafe { timing::submit(outer, &mut self.graphs[self.launched].exec) }?;
+        unsafe { self.graphs[self.launched].submit(plan, outer) }?;
         self.launched += 1;
         Ok(())
     }
@@ -113,7 +121,7 @@ impl Pieces {
         let mut count = self.launched;
         for places in places.skip(self.launched) {
             let patched = match self.graphs.get_mut(count) {
-                Some(graph) if graph.places == places && graph.suits(log, outer) => {
+                Some(graph) if graph.places() == places && graph.suits(log, outer) => {
                     // SAFETY: the caller's duty is the same.
                     unsafe { graph.patch(plan, draft, log) }?
                 }
@@ -131,7 +139,7 @@ impl Pieces {
         }
         self.graphs.truncate(count);
         for graph in &mut self.graphs {
-            graph.records.assign_to(log);
+            graph.blueprint.records.assign_to(log);
         }
         self.is_half_changed = false;
         Ok(total)
@@ -146,34 +154,37 @@ impl Pieces {
     ///
     /// # Safety
     ///
-    /// `retained` is that of the step which the graphs were last updated for.
+    /// `plan` and `retained` are those of the step which the graphs were last updated for.
     pub(super) unsafe fn launch(
         &mut self,
         first: usize,
+        plan: &Plan,
         target: &Target,
         entry: &Entry<'_>,
         retained: &Retained,
     ) -> Result<()> {
-        match &mut self.graphs[first..] {
-            [PlannedGraph { exec, records, .. }] => {
-                // SAFETY: the caller's duty is the same.
-                unsafe {
-                    timing::launch(target, entry, exec, retained, records.timing.as_deref_mut())
-                }
-            }
-            graphs => entry.launch(retained, || {
-                for (index, graph) in graphs.iter_mut().enumerate() {
-                    // SAFETY: `entry` is in no capture, and is now a user of all that `retained` keeps.
-                    unsafe { timing::submit(entry, &mut graph.exec) }.map_err(|error| {
-                        if index == 0 {
-                            return error;
-                        }
-                        entry.report_partial_launch(retained.id);
-                        error.after_partial_run()
-                    })?;
-                }
-                Ok(())
-            }),
+        let graphs = &mut self.graphs[first..];
+        // A step that a timeline sees inside is never cut.
+        if let [PlannedGraph { blueprint, variant, .. }] = graphs
+            && let Some(timing) = blueprint.records.timing.as_deref_mut()
+        {
+            // SAFETY: the caller's duty is the same.
+            return unsafe {
+                timing::launch(target, entry, &mut variant.exec, retained, Some(timing))
+            };
         }
+        entry.launch(retained, || {
+            for (index, graph) in graphs.iter_mut().enumerate() {
+                // SAFETY: `entry` is in no capture, and is now a user of all that `retained` keeps.
+                unsafe { graph.submit(plan, entry) }.map_err(|error| {
+                    if index == 0 {
+                        return error;
+                    }
+                    entry.report_partial_launch(retained.id);
+                    error.after_partial_run()
+                })?;
+            }
+            Ok(())
+        })
     }
 }

@@ -1,38 +1,27 @@
-//! Turning a run of a plan's nodes into a graph, and patching that graph into the next plan's run.
+//! The graph of a run of a plan's nodes.
+//!
+//! It is [built](PlannedGraph::build) for one step, and [patched](PlannedGraph::patch) into each later
+//! one. If its kernels overlap, some of its [launches](PlannedGraph::submit) are a [`Trial`] of that.
 
+use std::iter::once;
 use std::ops::Range;
 
-use stream_core_ranges::Edges;
-
-use super::Exec;
-use super::record_nodes::{Builder, RecordNodes};
+use super::record_nodes::{RecordNodes, TimedNodes};
+use super::trial::Trial;
+use super::variant::{Blueprint, Variant};
 use crate::Result;
-use crate::backend::{NodeEdge, NodeWork, RawNode};
-use crate::base::Arc;
 use crate::driver::GraphHandle;
-use crate::op::Part;
-use crate::plan::{Child, Draft, Overlap, Plan};
-use crate::queue::{InUse, StreamState};
-use crate::sink::Log;
+use crate::plan::{Draft, Overlap, Plan};
+use crate::queue::StreamState;
+use crate::sink::{Entry, Log};
 
 /// A graph that was built from all of a plan, or from one piece of it.
 pub(super) struct PlannedGraph {
-    /// The places of its nodes in the plan. The fields below count from the first of those.
-    pub(super) places: Range<usize>,
-    edges: Edges,
-    /// The driver finds an executable graph's nodes by those of the graph that it was made from.
-    _graph: GraphHandle,
-    /// The code and the events that the graph was built with. Its nodes name them whatever is patched,
-    /// and the driver looks at the code during a patch.
-    _first_parts: Vec<Part>,
-    /// The closures that the graph was built with. The values that they keep may hold their code.
-    _first_children: InUse<Vec<Arc<Child>>>,
-    /// The graph's node for each of the plan's.
-    nodes: Vec<RawNode>,
-    pub(super) overlap: Vec<Overlap>,
-    pub(super) records: RecordNodes,
-    /// It was made from the graph, and patched into each later step.
-    pub(super) exec: Exec,
+    pub(super) blueprint: Blueprint,
+    /// The variant that was launched last, or else the only one.
+    pub(super) variant: Variant,
+    trial: Option<Trial>,
+    launches: u64,
 }
 
 impl PlannedGraph {
@@ -44,54 +33,43 @@ impl PlannedGraph {
         log: &Log,
         outer: &StreamState,
     ) -> Result<Self> {
-        let mut graph =
-            GraphHandle::new(outer.context())?.with_partitions(&log.retained.partitions);
+        let context = outer.context();
         let edges = plan.infer_edges(places.clone());
-        let overlap = plan.choose_overlap(places.clone(), &edges);
-        let planned = &plan.nodes[places.clone()];
-        let mut nodes = Vec::with_capacity(planned.len());
-        let mut records = Builder::new(outer.context(), log, &edges);
-        // SAFETY: the edges are from distinct earlier nodes, no kernel is a partition's, and the
-        // step's `Retained` and `records` keep what the nodes name.
-        unsafe {
-            graph.build(|add_node| {
-                for (index, node) in planned.iter().enumerate() {
-                    let edge = |&from: &u32| NodeEdge {
-                        from: nodes[from as usize],
-                        overlap: planned[from as usize].overlaps() && node.overlaps(),
-                    };
-                    let after: Vec<_> = edges.before(index).iter().map(edge).collect();
-                    let add = |after: &[_]| {
-                        node.with_work(overlap[index], |work| add_node(work, node.priority, after))
-                    };
-                    nodes.push(records.add_plan_node(add_node, &after, add)?);
-                }
-                records.add_input_events(add_node, places.start, &nodes)
-            })
-        }?;
-        let records = records.finish(&mut graph)?;
-        let is_named = |part: &&Part| matches!(part, Part::Code(_) | Part::Event(_));
-        let first_parts = log.retained.parts.iter().filter(is_named).cloned().collect();
-        let exec = graph.instantiate(log.topology.priority_mode(outer.handle.priority))?;
-        Ok(Self {
+        let mut blueprint = Blueprint {
+            overlap: plan.choose_overlap(places.clone(), &edges),
+            records: RecordNodes::new(context, log, places.clone())?,
+            priority: log.topology.priority_mode(outer.handle.priority),
             places,
             edges,
-            _graph: graph,
-            _first_parts: first_parts,
-            _first_children: InUse::new(&outer.runtime, plan.children.clone()),
-            nodes,
-            overlap,
-            records,
-            exec: Exec::new(&outer.runtime, exec),
-        })
+        };
+        let graph = GraphHandle::new(context)?.with_partitions(&log.retained.partitions);
+        let mut timed = log.spans.is_some().then(|| TimedNodes::new(context));
+        // SAFETY: the edges were just inferred from the plan, and the step's `Retained` keeps what its
+        // nodes name.
+        let mut variant = unsafe {
+            Variant::build(&outer.runtime, graph, plan, &blueprint, true, timed.as_mut())
+        }?;
+        if let Some(timed) = timed {
+            blueprint.records.set_timing(timed, &mut variant.graph, log)?;
+        }
+        Ok(Self { blueprint, variant, trial: None, launches: 0 })
+    }
+
+    pub(super) fn places(&self) -> Range<usize> {
+        self.blueprint.places.clone()
+    }
+
+    /// The part in overlap that each node had at the latest launch.
+    pub(super) fn overlap(&self) -> impl Iterator<Item = Overlap> {
+        (0..self.places().len()).map(|index| self.blueprint.part(index, self.variant.overlaps))
     }
 
     /// Whether it has the priorities and the events that a step needs. Those are known only once the
     /// step has ended, so a piece that is launched early keeps what it has. Its nodes' priorities are
     /// unchanged, and an input with no event is free when the step is done.
     pub(super) fn suits(&self, log: &Log, outer: &StreamState) -> bool {
-        self.exec.priority == log.topology.priority_mode(outer.handle.priority)
-            && self.records.are_enough_for(log, self.places.clone())
+        self.blueprint.priority == log.topology.priority_mode(outer.handle.priority)
+            && self.blueprint.records.are_enough_for(log, self.places())
     }
 
     /// Patches its nodes that `draft` has changed in `plan`, and returns how many those are. Returns
@@ -107,28 +85,54 @@ impl PlannedGraph {
         draft: &Draft,
         log: &Log,
     ) -> Result<Option<u64>> {
-        let places = &self.places;
-        let changes = draft.changes(places.clone());
+        let changes = draft.changes(self.places());
         // A pointer that moved may have made or removed a conflict.
-        if changes.shape || changes.touches && plan.infer_edges(places.clone()) != self.edges {
+        if changes.shape
+            || changes.touches && plan.infer_edges(self.places()) != self.blueprint.edges
+        {
             return Ok(None);
         }
-        self.exec.keep_partitions(&log.retained.partitions);
-        // SAFETY: the nodes are of the graph that `exec` was made from, they have kept their shapes
-        // and their edges, and the step's `Retained` keeps what they name.
-        unsafe {
-            self.exec.patch(|patch_node| {
-                let mut count = 0;
-                for place in draft.to_patch(places.clone()) {
-                    let index = place - places.start;
-                    let patch = |work: NodeWork<'_>| patch_node(self.nodes[index], work);
-                    if !plan.nodes[place].with_work(self.overlap[index], patch)? {
-                        return Ok(None);
-                    }
-                    count += 1;
-                }
-                Ok(Some(count))
-            })
+        let rival = self.trial.as_mut().map(|trial| &mut trial.rival);
+        for variant in once(&mut self.variant).chain(rival) {
+            variant.exec.keep_partitions(&log.retained.partitions);
+            // SAFETY: the nodes have kept their shapes and their edges, and the step's `Retained` keeps
+            // what they name.
+            if !unsafe { variant.patch(plan, &self.blueprint, draft) }? {
+                return Ok(None);
+            }
         }
+        Ok(Some(draft.to_patch(self.places()).count() as u64))
+    }
+
+    /// Gives the driver a launch on the stream of `entry`.
+    ///
+    /// # Safety
+    ///
+    /// The graph has what `plan` has at its places, and no timeline's events. The stream is in no
+    /// capture, and is a user of all that those nodes name.
+    pub(super) unsafe fn submit(&mut self, plan: &Plan, entry: &Entry<'_>) -> Result<()> {
+        self.launches += 1;
+        if Trial::begins_at(self.launches) && self.trial.is_none() && self.can_overlap() {
+            let rival = self.variant.exec.empty_graph().and_then(|graph| {
+                let overlaps = !self.variant.overlaps;
+                // SAFETY: the caller's duty is the same.
+                unsafe {
+                    Variant::build(&entry.runtime, graph, plan, &self.blueprint, overlaps, None)
+                }
+            });
+            self.trial = Trial::new(rival);
+        }
+        // SAFETY: the caller's duty is the same, and each patch goes to both variants.
+        unsafe {
+            match self.trial.take() {
+                Some(trial) => self.trial = trial.launch(&mut self.variant, entry)?,
+                None => self.variant.submit(entry)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn can_overlap(&self) -> bool {
+        self.blueprint.overlap.iter().any(|part| part.has_early_dependent)
     }
 }

@@ -23,15 +23,14 @@ pub(super) struct RecordNodes {
     pub(super) timing: Option<Box<Timing>>,
 }
 
-/// Adds those nodes while a plan's graph is built.
-pub(super) struct Builder<'a> {
-    context: &'a Arc<Context>,
-    log: &'a Log,
-    edges: &'a Edges,
-    built: RecordNodes,
-    timed_events: Vec<EventHandle>,
-    /// The node of each of `timed_events`.
-    timed_nodes: Vec<RawNode>,
+/// Puts a plan's nodes between timed events, while its graph is built.
+pub(super) struct TimedNodes {
+    context: Arc<Context>,
+    /// For each of the plan's nodes so far, the places of the events before and after it.
+    bounds: Vec<[usize; 2]>,
+    events: Vec<EventHandle>,
+    /// The node of each event.
+    nodes: Vec<RawNode>,
 }
 
 /// The places in a plan before which the graph of these `places` needs an event. An input that the
@@ -44,86 +43,89 @@ fn edge(from: RawNode) -> NodeEdge {
     NodeEdge { from, overlap: false }
 }
 
-impl<'a> Builder<'a> {
-    pub(super) fn new(context: &'a Arc<Context>, log: &'a Log, edges: &'a Edges) -> Self {
-        let built = RecordNodes::default();
-        Self { context, log, edges, built, timed_events: Vec::new(), timed_nodes: Vec::new() }
+impl TimedNodes {
+    pub(super) fn new(context: &Arc<Context>) -> Self {
+        Self { context: context.clone(), bounds: Vec::new(), events: Vec::new(), nodes: Vec::new() }
     }
 
-    /// Has `add` add the plan's next node. It gets the edges `after` or, if the graph is timed, goes
-    /// between two events that stand in for those edges.
+    /// Has `add` add the plan's next node between two events, which stand in for its `edges`.
     pub(super) fn add_plan_node(
         &mut self,
         add_node: &AddNode<'_>,
-        after: &[NodeEdge],
+        edges: &Edges,
         add: impl FnOnce(&[NodeEdge]) -> Result<RawNode>,
     ) -> Result<RawNode> {
-        if self.log.spans.is_none() {
-            return add(after);
-        }
-        let end_of = |from: u32| self.built.bounds[from as usize][1];
-        let start = match self.edges.before(self.built.bounds.len()) {
+        let end_of = |from: u32| self.bounds[from as usize][1];
+        let start = match edges.before(self.bounds.len()) {
             &[only] => end_of(only),
             all => {
-                let after =
-                    Vec::from_iter(all.iter().map(|&from| edge(self.timed_nodes[end_of(from)])));
-                self.add_timed_event(add_node, &after)?
+                let after = Vec::from_iter(all.iter().map(|&from| edge(self.nodes[end_of(from)])));
+                self.add_event(add_node, &after)?
             }
         };
-        let node = add(&[edge(self.timed_nodes[start])])?;
-        let end = self.add_timed_event(add_node, &[edge(node)])?;
-        self.built.bounds.push([start, end]);
+        let node = add(&[edge(self.nodes[start])])?;
+        let end = self.add_event(add_node, &[edge(node)])?;
+        self.bounds.push([start, end]);
         Ok(node)
     }
 
-    fn add_timed_event(&mut self, add_node: &AddNode<'_>, after: &[NodeEdge]) -> Result<usize> {
-        let event = EventHandle::timed(self.context)?;
-        self.timed_nodes.push(add_node(NodeWork::Record(event.raw), 0, after)?);
-        self.timed_events.push(event);
-        Ok(self.timed_events.len() - 1)
+    fn add_event(&mut self, add_node: &AddNode<'_>, after: &[NodeEdge]) -> Result<usize> {
+        let event = EventHandle::timed(&self.context)?;
+        self.nodes.push(add_node(NodeWork::Record(event.raw), 0, after)?);
+        self.events.push(event);
+        Ok(self.events.len() - 1)
+    }
+}
+
+impl RecordNodes {
+    /// Makes the events that free the inputs at these `places` of the plan of `log`.
+    pub(super) fn new(context: &Arc<Context>, log: &Log, places: Range<usize>) -> Result<Self> {
+        let mut inputs = Vec::new();
+        for place in BTreeSet::from_iter(input_places(log, places)) {
+            let event = GraphEvent::new(&log.retained.runtime, EventHandle::plain(context)?, None);
+            inputs.push((place, event));
+        }
+        Ok(Self { inputs, ..Self::default() })
     }
 
     /// Adds the events that free inputs, once the `nodes` from the plan's place `start` on are all
     /// there. Each follows all of the earlier nodes, as it would on a stream, and holds up none.
     pub(super) fn add_input_events(
-        &mut self,
+        &self,
         add_node: &AddNode<'_>,
+        edges: &Edges,
         start: usize,
         nodes: &[RawNode],
     ) -> Result<()> {
-        let places = BTreeSet::from_iter(input_places(self.log, start..start + nodes.len()));
         let mut has_successor = vec![false; nodes.len()];
         let mut first = 0;
         let mut last_event = None;
-        for place in places {
+        for (place, event) in &self.inputs {
             let end = place - start;
-            for &from in (first..end).flat_map(|node| self.edges.before(node)) {
+            for &from in (first..end).flat_map(|node| edges.before(node)) {
                 has_successor[from as usize] = true;
             }
             let latest = (first..end).filter(|&node| !has_successor[node]).map(|node| nodes[node]);
             let after = Vec::from_iter(latest.chain(last_event).map(edge));
-            let event = GraphEvent::new(
-                &self.log.retained.runtime,
-                EventHandle::plain(self.context)?,
-                None,
-            );
             last_event = Some(add_node(NodeWork::Record(event.handle.raw), 0, &after)?);
-            self.built.inputs.push((place, event));
             first = end;
         }
         Ok(())
     }
 
-    pub(super) fn finish(mut self, graph: &mut GraphHandle) -> Result<RecordNodes> {
-        if self.log.spans.is_some() {
-            let spans = Spans { all: Vec::new(), events: self.timed_events };
-            self.built.timing = Some(Timing::new(graph, spans, &self.log.retained)?);
-        }
-        Ok(self.built)
+    /// Takes over the events that time `graph`.
+    pub(super) fn set_timing(
+        &mut self,
+        timed: TimedNodes,
+        graph: &mut GraphHandle,
+        log: &Log,
+    ) -> Result<()> {
+        let spans = Spans { all: Vec::new(), events: timed.events };
+        self.timing = Some(Timing::new(graph, spans, &log.retained)?);
+        self.bounds = timed.bounds;
+        Ok(())
     }
-}
 
-impl RecordNodes {
     /// The event that follows the plan's first `nodes` nodes, if there is one.
     fn event_after(&self, nodes: usize) -> Option<Arc<GraphEvent>> {
         let found = self.inputs.binary_search_by_key(&nodes, |&(place, _)| place).ok()?;

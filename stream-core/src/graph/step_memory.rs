@@ -138,8 +138,8 @@ impl StepMemory {
                     retained,
                     step.timing.as_deref_mut(),
                 ),
-                Form::Planned(PlannedStep { runner: Runner::Graphs(pieces), .. }) => {
-                    pieces.launch(first_piece, target, &entry, retained)
+                Form::Planned(PlannedStep { plan, runner: Runner::Graphs(pieces) }) => {
+                    pieces.launch(first_piece, plan, target, &entry, retained)
                 }
                 Form::Planned(PlannedStep {
                     plan,

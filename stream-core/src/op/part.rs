@@ -5,7 +5,7 @@ use std::sync::Weak;
 use super::{Callback, Code, Kind, Op};
 use crate::base::Arc;
 use crate::memory::{Allocation, Backing, Block, HostBlock, LastingBuffer, Pinned, Writes};
-use crate::queue::{GraphEvent, Local};
+use crate::queue::{GraphEvent, Local, StreamState};
 
 /// Something that a graph's work refers to.
 #[derive(Clone)]
@@ -87,6 +87,11 @@ impl KeptBuffer {
     #[inline]
     pub(crate) fn is(&self, allocation: &Arc<Allocation>) -> bool {
         self.allocation.as_ptr() == Arc::as_ptr(allocation)
+    }
+
+    /// Whether `stream` is known to be a user of its memory.
+    pub(crate) fn is_used_by(&self, stream: &StreamState) -> bool {
+        self.block.users.has(stream)
     }
 }
 

@@ -17,7 +17,7 @@ mod planner;
 pub(crate) use child::{Child, Fingerprint};
 pub(crate) use draft::Draft;
 pub(crate) use lanes::{LaneStreams, join, order};
-pub(crate) use node::{Overlap, Work};
+pub(crate) use node::{Named, Overlap, Work};
 pub(crate) use planner::{OpenClosure, Planner};
 
 use std::fmt::Write as _;
@@ -27,6 +27,7 @@ use stream_core_ranges::{DOT_HEADER, Edges, Operation, escape_for_dot, label_acc
 
 use crate::base::Arc;
 use crate::op::{Part, Retained};
+use crate::queue::StreamState;
 use node::Node;
 
 #[derive(Clone, Default)]
@@ -59,12 +60,23 @@ impl Plan {
         }
     }
 
-    /// The buffers and the code that some of its `nodes` have.
-    pub(crate) fn needs(&self, nodes: Range<usize>) -> impl Iterator<Item = Part> {
-        self.nodes[nodes].iter().flat_map(|node| {
-            let code = node.function().map(|function| Part::Code(function.code.clone()));
-            node.buffers().cloned().map(Part::Buffer).chain(code)
-        })
+    /// The buffers and the code that some of its `nodes` have, but for those that `stream` is known to
+    /// use already. In a warm step that leaves none.
+    pub(crate) fn needs(&self, nodes: Range<usize>, stream: &StreamState) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for node in &self.nodes[nodes] {
+            for buffer in node.buffers() {
+                if !buffer.is_used_by(stream) {
+                    parts.push(Part::Buffer(buffer.clone()));
+                }
+            }
+            if let Some(function) = node.function()
+                && !function.code.module.users.has(stream)
+            {
+                parts.push(Part::Code(function.code.clone()));
+            }
+        }
+        parts
     }
 
     /// Its nodes and their edges in DOT. Edges come from memory alone, so no streams are drawn.

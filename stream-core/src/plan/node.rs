@@ -89,10 +89,13 @@ struct KernelCall {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Overlap {
     /// An overlapping edge leaves the node.
-    pub(super) has_early_dependent: bool,
+    pub(crate) has_early_dependent: bool,
     /// The place, among the node's accesses, of the input that it prefetches while it waits.
     pub(super) input: Option<usize>,
 }
+
+/// Something of the driver's that a graph's node names, and that must outlive the graph.
+pub(crate) type Named = Arc<dyn Send + Sync>;
 
 #[derive(PartialEq)]
 struct Attributes {
@@ -226,6 +229,17 @@ impl Node {
     /// The buffers from outside the step that it keeps.
     pub(super) fn buffers(&self) -> impl Iterator<Item = &KeptBuffer> {
         self.accesses.iter().flat_map(|access| &access.buffer)
+    }
+
+    /// Its code, and its event or its child graph. The values that a child keeps may hold its code.
+    pub(crate) fn named(&self) -> impl Iterator<Item = Named> {
+        let code = self.function().map(|function| function.code.clone() as Named);
+        let other: Option<Named> = match &self.work {
+            Work::Record(event) => Some(event.clone()),
+            Work::Child(child) => Some(child.clone()),
+            _ => None,
+        };
+        code.into_iter().chain(other)
     }
 
     /// Whether a graph's node that was built for `old` can be patched into it.

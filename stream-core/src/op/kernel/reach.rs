@@ -130,7 +130,7 @@ impl Reach {
         for address in &effects.addresses {
             reach.followed |= 1 << address.parameter.min(63);
         }
-        if !effects.variables.is_empty() || effects.unknown.is_some() {
+        if !reach.variables.is_empty() || reach.has_unnamed_variable || effects.unknown.is_some() {
             reach.followed = u64::MAX;
         }
         Ok(reach)
