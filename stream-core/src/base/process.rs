@@ -11,8 +11,9 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 #[derive(Clone, Copy)]
 pub(crate) struct Process(u32);
 
-impl Process {
-    pub(crate) fn current() -> Self {
+impl Default for Process {
+    /// The calling process.
+    fn default() -> Self {
         #[cfg(unix)]
         {
             extern "C" fn in_child() {
@@ -26,7 +27,9 @@ impl Process {
         }
         Self(FORKS.load(Ordering::Relaxed))
     }
+}
 
+impl Process {
     /// Whether the calling process is a descendant of the one that `self` stands for.
     #[inline]
     pub(crate) fn has_forked(self) -> bool {

@@ -55,7 +55,7 @@ impl Driver {
         Self {
             runs_twins: backend.is_simulated(),
             backend,
-            process: Process::current(),
+            process: Process::default(),
             faulted: AtomicBool::new(false),
             cleanup: cleanup::Cleanup::default(),
         }

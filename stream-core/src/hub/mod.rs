@@ -1,7 +1,5 @@
 //! The hook through which every operation is reported to the checker and to observers.
 
-#[cfg(feature = "mock")]
-mod reporter;
 mod unread;
 
 use std::panic::Location;
@@ -28,11 +26,12 @@ pub trait Observer: Send + Sync + 'static {
 }
 
 /// Passes a runtime's operations to its listeners. With none, an operation costs one branch.
+#[derive(Default)]
 pub(crate) struct Hub {
     /// Whether there is a checker or an observer.
     is_active: AtomicBool,
-    listeners: Arc<Mutex<Listeners>>,
-    printer: Arc<Printer>,
+    listeners: Mutex<Listeners>,
+    printer: Printer,
 }
 
 #[derive(Default)]
@@ -51,14 +50,6 @@ fn tell(observers: &[Arc<dyn Observer>], operation: &Operation<'_>) {
     }
 }
 
-impl Default for Hub {
-    fn default() -> Self {
-        let listeners = Arc::<Mutex<Listeners>>::default();
-        let printer = Printer::new(listeners.clone());
-        Self { is_active: AtomicBool::new(false), listeners, printer }
-    }
-}
-
 impl Hub {
     pub(crate) fn is_active(&self) -> bool {
         self.is_active.load(Ordering::Relaxed)
@@ -66,7 +57,7 @@ impl Hub {
 
     /// Reports an action of the user's call at `location`. `capture` is that of the action's stream.
     pub(crate) fn emit<'a, A: Into<Action<'a>>>(
-        &self,
+        self: &Arc<Self>,
         capture: Option<GraphId>,
         location: &'static Location<'static>,
         action: impl FnOnce() -> A,
@@ -77,11 +68,11 @@ impl Hub {
     }
 
     /// Reports an internal action that is not captured, and that no finding could name.
-    pub(crate) fn emit_internal(&self, action: Internal<'_>) {
+    pub(crate) fn emit_internal(self: &Arc<Self>, action: Internal<'_>) {
         self.emit(None, Location::caller(), || action);
     }
 
-    fn deliver(&self, operation: &Operation<'_>) {
+    fn deliver(self: &Arc<Self>, operation: &Operation<'_>) {
         let mut listeners = self.listeners.lock();
         let findings = match &mut listeners.checker {
             Some(checker) => checker.observe(operation),
@@ -94,7 +85,7 @@ impl Hub {
         let observers = listeners.observers.clone();
         drop(listeners);
 
-        self.printer.print_or_schedule(&findings, printing);
+        self.print_or_schedule(&findings, printing);
         tell(&observers, operation);
         for finding in &findings {
             let found = Action::Found { finding };
@@ -102,10 +93,25 @@ impl Hub {
         }
     }
 
+    /// Makes a finding of a mistake in a kernel that the mock ran, if the checker is on.
+    #[cfg(feature = "mock")]
+    pub(crate) fn report(self: &Arc<Self>, mistake: &stream_core_checker::KernelMistake<'_>) {
+        let mut listeners = self.listeners.lock();
+        let checker = listeners.checker.as_mut();
+        let Some(finding) = checker.and_then(|checker| checker.add_kernel_mistake(mistake)) else {
+            return;
+        };
+        let (printing, observers) = (listeners.printing, listeners.observers.clone());
+        drop(listeners);
+        self.print_or_schedule(std::slice::from_ref(&finding), printing);
+        let found = Action::Found { finding: &finding };
+        tell(&observers, &Operation::new(found, None, mistake.location));
+    }
+
     /// Reports a wait or a poll by the host. `wait` performs it, and returns whether the work is
     /// done.
     pub(crate) fn host_waits(
-        &self,
+        self: &Arc<Self>,
         scopes: &[Scope],
         location: &'static Location<'static>,
         wait: impl FnOnce() -> Result<bool>,
@@ -126,7 +132,7 @@ impl Hub {
 
     /// Reports that this thread is doing `task`, until the result is dropped.
     #[must_use]
-    pub(crate) fn begin_task(&self, task: Task) -> impl Sized + '_ {
+    pub(crate) fn begin_task(self: &Arc<Self>, task: Task) -> impl Sized + '_ {
         self.emit_internal(Internal::TaskBegan(task));
         scopeguard::guard(self, |hub| hub.emit_internal(Internal::TaskEnded))
     }

@@ -8,15 +8,15 @@ use std::io::{Write as _, stderr};
 use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
-use super::{Finding, Listeners};
+use super::{Finding, Hub, Listeners};
 use crate::base::process::{self, Process};
 use crate::base::{Arc, AtomicBool, Mutex, Ordering, WeakList};
 
 /// How long a program on a real device has to take a finding before it is printed.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The printers that have had a finding.
-static AT_EXIT: LazyLock<WeakList<Printer>> = LazyLock::new(WeakList::default);
+/// The hubs that have had a finding.
+static AT_EXIT: LazyLock<WeakList<Hub>> = LazyLock::new(WeakList::default);
 
 /// When a finding is printed to standard error.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -31,28 +31,18 @@ pub(crate) enum Printing {
     AtOnce,
 }
 
-/// Prints one runtime's unread findings.
+/// What a hub needs in order to print its unread findings.
+#[derive(Default)]
 pub(super) struct Printer {
-    listeners: Arc<Mutex<Listeners>>,
     /// The child of a `fork()` has a copy of the findings, which are for its parent to print.
     process: Process,
-    /// Held while it prints, so that the process does not exit in the middle of the timer's print.
+    /// Held during a print, so that the process does not exit in the middle of the timer's print.
     print_lock: Mutex<()>,
     is_listed_for_exit: AtomicBool,
     has_timer: AtomicBool,
 }
 
-impl Printer {
-    pub(super) fn new(listeners: Arc<Mutex<Listeners>>) -> Arc<Self> {
-        Arc::new(Self {
-            listeners,
-            process: Process::current(),
-            print_lock: Mutex::default(),
-            is_listed_for_exit: AtomicBool::new(false),
-            has_timer: AtomicBool::new(false),
-        })
-    }
-
+impl Hub {
     /// Sees to it that new findings are printed, now or if they stay unread.
     pub(super) fn print_or_schedule(self: &Arc<Self>, findings: &[Finding], printing: Printing) {
         for finding in findings {
@@ -69,8 +59,8 @@ impl Printer {
 
     /// Prints the findings that are neither taken nor printed.
     fn print_unread(&self) {
-        if !self.process.has_forked() {
-            let _printing = self.print_lock.lock();
+        if !self.printer.process.has_forked() {
+            let _printing = self.printer.print_lock.lock();
             let findings = self.listeners.lock().unprinted_findings();
             print(&findings);
         }
@@ -79,12 +69,12 @@ impl Printer {
     /// Prints what is still unread when the process exits.
     fn print_at_exit(self: &Arc<Self>) {
         extern "C" fn print_all() {
-            for printer in AT_EXIT.alive() {
-                printer.print_unread();
+            for hub in AT_EXIT.alive() {
+                hub.print_unread();
             }
         }
         static HOOK: Once = Once::new();
-        if !self.is_listed_for_exit.swap(true, Ordering::Relaxed) {
+        if !self.printer.is_listed_for_exit.swap(true, Ordering::Relaxed) {
             AT_EXIT.add(self);
             HOOK.call_once(|| process::at_exit(print_all));
         }
@@ -92,20 +82,20 @@ impl Printer {
 
     /// Prints what is still unread after [`GRACE`], or when a timer that is running ends.
     fn print_soon(self: &Arc<Self>) {
-        if self.has_timer.swap(true, Ordering::SeqCst) {
+        if self.printer.has_timer.swap(true, Ordering::SeqCst) {
             return;
         }
-        let printer = Arc::downgrade(self);
+        let hub = Arc::downgrade(self);
         let timer = std::thread::Builder::new().name("stream-core".into()).spawn(move || {
             std::thread::sleep(GRACE);
-            if let Some(printer) = printer.upgrade() {
+            if let Some(hub) = hub.upgrade() {
                 // A finding that is too late for this timer then starts the next.
-                printer.has_timer.store(false, Ordering::SeqCst);
-                printer.print_unread();
+                hub.printer.has_timer.store(false, Ordering::SeqCst);
+                hub.print_unread();
             }
         });
         if timer.is_err() {
-            self.has_timer.store(false, Ordering::SeqCst);
+            self.printer.has_timer.store(false, Ordering::SeqCst);
             self.print_unread();
         }
     }

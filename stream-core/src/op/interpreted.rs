@@ -22,7 +22,7 @@ impl Launch<'_> {
         call: Call,
         stream: StreamId,
         context: &Context,
-        hub: &Hub,
+        hub: &Arc<Hub>,
     ) -> Option<Arc<SimulatedBody>> {
         let function = self.function;
         let has_code = function.effects.as_ref().is_some_and(|effects| effects.has_code);
@@ -31,8 +31,9 @@ impl Launch<'_> {
         if !has_code || is_adopted || !mock.interprets() {
             return None;
         }
-        let (reporter, name) = (hub.reporter(), function.name.clone());
+        let (hub, name) = (Arc::downgrade(hub), function.name.clone());
         let report = move |problem: &Problem| {
+            let Some(hub) = hub.upgrade() else { return };
             let kind = match problem.kind {
                 ProblemKind::SharedRace => FindingKind::SharedMemoryRace,
                 ProblemKind::WriteToInput => FindingKind::WriteToInput,
@@ -40,7 +41,7 @@ impl Launch<'_> {
                 _ => FindingKind::OutsideEffects,
             };
             let (text, location) = (&problem.to_string(), call.location);
-            reporter.report(&KernelMistake { kind, name: &name, stream, location, text });
+            hub.report(&KernelMistake { kind, name: &name, stream, location, text });
         };
         let bytes = |argument: &RawArgument<'_>| argument.bytes().to_vec();
         let is_barrier = self.barrier.is_some();

@@ -51,7 +51,7 @@ pub(crate) struct RuntimeShared {
     /// An id that no other runtime ever has.
     pub(crate) serial: u64,
     pub(crate) limits: LiveLimits,
-    pub(crate) hub: Hub,
+    pub(crate) hub: Arc<Hub>,
     pub(crate) retired: retire::RetireQueue,
     pub(crate) captures: captures::OpenCaptures,
     pub(crate) poller: poller::Poller,
@@ -70,7 +70,7 @@ impl RuntimeShared {
             driver,
             serial: thread::serial(),
             limits: LiveLimits::new(),
-            hub: Hub::default(),
+            hub: Arc::default(),
             retired: retire::RetireQueue::default(),
             captures: captures::OpenCaptures::default(),
             poller: poller::Poller::default(),
