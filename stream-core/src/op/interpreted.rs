@@ -10,7 +10,7 @@ use crate::backend::{RawArgument, SimulatedBody};
 use crate::base::{Arc, Call};
 use crate::driver::Context;
 use crate::hub::Hub;
-use crate::memory::{Backing, Layout, Use};
+use crate::memory::{Backing, Use};
 use crate::{FindingKind, StreamId};
 
 impl Launch<'_> {
@@ -86,7 +86,7 @@ fn region(used: &Use<'_>, is_barrier: bool) -> run::Region {
     run::Region {
         name,
         origin: region.addresses.start,
-        pieces: Layout::runs(region.layout.as_deref(), &region.addresses).collect(),
+        pieces: region.runs().collect(),
         is_input: is_input(used),
         expects_reads: used.read || is_barrier,
         expects_writes: used.write || is_barrier,

@@ -36,16 +36,6 @@ impl Layout {
         }
     }
 
-    /// Each run of bytes of a region with these addresses, from the lowest.
-    #[cfg(feature = "mock")]
-    pub(crate) fn runs<'a>(
-        layout: Option<&'a Self>,
-        addresses: &'a Range<u64>,
-    ) -> impl Iterator<Item = Range<u64>> + 'a {
-        let (spans, rows) = Self::spans(layout, addresses);
-        spans.iter().flat_map(move |span| Area::new(span.clone(), rows).runs())
-    }
-
     /// The rows or pages of a region with these addresses, in the order of its values.
     pub(crate) fn pieces<'a>(
         layout: Option<&'a Self>,
