@@ -11,21 +11,6 @@ use crate::Driver;
 use crate::error::reclassify;
 use crate::sys::{self, code};
 
-/// Puts back the thread's earlier capture mode when dropped.
-#[must_use]
-pub(crate) struct Relaxed<'a> {
-    driver: &'a Driver,
-    previous: Option<CaptureMode>,
-}
-
-impl Drop for Relaxed<'_> {
-    fn drop(&mut self) {
-        if let Some(previous) = self.previous {
-            self.driver.exchange_capture_mode(previous);
-        }
-    }
-}
-
 impl Driver {
     /// Sets which captures forbid this thread's calls, and returns the earlier setting. If the
     /// driver cannot, nothing changes and the answer is the mode that threads start in.
@@ -49,8 +34,10 @@ impl Driver {
 
     /// Puts the thread in relaxed mode until the guard is dropped. One-time set-up, such as
     /// creating a pool, can happen inside any call, and must not break a capture that is open then.
-    pub(crate) fn relax(&self) -> Relaxed<'_> {
-        Relaxed { driver: self, previous: self.try_exchange_capture_mode(CaptureMode::Relaxed) }
+    pub(crate) fn relax(&self) -> impl Sized + '_ {
+        let restore = |previous| _ = self.exchange_capture_mode(previous);
+        let previous = self.try_exchange_capture_mode(CaptureMode::Relaxed);
+        previous.map(|previous| scopeguard::guard(previous, restore))
     }
 
     /// Whether the stream is in a capture and, if that is active, the driver's id of it. Asking

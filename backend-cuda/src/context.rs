@@ -7,23 +7,6 @@ use crate::handles::Context;
 use crate::sys::table::Status;
 use crate::sys::{Handle, code, is_default_stream};
 
-/// Puts back the thread's earlier context when dropped.
-#[must_use]
-pub(crate) struct Bound<'a> {
-    driver: &'a Driver,
-    previous: Option<Handle>,
-}
-
-impl Drop for Bound<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(previous) = self.previous {
-            // SAFETY: it was current on this thread when the guard was made.
-            unsafe { self.driver.unbind(previous) };
-        }
-    }
-}
-
 impl Driver {
     /// Makes the context current on this thread. Returns the `CUcontext` that it replaced, which
     /// may be null, or `None` if it was current already.
@@ -81,9 +64,19 @@ impl Driver {
 
     /// Binds `context`, which must be live, until the guard is dropped.
     #[inline]
-    pub(crate) unsafe fn enter(&self, context: RawContext) -> Result<Bound<'_>> {
-        // SAFETY: the context is live.
-        Ok(Bound { driver: self, previous: unsafe { self.bind(context) }? })
+    pub(crate) unsafe fn enter(&self, context: RawContext) -> Result<impl Sized + '_> {
+        // SAFETY: the context is live, and so is the one that is bound for it.
+        unsafe { self.enter_handle(Context::of(context).bound) }
+    }
+
+    /// [`enter`](Self::enter) for a live `CUcontext`.
+    #[inline]
+    unsafe fn enter_handle(&self, handle: Handle) -> Result<impl Sized + '_> {
+        // SAFETY: the context is live, and `previous` was current when the guard was made.
+        unsafe {
+            let unbind = |previous| self.unbind(previous);
+            Ok(self.switch_to(handle)?.map(|previous| scopeguard::guard(previous, unbind)))
+        }
     }
 
     /// Makes a call that should need no context, and binds `context`, which must be live, only if
@@ -166,7 +159,7 @@ impl Driver {
 
         // SAFETY: the context is live, and the second call only writes its output.
         let device = self.device_with_handle(unsafe {
-            let _bound = Bound { driver: self, previous: self.switch_to(handle)? };
+            let _bound = self.enter_handle(handle)?;
             self.output(|device| self.api.cuCtxGetDevice(device))?
         })?;
 

@@ -4,9 +4,9 @@
 //! stream. Each object that is made in it keeps it alive. After the last of those, its idle events
 //! and its housekeeping stream are destroyed, and so is the context itself if it is a partition.
 
+use super::Driver;
 use super::accounts::Accounts;
 use super::event_pool::EventPool;
-use super::{Binding, Driver};
 use crate::backend::{
     DeviceInfo, Devices as _, Dispatch, Events as _, RawContext, RawStream, Streams as _,
 };
@@ -88,10 +88,10 @@ impl Context {
 
     /// Makes the context current for another library's calls on this thread, until the guard drops.
     #[inline]
-    pub(crate) fn bind(&self) -> Result<Binding<'_>> {
-        let backend = &self.driver.backend;
+    pub(crate) fn bind(&self) -> Result<impl Sized + '_> {
         // SAFETY: the context is live.
-        Ok(Binding { backend, previous: unsafe { backend.bind(self.raw()) }? })
+        let previous = unsafe { self.driver.backend.bind(self.raw()) }?;
+        Ok(self.driver.unbind_on_drop(previous))
     }
 
     /// Runs another library's set-up, such as loading a module, in this context. It breaks no

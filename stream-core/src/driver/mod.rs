@@ -153,29 +153,20 @@ impl Driver {
     }
 
     /// Saves the thread's current context, such as its CUDA context, and restores it when the guard drops.
-    pub(crate) fn save_binding(&self) -> Binding<'_> {
-        Binding { backend: &self.backend, previous: self.backend.binding() }
+    pub(crate) fn save_binding(&self) -> impl Sized + '_ {
+        self.unbind_on_drop(self.backend.binding())
+    }
+
+    #[inline]
+    fn unbind_on_drop(&self, previous: Option<usize>) -> impl Sized + '_ {
+        // SAFETY: guards are dropped in reverse order, so `previous` is the latest that was saved.
+        let unbind = |previous| unsafe { self.backend.unbind(previous) };
+        previous.map(|previous| scopeguard::guard(previous, unbind))
     }
 
     /// Drops users' values, whose destructors may call the driver through other libraries.
     pub(crate) fn drop_user_values<T>(&self, values: T) {
         let _binding = self.save_binding();
         self.in_relaxed_mode(|| crate::base::drop_contained(values));
-    }
-}
-
-/// Restores the thread's context when dropped.
-pub(crate) struct Binding<'a> {
-    backend: &'a Dispatch,
-    previous: Option<usize>,
-}
-
-impl Drop for Binding<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(previous) = self.previous {
-            // SAFETY: guards are dropped in reverse order, so `previous` is the latest that was saved.
-            unsafe { self.backend.unbind(previous) };
-        }
     }
 }

@@ -112,33 +112,25 @@ impl OpenCaptures {
         Err(Error::new(ErrorKind::Capture, op, message)
             .with_help("wait before or after the capture, or capture with `CaptureMode::Relaxed`"))
     }
-}
 
-/// While it lives, none of this library's captures begins on its device.
-pub(crate) struct CapturePause<'a> {
-    captures: &'a OpenCaptures,
-    pause: Pause,
-    _mark: thread::HoldsLock,
-}
-
-impl Drop for CapturePause<'_> {
-    fn drop(&mut self) {
-        let mut table = self.captures.table.lock();
-        if let Some(index) = table.pauses.iter().position(|pause| *pause == self.pause) {
+    fn end_pause(&self, pause: Pause) {
+        let mut table = self.table.lock();
+        if let Some(index) = table.pauses.iter().position(|other| *other == pause) {
             table.pauses.swap_remove(index);
         }
-        self.captures.pause_ended.notify_all();
+        self.pause_ended.notify_all();
     }
 }
 
 impl RuntimeShared {
     /// Makes it safe to wait for a whole device (`None` is all of them), which breaks every capture
-    /// on it. It fails if there is a capture, this library's or on a stream that it knows.
+    /// on it. It fails if there is a capture, this library's or on a stream that it knows. None
+    /// of this library's captures begins there until the result is dropped.
     pub(crate) fn pause_captures(
         &self,
         op: &'static str,
         device: Option<usize>,
-    ) -> Result<CapturePause<'_>> {
+    ) -> Result<impl Sized + '_> {
         let pause = Pause { device, thread: thread::token() };
         let refusal = |stream| {
             Error::new(ErrorKind::Capture, op, format!("it would break the capture of {stream}"))
@@ -152,8 +144,8 @@ impl RuntimeShared {
         }
         table.pauses.push(pause);
         drop(table);
-        let paused =
-            CapturePause { captures: &self.captures, pause, _mark: thread::HoldsLock::begin() };
+        let mark = thread::HoldsLock::begin();
+        let paused = scopeguard::guard(mark, move |_mark| self.captures.end_pause(pause));
         for stream in self.streams.alive() {
             if !pause.covers(stream.context().ordinal) {
                 continue;

@@ -34,7 +34,7 @@ impl Entry<'_> {
 
     /// Queues `op` on the stream, or adds it to the stream's capture or plan.
     pub(crate) fn submit(&self, op: &mut Op<'_>) -> Result<()> {
-        let _range = nvtx::Range::begin(op.name);
+        let _range = nvtx::range(op.name);
         match self.sink() {
             Sink::Stream => self.submit_to_stream(op),
             Sink::Capture(capture) => capture.submit(op),
@@ -60,7 +60,7 @@ impl Entry<'_> {
         graph: &Retained,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let _range = nvtx::Range::begin("launch");
+        let _range = nvtx::range("launch");
         self.check_uncaptured("a launch")?;
         self.announce();
         let mut queued = Queued::graph(self, self.call, graph)?;

@@ -278,7 +278,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         may_have_launched: &mut bool,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        let _range = nvtx::Range::begin("step");
+        let _range = nvtx::range("step");
         let call = Call::new(OP);
         let mode = self.begin_step(call, stream)?;
         // The context is bound once here, so that each piece of work finds it current.
@@ -318,7 +318,7 @@ impl<K: Hash + Eq> GraphCache<K> {
         stream: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<Option<T>, E> {
-        let _range = nvtx::Range::begin("step");
+        let _range = nvtx::range("step");
         let call = Call::new(OP);
         if self.begin_step(call, stream)? != Mode::Graph {
             return Ok(None);
@@ -411,7 +411,7 @@ impl<K: Hash + Eq> GraphCache<K> {
 
     #[track_caller]
     fn attempt_replay(&mut self, key: K, stream: &Stream) -> Result<Replay> {
-        let _range = nvtx::Range::begin("replayed step");
+        let _range = nvtx::range("replayed step");
         let (call, class) = (Call::new(OP), StepClass::of(stream));
         if self.begin_step(call, stream)? == Mode::Direct {
             return Ok(Replay::Declined(
