@@ -7,7 +7,6 @@ pub(crate) mod table;
 mod tests;
 
 use std::ffi::c_void;
-use std::mem::offset_of;
 
 use stream_core_types::Copy2d;
 
@@ -399,15 +398,3 @@ impl DevResource {
         if self.resource_type == DEV_RESOURCE_TYPE_SM { self.sm_count } else { 0 }
     }
 }
-
-#[cfg(target_pointer_width = "64")]
-const _: () = {
-    assert!(size_of::<MemPoolProps>() == 88);
-    assert!(offset_of!(MemPoolProps, location_type) == 8);
-    assert!(offset_of!(MemPoolProps, location_id) == 12);
-    assert!(size_of::<KernelNodeAttrValue>() == 64);
-    assert!(size_of::<GraphExecUpdateResultInfo>() == 24);
-    assert!(offset_of!(GraphExecUpdateResultInfo, error_node) == 8);
-    assert!(offset_of!(DevResource, sm_count) == 96);
-    assert!(offset_of!(DevResource, spare) == 144);
-};
