@@ -7,7 +7,7 @@ use stream_core_types::{Copy2d, RawContext, RawStream, Result};
 
 use crate::Driver;
 use crate::handles::Context;
-use crate::sys::{Handle, Memcpy2D, Memcpy3D};
+use crate::sys::{Handle, Memcpy3D};
 
 /// The longest stride that the driver takes: the `MAX_PITCH` of every device.
 const MAX_STRIDE: usize = i32::MAX as usize;
@@ -33,7 +33,7 @@ impl Driver {
                 self.check(if part.rows == 1 {
                     self.api.cuMemcpyAsync(part.to, part.from, part.width, stream.handle)
                 } else {
-                    self.api.cuMemcpy2DAsync(&Memcpy2D::new(part), stream.handle)
+                    self.api.cuMemcpy3DAsync(&Memcpy3D::new(part), stream.handle)
                 })?;
             }
         }
