@@ -9,7 +9,7 @@ use stream_core_types::{
 
 use crate::Driver;
 use crate::error::reclassify;
-use crate::sys::{self, code};
+use crate::sys::{self, Handle, code};
 
 impl Driver {
     /// Sets which captures forbid this thread's calls, and returns the earlier setting. If the
@@ -75,19 +75,22 @@ impl Driver {
     ///
     /// The stream is live.
     pub unsafe fn count_captured(&self, stream: RawStream) -> Result<usize> {
-        let mut status = 0;
         // SAFETY: the stream is live, and the driver lets an active capture's graph be read.
         unsafe {
             let _bound = self.enter(stream.context)?;
-            let graph = self.output(|graph| {
-                let graph = Some(graph);
-                self.api.cuStreamGetCaptureInfo(stream.handle, &mut status, None, graph, None, None)
-            })?;
-            match status {
-                sys::STREAM_CAPTURE_STATUS_ACTIVE => self.count_nodes(RawGraph(graph)),
+            match self.captured_graph(stream)? {
+                (sys::STREAM_CAPTURE_STATUS_ACTIVE, graph) => self.count_nodes(RawGraph(graph)),
                 _ => Ok(0),
             }
         }
+    }
+
+    /// The status of a live stream's capture and, if that is active, its graph.
+    pub(crate) unsafe fn captured_graph(&self, stream: RawStream) -> Result<(u32, Handle)> {
+        // SAFETY: the stream is live, and the call only writes its outputs.
+        self.output(|(status, graph)| unsafe {
+            self.api.cuStreamGetCaptureInfo(stream.handle, status, None, Some(graph), None, None)
+        })
     }
 
     /// Begins a capture.
@@ -149,17 +152,7 @@ impl Driver {
         // to the user object once that exists, and the object's one reference is moved or released.
         unsafe {
             let _bound = self.enter(stream.context)?;
-            let mut graph = 0;
-            let status = self.output(|out| {
-                self.api.cuStreamGetCaptureInfo(
-                    stream.handle,
-                    out,
-                    None,
-                    Some(&mut graph),
-                    None,
-                    None,
-                )
-            })?;
+            let (status, graph) = self.captured_graph(stream)?;
             if status != sys::STREAM_CAPTURE_STATUS_ACTIVE {
                 return Err(not_active(status));
             }
