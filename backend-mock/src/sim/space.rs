@@ -76,9 +76,7 @@ impl Space {
 
     /// Whether the address is the host's, and in no pinned block.
     pub(super) fn is_unpinned(&self, address: u64) -> bool {
-        let block = self.blocks.range(..=address).next_back();
-        address < DEVICE_BASE
-            && block.is_none_or(|(base, block)| address - base >= block.len() as u64)
+        Self::is_on_host(address) && self.block_at(address).is_none()
     }
 
     pub(super) fn map(&mut self, address: u64, len: usize, home: Option<usize>) {
@@ -174,13 +172,11 @@ impl Space {
         for rest in [0..shared.start, shared.end..bytes] {
             for offset in rest.clone().step_by(PAGE) {
                 let part = &mut buffer[..PAGE.min(rest.end - offset)];
-                let target = to.address + offset as u64;
                 let unwritten = self.read(from.device, from.address + offset as u64, part)?;
-                self.write(to.device, target, part)?;
+                self.write(to.device, to.address + offset as u64, part)?;
                 for gap in unwritten {
-                    let found = self.find(to.device, "write", target, gap.end)?;
-                    if let (Block::Device { pages, .. }, start) = found {
-                        pages.mark_unwritten(start + gap.start, gap.len());
+                    if let Some((pages, start)) = self.device_pages(to) {
+                        pages.mark_unwritten(start + offset + gap.start, gap.len());
                     }
                 }
             }
@@ -192,27 +188,22 @@ impl Space {
     /// Returns the part of the copy that this did.
     fn share_pages(&mut self, from: Side, to: Side, bytes: usize) -> Option<Range<usize>> {
         let whole = |offset: usize| offset.div_ceil(PAGE)..(offset + bytes) / PAGE;
-        let (Block::Device { .. }, target) =
-            self.find(to.device, "write", to.address, bytes).ok()?
-        else {
-            return None;
-        };
-        let (Block::Device { pages, .. }, source) =
-            self.find(from.device, "read", from.address, bytes).ok()?
-        else {
-            return None;
-        };
+        let (_, target) = self.device_pages(to)?;
+        let (pages, source) = self.device_pages(from)?;
         if source % PAGE != target % PAGE || whole(source).is_empty() {
             return None;
         }
         let runs = pages.share(whole(source));
-        let (Block::Device { pages, .. }, _) =
-            self.find(to.device, "write", to.address, bytes).ok()?
-        else {
-            return None;
-        };
-        pages.replace(whole(target), runs);
+        self.device_pages(to)?.0.replace(whole(target), runs);
         Some(whole(target).start * PAGE - target..whole(target).end * PAGE - target)
+    }
+
+    /// The pages that hold one side of a copy, if it is device memory, and its offset in them.
+    fn device_pages(&mut self, side: Side) -> Option<(&mut Pages, usize)> {
+        match self.find(side.device, "copy", side.address, 1).ok()? {
+            (Block::Device { pages, .. }, offset) => Some((pages, offset)),
+            (Block::Pinned(_), _) => None,
+        }
     }
 
     pub(super) fn fill(&mut self, device: usize, fill: &Fill) -> Result<()> {
