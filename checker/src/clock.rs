@@ -6,16 +6,11 @@
 
 use std::sync::Arc;
 
+pub(crate) use stream_core_ranges::Epoch;
+
 use crate::Map;
 
 const WIDTH: usize = 8;
-
-/// One piece of work. Along a chain, ticks rise from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch {
-    pub(crate) chain: usize,
-    pub(crate) tick: u64,
-}
 
 /// The work before some point, as the latest such tick of each chain.
 ///
