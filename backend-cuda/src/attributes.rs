@@ -10,7 +10,7 @@
 use std::collections::HashMap;
 use std::ptr;
 
-use stream_core_types::{RawContext, RawGraph, Result};
+use stream_core_types::Result;
 
 use crate::Driver;
 use crate::error::need;
@@ -20,52 +20,8 @@ const KEPT_ATTRIBUTES: [u32; 2] =
     [sys::KERNEL_NODE_ATTRIBUTE_CLUSTER_DIMENSION, sys::KERNEL_NODE_ATTRIBUTE_MEM_SYNC_DOMAIN];
 
 impl Driver {
-    /// Describes the launch attributes of a captured graph's kernels that an update would not
-    /// change. One graph can safely replace another only if their descriptions are equal.
-    ///
-    /// The description is empty if no kernel has such an attribute. It is `None` if the driver
-    /// cannot show all of the graph, as with the body of a conditional node.
-    ///
-    /// # Safety
-    ///
-    /// Both are live, and no other thread is using the graph.
-    pub unsafe fn fixed_attributes(
-        &self,
-        context: RawContext,
-        graph: RawGraph,
-    ) -> Result<Option<Vec<u32>>> {
-        let mut nodes = Vec::new();
-        let mut description = Vec::new();
-        let mut has_hidden_kernels = false;
-        // SAFETY: both are live, and only kernel nodes are asked for their attributes.
-        unsafe {
-            let _bound = self.enter(context)?;
-            self.for_each_node(graph.0, &mut |node, kind| {
-                has_hidden_kernels |= kind == sys::GRAPH_NODE_TYPE_CONDITIONAL;
-                if kind == sys::GRAPH_NODE_TYPE_KERNEL {
-                    self.describe_kernel(node, nodes.len() as u32, &mut description)?;
-                }
-                nodes.push(node);
-                Ok(())
-            })?;
-            if has_hidden_kernels {
-                return Ok(None);
-            }
-            if description.is_empty() {
-                return Ok(Some(description));
-            }
-            // An update pairs nodes by their edges, and not by their order in the list. Equal
-            // indices mean the same pairs only if the edges between those indices are equal too.
-            if self.edge_data.is_err() {
-                return Ok(None);
-            }
-            self.describe_edges(&nodes, &mut description)?;
-        }
-        Ok(Some(description))
-    }
-
     /// Adds each kept attribute that a kernel node has set. The node must be live.
-    unsafe fn describe_kernel(
+    pub(crate) unsafe fn describe_kernel(
         &self,
         node: Handle,
         index: u32,
@@ -85,7 +41,11 @@ impl Driver {
     }
 
     /// Adds the indices of the nodes that each node follows. The nodes must be live.
-    unsafe fn describe_edges(&self, nodes: &[Handle], description: &mut Vec<u32>) -> Result<()> {
+    pub(crate) unsafe fn describe_edges(
+        &self,
+        nodes: &[Handle],
+        description: &mut Vec<u32>,
+    ) -> Result<()> {
         let api = need(&self.edge_data)?;
         let indices: HashMap<Handle, u32> = nodes.iter().copied().zip(0..).collect();
         for &node in nodes {

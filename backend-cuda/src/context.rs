@@ -1,6 +1,6 @@
 //! Making a context current for the length of a call.
 
-use stream_core_types::{RawContext, RawStream, Result};
+use stream_core_types::{Devices as _, RawContext, RawStream, Result};
 
 use crate::Driver;
 use crate::handles::Context;
@@ -8,19 +8,7 @@ use crate::sys::table::Status;
 use crate::sys::{Handle, code, is_default_stream};
 
 impl Driver {
-    /// Makes the context current on this thread. Returns the `CUcontext` that it replaced, which
-    /// may be null, or `None` if it was current already.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    #[inline]
-    pub unsafe fn bind(&self, context: RawContext) -> Result<Option<usize>> {
-        // SAFETY: the context is live, and so is the one that is bound for it.
-        unsafe { self.switch_to(Context::of(context).bound) }
-    }
-
-    /// The `CUcontext` that [`bind`](Self::bind) makes current. For a partition that is its
+    /// The `CUcontext` that `bind` makes current. For a partition that is its
     /// device's primary context.
     ///
     /// # Safety
@@ -31,28 +19,17 @@ impl Driver {
         unsafe { Context::of(context) }.bound
     }
 
-    /// Undoes [`bind`](Self::bind).
-    ///
-    /// # Safety
-    ///
-    /// `previous` came from this thread's latest `bind` or `current` that is not yet undone.
-    #[inline]
-    pub unsafe fn unbind(&self, previous: usize) {
-        // SAFETY: it is null or was current here. This fails only if that context or the driver
-        // has gone since, and then there is nothing to go back to.
-        let _ = unsafe { self.api.cuCtxSetCurrent(previous) };
-    }
-
     /// The thread's current `CUcontext`, which may be null.
     #[inline]
-    pub fn current(&self) -> Result<usize> {
+    pub(crate) fn current(&self) -> Result<usize> {
         // SAFETY: the call only writes its output.
         self.output(|current| unsafe { self.api.cuCtxGetCurrent(current) })
     }
 
-    /// `handle` must be a live `CUcontext`.
+    /// Makes `handle`, a live `CUcontext`, current. Returns the one that it replaced, which may be
+    /// null, or `None` if it was current already.
     #[inline]
-    unsafe fn switch_to(&self, handle: Handle) -> Result<Option<Handle>> {
+    pub(crate) unsafe fn switch_to(&self, handle: Handle) -> Result<Option<Handle>> {
         let previous = self.current()?;
         if previous == handle {
             return Ok(None);

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use smallvec::{SmallVec, smallvec};
-use stream_core_types::{Copy2d, RawContext, RawStream, Result};
+use stream_core_types::{Copy2d, RawContext, Result};
 
 use crate::Driver;
 use crate::handles::Context;
@@ -13,33 +13,12 @@ use crate::sys::{Handle, Memcpy3D};
 const MAX_STRIDE: usize = i32::MAX as usize;
 
 /// Copies that the driver takes: `copy` itself or, if its rows are too far apart, one for each row.
-fn parts(copy: Copy2d) -> SmallVec<[Copy2d; 1]> {
+pub(crate) fn parts(copy: Copy2d) -> SmallVec<[Copy2d; 1]> {
     let fits = copy.from_stride.max(copy.to_stride) <= MAX_STRIDE;
     if fits { smallvec![copy] } else { copy.each_row().collect() }
 }
 
 impl Driver {
-    /// Queues a copy of rows, whose sides are as for [`copy`](Self::copy). It is one call, unless the
-    /// rows are 2 GiB or more apart.
-    ///
-    /// # Safety
-    ///
-    /// As for [`copy`](Self::copy), for the rows. Those of one side may lie between the other's.
-    pub unsafe fn copy_2d(&self, stream: RawStream, copy: Copy2d) -> Result<()> {
-        // SAFETY: the caller vouches for the stream and the rows.
-        unsafe {
-            let _bound = self.enter(stream.context)?;
-            for part in parts(copy) {
-                self.check(if part.rows == 1 {
-                    self.api.cuMemcpyAsync(part.to, part.from, part.width, stream.handle)
-                } else {
-                    self.api.cuMemcpy3DAsync(&Memcpy3D::new(part), stream.handle)
-                })?;
-            }
-        }
-        Ok(())
-    }
-
     /// Lends `take` a graph that makes `copy`, to be the child graph of a node: the copy may have
     /// several [`parts`]. The driver patches that node only if each part is one row.
     ///

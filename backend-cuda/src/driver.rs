@@ -4,7 +4,6 @@ use std::error::Error as _;
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
-use std::sync::OnceLock;
 
 use libloading::Library;
 use stream_core_types::{Error, ErrorKind, Result};
@@ -27,7 +26,7 @@ const LOAD: &str = "load the CUDA driver";
 
 /// An initialised CUDA driver with at least one device.
 ///
-/// It lasts as long as the process, and so does its library: the driver's threads and exit
+/// Its library, contexts and pools last as long as the process: the driver's threads and exit
 /// handlers would not survive an unload.
 pub struct Driver {
     pub(crate) api: Required,
@@ -42,20 +41,15 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// The system's driver. Once this has succeeded, it always gives the same one.
+    /// The system's driver. Each call gives one with memory pools of its own.
     ///
     /// # Errors
     ///
     /// If there is no library, it is a stub, it is too old, it lacks a required function, or it
     /// finds no device. The error says which, and what to do.
-    pub fn load() -> Result<&'static Self> {
-        static SYSTEM: OnceLock<&Driver> = OnceLock::new();
-        if let Some(driver) = SYSTEM.get() {
-            return Ok(driver);
-        }
+    pub fn load() -> Result<Self> {
         // SAFETY: a library with one of these names is the driver, or its stub.
-        let driver = unsafe { Self::start(open(LIBRARY_NAMES)?) }?;
-        Ok(SYSTEM.get_or_init(|| driver))
+        unsafe { Self::start(open(LIBRARY_NAMES)?) }
     }
 
     /// The driver in the library at `path`.
@@ -68,7 +62,7 @@ impl Driver {
     ///
     /// The library is sound to load, and those of its functions that bear the CUDA driver's names
     /// behave as the driver's do.
-    pub unsafe fn load_from(path: impl AsRef<Path>) -> Result<&'static Self> {
+    pub unsafe fn load_from(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller vouches for the library.
         unsafe { Self::start(open(&[path.as_ref()])?) }
     }
@@ -81,7 +75,7 @@ impl Driver {
     /// # Safety
     ///
     /// The library has the CUDA driver's ABI.
-    unsafe fn start(library: &'static Library) -> Result<&'static Self> {
+    unsafe fn start(library: &'static Library) -> Result<Self> {
         // SAFETY: the caller vouches for the ABI, and these calls take only local variables.
         unsafe {
             let texts = ErrorTexts::resolve(library);
@@ -118,7 +112,7 @@ impl Driver {
                 devices.push(Device::new(devices.len(), handle));
             }
 
-            Ok(Box::leak(Box::new(Self {
+            Ok(Self {
                 api,
                 edge_data: EdgeData::resolve(library),
                 green_contexts: GreenContexts::resolve(library),
@@ -128,7 +122,7 @@ impl Driver {
                 devices: devices.leak(),
                 contexts: Registry::default(),
                 gates: GatePages::default(),
-            })))
+            })
         }
     }
 

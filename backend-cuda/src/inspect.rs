@@ -1,70 +1,21 @@
-//! Finding a graph's copies and allocations.
+//! Looking into a graph's nodes.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr;
 
-use stream_core_types::{GraphMemory, RawContext, RawGraph, Result};
+use stream_core_types::Result;
 
 use crate::Driver;
-use crate::sys::{self, Handle, MemAllocNodeParams, Memcpy3D, Memcpy3DSide};
+use crate::sys::{self, Handle, Memcpy3DSide};
 
 impl Driver {
-    /// Counts a graph's copies and allocations. The bodies of conditional nodes are left out.
-    ///
-    /// # Safety
-    ///
-    /// Both are live, and no other thread is using the graph.
-    pub unsafe fn graph_memory(&self, context: RawContext, graph: RawGraph) -> Result<GraphMemory> {
-        let mut found = GraphMemory::default();
-        let mut copies = Vec::new();
-        let mut allocated = Vec::new();
-        // For each address, its allocations less its frees. A graph uses an address many times.
-        let mut balances = BTreeMap::<u64, isize>::new();
-        // SAFETY: both are live, and each node is asked for the parameters of its own type.
-        unsafe {
-            let _bound = self.enter(context)?;
-            self.for_each_node(graph.0, &mut |node, kind| {
-                match kind {
-                    sys::GRAPH_NODE_TYPE_MEMCPY => {
-                        let mut copy = Memcpy3D::default();
-                        found.copies += 1;
-                        // A copy that these parameters cannot describe is given the benefit of the doubt.
-                        if self
-                            .check_accepted(self.api.cuGraphMemcpyNodeGetParams(node, &mut copy))?
-                        {
-                            copies.push(copy);
-                        }
-                    }
-                    sys::GRAPH_NODE_TYPE_MEM_ALLOC => {
-                        let MemAllocNodeParams { address, bytes, .. } =
-                            self.output(|out| self.api.cuGraphMemAllocNodeGetParams(node, out))?;
-                        allocated.push(address..address + bytes as u64);
-                        *balances.entry(address).or_default() += 1;
-                    }
-                    sys::GRAPH_NODE_TYPE_MEM_FREE => {
-                        let address =
-                            self.output(|out| self.api.cuGraphMemFreeNodeGetParams(node, out))?;
-                        *balances.entry(address).or_default() -= 1;
-                    }
-                    _ => {}
-                }
-                Ok(())
-            })?;
-        }
-        for Memcpy3D { from, to, .. } in &copies {
-            if self.is_unpinned(from, &allocated)? || self.is_unpinned(to, &allocated)? {
-                found.unpinned_copies += 1;
-            }
-        }
-        found.allocations = allocated.len();
-        found.unfreed_allocations = balances.values().filter(|&&balance| balance > 0).count();
-        Ok(found)
-    }
-
     /// Whether a side of a copy is memory that the driver does not know. What the graph itself
     /// has `allocated` does not exist before a launch, so the driver is not asked about that.
-    fn is_unpinned(&self, side: &Memcpy3DSide, allocated: &[Range<u64>]) -> Result<bool> {
+    pub(crate) fn is_unpinned(
+        &self,
+        side: &Memcpy3DSide,
+        allocated: &[Range<u64>],
+    ) -> Result<bool> {
         let address = match side.memory_type {
             sys::MEMORYTYPE_HOST => side.host as u64,
             sys::MEMORYTYPE_UNIFIED => side.address,

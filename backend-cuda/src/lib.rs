@@ -15,13 +15,13 @@
 //! # Layout
 //!
 //! `sys` is the driver's ABI; `error`, `handles` and `gate_slots` are data that needs no
-//! [`Driver`]; `driver` loads the library. Each other module adds the methods for one topic to
-//! `Driver`. Those have the names and the signatures of the backend traits in `stream-core`.
+//! [`Driver`]; `driver` loads the library. `device`, `stream`, `event`, `memory` and `graph`
+//! each implement one of the backend traits, and the other modules have their helpers.
 //!
 //! # Contexts
 //!
 //! A context is *live* if this crate returned it and it is not destroyed. It is not a `CUcontext`.
-//! Every method but [`Driver::bind`] leaves the thread's current context as it found it.
+//! Every method but `bind` leaves the thread's current context as it found it.
 //!
 //! | Call | Context |
 //! |---|---|
@@ -43,7 +43,6 @@ mod device;
 mod driver;
 mod error;
 mod event;
-mod gate;
 mod gate_slots;
 mod graph;
 mod handles;

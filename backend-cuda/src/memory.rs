@@ -2,28 +2,23 @@
 
 use std::ptr;
 
-use stream_core_types::{Error, ErrorKind, MemoryUsage, RawContext, RawStream, Result};
+use stream_core_types::{
+    Copy2d, Error, ErrorKind, Memory, MemoryUsage, RawContext, RawStream, Result,
+};
 
-use crate::Driver;
 use crate::error::reclassify;
 use crate::handles::{Allocator, Context, Device};
-use crate::sys::{self, Handle, MemPoolProps, code};
+use crate::sys::{self, Handle, MemPoolProps, Memcpy3D, code};
+use crate::{Driver, copy_2d};
 
 /// The alignment of pinned memory.
 pub(crate) const PAGE: usize = 4096;
 
-impl Driver {
-    /// Allocates device memory, aligned to 256 bytes, for use after this point in the stream.
-    ///
-    /// It comes from a private pool, which keeps freed memory until
-    /// [`trim_memory`](Self::trim_memory) and never makes one stream wait for another in order to
-    /// reuse a block. Where there are no pools it is a plain allocation.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live and in no capture.
-    #[inline]
-    pub unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
+impl Memory for Driver {
+    /// The memory comes from a private pool, which keeps what is freed until it is trimmed, and never
+    /// makes one stream wait for another in order to reuse a block. Where there are no pools it is a
+    /// plain allocation.
+    unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
         // SAFETY: the stream is live, pools are never destroyed, and the calls only write outputs.
         unsafe {
             let _bound = self.enter(stream.context)?;
@@ -43,15 +38,8 @@ impl Driver {
         }
     }
 
-    /// Frees device memory once the stream reaches this point. Where there are no pools, it waits
-    /// for the stream.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live, in no capture, on the memory's device, and ordered after every use of
-    /// the memory, which came from [`alloc`](Self::alloc).
-    #[inline]
-    pub unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
+    /// Where there are no pools, it waits for the stream.
+    unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
         // SAFETY: the stream is live, and the memory is freed only after the stream's work.
         unsafe {
             let _bound = self.enter(stream.context)?;
@@ -65,12 +53,7 @@ impl Driver {
         }
     }
 
-    /// Gives back to the system what the device's pool keeps for reuse.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    pub unsafe fn trim_memory(&self, context: RawContext) -> Result<()> {
+    unsafe fn trim_memory(&self, context: RawContext) -> Result<()> {
         // SAFETY: the context is live.
         let Some(pool) = unsafe { Context::of(context) }.device.pool() else { return Ok(()) };
         // SAFETY: the context is live, and pools are never destroyed.
@@ -80,12 +63,7 @@ impl Driver {
         })
     }
 
-    /// The device's free bytes, and those that its pool keeps for reuse.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    pub unsafe fn memory_usage(&self, context: RawContext) -> Result<MemoryUsage> {
+    unsafe fn memory_usage(&self, context: RawContext) -> Result<Option<MemoryUsage>> {
         // SAFETY: the context is live, pools are never destroyed, and both attributes have 64 bits.
         unsafe {
             let _bound = self.enter(context)?;
@@ -98,17 +76,12 @@ impl Driver {
             };
             let reserved = of_pool(sys::MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
             let used = of_pool(sys::MEMPOOL_ATTR_USED_MEM_CURRENT)?;
-            Ok(MemoryUsage::new(free as u64, reserved.saturating_sub(used)))
+            Ok(Some(MemoryUsage::new(free as u64, reserved.saturating_sub(used))))
         }
     }
 
-    /// Allocates zeroed pinned memory, aligned to 4,096 bytes, that every device can reach at the
-    /// host's address.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    pub unsafe fn alloc_pinned(&self, context: RawContext, bytes: usize) -> Result<*mut u8> {
+    /// The memory is zeroed.
+    unsafe fn alloc_pinned(&self, context: RawContext, bytes: usize) -> Result<*mut u8> {
         // The driver packs small allocations more tightly than a page. So the memory starts at the
         // next page boundary, and the word before it holds the address to free.
         const LIMIT: usize = isize::MAX as usize - PAGE;
@@ -140,13 +113,7 @@ impl Driver {
         }
     }
 
-    /// Frees pinned memory. It may wait for the device.
-    ///
-    /// # Safety
-    ///
-    /// The memory came from [`alloc_pinned`](Self::alloc_pinned) with that context, which is live,
-    /// and nothing uses it any more.
-    pub unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8) -> Result<()> {
+    unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8, _: usize) -> Result<()> {
         // SAFETY: `alloc_pinned` left the driver's own address in the word before the memory.
         // A driver that has shut down has unmapped the memory; binding fails then, before the read.
         self.check(unsafe {
@@ -155,14 +122,7 @@ impl Driver {
         })
     }
 
-    /// Queues a copy. Each side is pinned memory, or memory of the stream's device.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live. The ranges do not overlap, and until the copy is done they stay
-    /// allocated and the host makes no access that conflicts with it.
-    #[inline]
-    pub unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the stream and the ranges.
         self.check(unsafe {
             let _bound = self.enter(stream.context)?;
@@ -170,13 +130,24 @@ impl Driver {
         })
     }
 
-    /// Queues a copy between the memory of two contexts, on a stream of any device. A pool's memory
-    /// can be reached from another device only in this way.
-    ///
-    /// # Safety
-    ///
-    /// As for [`copy`](Self::copy). The contexts are live, and the stream is in no capture.
-    pub unsafe fn copy_peer(
+    /// It is one call, unless the rows are 2 GiB or more apart.
+    unsafe fn copy_2d(&self, stream: RawStream, copy: Copy2d) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and the rows.
+        unsafe {
+            let _bound = self.enter(stream.context)?;
+            for part in copy_2d::parts(copy) {
+                self.check(if part.rows == 1 {
+                    self.api.cuMemcpyAsync(part.to, part.from, part.width, stream.handle)
+                } else {
+                    self.api.cuMemcpy3DAsync(&Memcpy3D::new(part), stream.handle)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A pool's memory can be reached from another device only in this way.
+    unsafe fn copy_peer(
         &self,
         stream: RawStream,
         (from_context, from): (RawContext, u64),
@@ -192,18 +163,7 @@ impl Driver {
         })
     }
 
-    /// Queues `count` writes of `pattern`, `stride` bytes apart.
-    ///
-    /// # Errors
-    ///
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) unless the pattern is 1, 2 or 4 bytes long.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live. `address` and `stride` are multiples of the pattern's length, and the
-    /// range is device memory that stays allocated until the writes are done.
-    #[inline]
-    pub unsafe fn fill(
+    unsafe fn fill(
         &self,
         stream: RawStream,
         address: u64,
@@ -235,7 +195,9 @@ impl Driver {
             }
         })
     }
+}
 
+impl Driver {
     #[inline]
     fn allocator(&self, device: &Device) -> Result<Allocator> {
         match device.allocator.get() {

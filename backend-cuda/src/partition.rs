@@ -1,6 +1,8 @@
 //! Partitions of a device's multiprocessors, made of green contexts.
 
-use stream_core_types::{DeviceInfo, Error, ErrorKind, EventFlags, RawContext, Result};
+use stream_core_types::{
+    DeviceInfo, Error, ErrorKind, EventFlags, Events as _, RawContext, Result,
+};
 
 use crate::Driver;
 use crate::error::{need, reclassify};
@@ -10,55 +12,6 @@ use crate::sys::{self, DevResource, Handle, code};
 const SPLIT: &str = "split";
 
 impl Driver {
-    /// Splits a device or partition into a partition with at least `count` multiprocessors and one
-    /// with the rest. The driver rounds the count up to what the hardware can isolate.
-    ///
-    /// # Errors
-    ///
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if either part would be empty, and
-    /// [`Unsupported`](ErrorKind::Unsupported) before CUDA 12.5 or for another library's context.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    pub unsafe fn split(&self, context: RawContext, count: u32) -> Result<[DeviceInfo; 2]> {
-        need(&self.green_contexts)?;
-        // SAFETY: the context is live, and a partition that is destroyed was never handed out.
-        unsafe {
-            let _bound = self.enter(context)?;
-            let _relaxed = self.relax();
-            let context = Context::of(context);
-            let [mut first, mut rest] = self.divide(&self.resource_of(context)?, count)?;
-            let device = self.open_device(context.device.ordinal)?;
-            let first = self.create_partition(&device, &mut first)?;
-            match self.create_partition(&device, &mut rest) {
-                Ok(rest) => Ok([first, rest]),
-                Err(error) => {
-                    let _ = self.destroy_partition(first.context);
-                    Err(error)
-                }
-            }
-        }
-    }
-
-    /// Destroys a partition. It is gone even if this fails.
-    ///
-    /// # Safety
-    ///
-    /// It is live, its streams are destroyed, and it is not used again.
-    pub unsafe fn destroy_partition(&self, context: RawContext) -> Result<()> {
-        // SAFETY: the context is live.
-        let partition = unsafe { Context::of(context) };
-        let Kind::Partition { green } = partition.kind else {
-            let message = "the context is not a partition";
-            return Err(Error::invalid("destroy a partition", message));
-        };
-        let api = need(&self.green_contexts)?;
-        self.contexts.remove(partition);
-        // SAFETY: the partition is live and not used again; the context bound for it outlives it.
-        self.check(unsafe { self.on_object(context, || api.cuGreenCtxDestroy(green)) })
-    }
-
     /// Waits for a partition, which must be live, and not for the rest of its device.
     pub(crate) unsafe fn synchronize_partition(
         &self,
@@ -78,7 +31,7 @@ impl Driver {
     }
 
     /// The multiprocessors of `context`, which must be live.
-    unsafe fn resource_of(&self, context: &Context) -> Result<DevResource> {
+    pub(crate) unsafe fn resource_of(&self, context: &Context) -> Result<DevResource> {
         const SM: u32 = sys::DEV_RESOURCE_TYPE_SM;
         let api = need(&self.green_contexts)?;
         // SAFETY: the context is live, and the output is larger than any driver's structure.
@@ -100,7 +53,11 @@ impl Driver {
     }
 
     /// `whole` must come from [`resource_of`](Self::resource_of).
-    unsafe fn divide(&self, whole: &DevResource, count: u32) -> Result<[DevResource; 2]> {
+    pub(crate) unsafe fn divide(
+        &self,
+        whole: &DevResource,
+        count: u32,
+    ) -> Result<[DevResource; 2]> {
         let api = need(&self.green_contexts)?;
         let total = whole.multiprocessors();
         let empty_part = || {
@@ -132,7 +89,7 @@ impl Driver {
     }
 
     /// `resource` must come from [`divide`](Self::divide), for the device that `whole` describes.
-    unsafe fn create_partition(
+    pub(crate) unsafe fn create_partition(
         &self,
         whole: &DeviceInfo,
         resource: &mut DevResource,

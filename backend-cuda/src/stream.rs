@@ -1,25 +1,23 @@
 //! Streams.
 
+use std::{ptr, slice};
+
 use stream_core_types::{
-    CaptureStatus, Error, ErrorKind, HostFn, RawContext, RawStream, Result, StreamInfo,
+    CaptureStatus, Captures as _, Error, ErrorKind, HostFn, KernelLaunch, Memory as _, RawContext,
+    RawGate, RawStream, Result, StreamInfo, Streams,
 };
 
 use crate::Driver;
 use crate::error::need;
-use crate::handles::{Context, Kind};
+use crate::gate_slots::Slot;
+use crate::handles::{Context, Device, Kind};
+use crate::kernel::argument_pointers;
+use crate::memory::PAGE;
 use crate::sys::{self, code, is_default_stream};
 
-impl Driver {
-    /// Creates a stream, and returns its `CUstream`.
-    ///
-    /// # Errors
-    ///
-    /// [`Unsupported`](ErrorKind::Unsupported) for a blocking stream on a partition.
-    ///
-    /// # Safety
-    ///
-    /// The context is live.
-    pub unsafe fn create_stream(
+impl Streams for Driver {
+    /// A blocking stream on a partition is unsupported.
+    unsafe fn create_stream(
         &self,
         context: RawContext,
         priority: i32,
@@ -45,65 +43,27 @@ impl Driver {
         }
     }
 
-    /// Destroys a stream without waiting; its work still runs.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live, and is not used again.
-    pub unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
         // SAFETY: a live stream's context is live.
         let _alone = unsafe { Context::of(stream.context) }.lock_partition();
         // SAFETY: the stream is live, and is not used again.
         self.check(unsafe { self.on_stream(stream, || self.api.cuStreamDestroy(stream.handle)) }?)
     }
 
-    /// Whether all of the stream's work is done.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live.
-    #[inline]
-    pub unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
         // SAFETY: the stream is live.
         let status = unsafe { self.on_stream(stream, || self.api.cuStreamQuery(stream.handle)) }?;
         self.check_done(status)
     }
 
-    /// Waits for all of the stream's work.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live.
-    #[inline]
-    pub unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
+    unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
         // SAFETY: the stream is live.
         self.check(unsafe {
             self.on_stream(stream, || self.api.cuStreamSynchronize(stream.handle))
         }?)
     }
 
-    /// Queues a host function.
-    ///
-    /// # Safety
-    ///
-    /// The stream is live. The function makes no driver call, and may be called with its argument,
-    /// on any thread, for as long as the stream or a graph that captured it can reach it.
-    #[inline]
-    pub unsafe fn launch_host(&self, stream: RawStream, call: HostFn) -> Result<()> {
-        // SAFETY: the caller vouches for the stream and the function.
-        self.check(unsafe {
-            let _bound = self.enter(stream.context)?;
-            self.api.cuLaunchHostFunc(stream.handle, call.function, call.data)
-        })
-    }
-
-    /// Asks the driver about a stream, without disturbing a capture that it is in. A default
-    /// stream's handle means that of the current context, and gives `None` if there is none.
-    ///
-    /// # Safety
-    ///
-    /// The handle is a live stream's, or a default stream's.
-    pub unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
+    unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
         // SAFETY: the stream is live, so its context is, and the calls only write their outputs.
         unsafe {
             let Some(context) = self.context_of(handle)? else { return Ok(None) };
@@ -135,6 +95,73 @@ impl Driver {
         }
     }
 
+    unsafe fn launch_host(&self, stream: RawStream, call: HostFn) -> Result<()> {
+        // SAFETY: the caller vouches for the stream and the function.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            self.api.cuLaunchHostFunc(stream.handle, call.function, call.data)
+        })
+    }
+
+    unsafe fn launch_kernel(&self, stream: RawStream, launch: &KernelLaunch<'_>) -> Result<()> {
+        if launch.grid.is_cooperative() || launch.grid.cluster_shape().is_some() {
+            // SAFETY: the caller's duty is the same.
+            return unsafe { self.launch_with_attributes(stream, launch) };
+        }
+        let blocks = launch.grid.blocks();
+        let threads = launch.grid.threads();
+        let arguments = argument_pointers(launch);
+        // SAFETY: the caller vouches for the stream, the function and its arguments.
+        self.check(unsafe {
+            let _bound = self.enter(stream.context)?;
+            self.api.cuLaunchKernel(
+                launch.kernel.0,
+                blocks[0],
+                blocks[1],
+                blocks[2],
+                threads[0],
+                threads[1],
+                threads[2],
+                launch.grid.shared_memory_bytes(),
+                stream.handle,
+                arguments.as_ptr(),
+                ptr::null_mut(),
+            )
+        })
+    }
+
+    /// The stream waits on a word of pinned memory until the host raises it.
+    unsafe fn close_gate(&self, stream: RawStream, _this_thread: bool) -> Result<RawGate> {
+        // SAFETY: a live stream's context is live.
+        let _bound = unsafe { self.enter(stream.context) }?;
+        // SAFETY: as above.
+        let context = unsafe { Context::of(stream.context) };
+        let slot = loop {
+            match self.gates.claim() {
+                Some(slot) => break slot,
+                None => self.add_gate_page(context.device)?,
+            }
+        };
+        // SAFETY: the stream is live, and the word is never freed and every device can reach it.
+        let waiting = self.check(unsafe {
+            let comparison = sys::STREAM_WAIT_VALUE_GEQ;
+            self.api.cuStreamWaitValue32(stream.handle, slot.word(), slot.awaited(), comparison)
+        });
+        if let Err(error) = waiting {
+            slot.open();
+            return Err(error);
+        }
+        Ok(RawGate(ptr::from_ref(slot).expose_provenance() as u64))
+    }
+
+    /// It takes no lock and makes no driver call.
+    unsafe fn open_gate(&self, gate: RawGate) {
+        // SAFETY: the handle is the address of a slot, and those are never freed.
+        unsafe { &*ptr::with_exposed_provenance::<Slot>(gate.0 as usize) }.open();
+    }
+}
+
+impl Driver {
     /// `handle` must be a live stream's, or a default stream's.
     unsafe fn context_of(&self, handle: usize) -> Result<Option<&'static Context>> {
         let mut context = 0;
@@ -169,6 +196,18 @@ impl Driver {
             return Err(no_default_stream("borrow a stream"));
         }
         Ok(Some(context))
+    }
+
+    fn add_gate_page(&self, device: &'static Device) -> Result<()> {
+        // Pinned memory is freed with its context, so use the primary one, which is never released.
+        let primary = self.primary(device)?.raw();
+        let _relaxed = self.relax();
+        // SAFETY: the page is aligned and never freed, and its zeroes are free slots.
+        self.gates.add(unsafe {
+            let page = self.alloc_pinned(primary, PAGE)?;
+            slice::from_raw_parts(page.cast(), PAGE / size_of::<Slot>())
+        });
+        Ok(())
     }
 
     /// The stream must be live.

@@ -29,6 +29,7 @@
 //! # Ok::<(), stream_core_types::Error>(())
 //! ```
 
+mod backend;
 mod call;
 mod config;
 mod control;

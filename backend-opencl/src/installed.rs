@@ -50,14 +50,25 @@ pub(crate) struct Version {
 
 /// A platform that is installed.
 #[derive(Debug)]
-pub(crate) struct Installed {
-    pub(crate) id: usize,
+pub struct Installed {
+    /// Its `cl_platform_id`.
+    pub id: usize,
     name: String,
     vendor: String,
     pub(crate) devices: Vec<Device>,
 }
 
 impl Installed {
+    /// The first platform that has a usable device, and each word of `name` in its own name or its
+    /// vendor's, in any case. One with only CPUs comes last.
+    ///
+    /// # Errors
+    ///
+    /// If there is none. The error says what there is, and what to install.
+    pub fn find(name: &str) -> Result<Self> {
+        choose(installed()?, name)
+    }
+
     /// Whether each word of `wanted` is a part of its name or its vendor's, in any case.
     fn matches(&self, wanted: &str) -> bool {
         let names = format!("{} {}", self.name, self.vendor).to_lowercase();
@@ -82,7 +93,7 @@ pub(crate) fn context_groups(devices: &[Device]) -> Vec<Vec<usize>> {
     groups
 }
 
-pub(crate) fn installed() -> Result<Vec<Installed>> {
+fn installed() -> Result<Vec<Installed>> {
     if let Err(error) = cl3::load_library() {
         let message = format!("there is no OpenCL loader: {error}");
         return Err(Error::new(ErrorKind::DriverNotFound, OP, message).with_help(
@@ -157,7 +168,7 @@ unsafe fn newest_language(id: cl_device_id) -> Option<Version> {
 }
 
 /// The best platform that matches `wanted`, with only its usable devices.
-pub(crate) fn choose(mut platforms: Vec<Installed>, wanted: &str) -> Result<Installed> {
+fn choose(mut platforms: Vec<Installed>, wanted: &str) -> Result<Installed> {
     fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
         names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
     }

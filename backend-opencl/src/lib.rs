@@ -27,4 +27,5 @@ mod platform;
 mod release;
 mod scratch;
 
+pub use installed::Installed;
 pub use platform::Platform;

@@ -23,8 +23,6 @@ use std::fmt::Debug;
 pub use backend_mock::{Call, Calls, Config, Injection, Live, Mock, POISON};
 
 use crate::api::Lifetime;
-use crate::backend::Dispatch;
-use crate::backend::mock::MockBackend;
 use crate::base::{env, thread};
 use crate::{Result, Runtime};
 
@@ -43,9 +41,9 @@ impl Runtime {
 ///
 /// If the configuration is invalid.
 pub fn runtime(config: &Config) -> Result<(Runtime, Mock)> {
-    let backend = MockBackend::new(config)?;
-    let mock = backend.0.mock();
-    Ok((Runtime::open(Dispatch::Mock(backend), Lifetime::Handles), mock))
+    let backend = backend_mock::Driver::new(config)?;
+    let mock = backend.mock();
+    Ok((Runtime::open(backend, Lifetime::Handles), mock))
 }
 
 /// Runs `test` on a new mock under each of `schedules` seeds.

@@ -111,7 +111,8 @@ fn only_one_file_calls_tracing() {
 fn only_the_driver_layer_calls_a_backend() {
     let is_caller = |code: &str| {
         let imports = code.split("backend::").skip(1).map(|path| path.split(';').next().unwrap());
-        imports.flat_map(words).any(|word| BACKEND_TRAITS.contains(&word))
+        code.contains("dyn Backend")
+            || imports.flat_map(words).any(|word| BACKEND_TRAITS.contains(&word))
     };
     let sources = sources();
     let callers =

@@ -2,6 +2,7 @@
 //!
 //! Applications depend on `stream-core`, which re-exports what they need from here.
 
+mod backend;
 mod device;
 mod error;
 mod graph;
@@ -12,6 +13,7 @@ mod kernel;
 mod priority;
 mod work;
 
+pub use backend::{Backend, Captures, Devices, Events, Memory, Streams};
 pub use device::{DeviceInfo, EventFlags, MemoryUsage, StreamInfo};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use graph::{CaptureMode, CaptureStatus, GraphMemory, GraphPriority, NodeEdge, NodeWork};

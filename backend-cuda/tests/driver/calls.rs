@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use stream_core_types::{
-    CaptureMode, ErrorKind, GraphPriority, MemoryUsage, RawEvent, RawExec, RawGate, RawGraph,
+    CaptureMode, Captures as _, ErrorKind, Events as _, GraphPriority, Memory as _, MemoryUsage,
+    RawEvent, RawExec, RawGate, RawGraph, Streams as _,
 };
 
 use crate::fake::Fake;
@@ -101,7 +102,8 @@ fn a_device_with_no_pools_waits_for_the_stream_before_it_frees() {
 #[test]
 fn cached_memory_is_what_the_pool_has_reserved_and_does_not_use() {
     // SAFETY: primary contexts stay live.
-    let usage = |fake: &Fake| unsafe { fake.driver.memory_usage(fake.context(1)) }.unwrap();
+    let usage =
+        |fake: &Fake| unsafe { fake.driver.memory_usage(fake.context(1)) }.unwrap().unwrap();
     let fake = Fake::new();
     assert_eq!(usage(&fake), MemoryUsage::new(1 << 29, 0));
     // SAFETY: the stream is live.
@@ -126,7 +128,7 @@ fn pinned_memory_is_aligned_and_zeroed_and_freed_by_the_drivers_address() {
         assert_eq!(memory.addr() % 4096, 0);
         assert_eq!(slice::from_raw_parts(memory, 100), [0; 100]);
         assert_eq!(
-            fake.calls("cuMem", || driver.free_pinned(context, memory).unwrap()),
+            fake.calls("cuMem", || driver.free_pinned(context, memory, 100).unwrap()),
             [format!("cuMemFreeHost({:x}) in 100", memory.addr() - 4096 + 512)]
         );
         let absurd = driver.alloc_pinned(context, usize::MAX).unwrap_err();
@@ -159,7 +161,7 @@ fn a_gates_word_is_reused_with_a_greater_value_once_it_opened() {
     let fake = Fake::new();
     let stream = fake.stream(0);
     // SAFETY: the stream is live.
-    let close = || unsafe { fake.driver.close_gate(stream) }.unwrap();
+    let close = || unsafe { fake.driver.close_gate(stream, false) }.unwrap();
     // SAFETY: each gate is opened once.
     let open = |gate| unsafe { fake.driver.open_gate(gate) };
     let close_and_watch = || {

@@ -1,7 +1,10 @@
 //! Which context a call runs in, and that the thread's own is left as it was found.
 
 use stream_core_backend_cuda::Driver;
-use stream_core_types::{CaptureMode, ErrorKind, EventFlags, GraphPriority, RawStream, StreamInfo};
+use stream_core_types::{
+    CaptureMode, Captures as _, Devices as _, ErrorKind, EventFlags, Events as _, GraphPriority,
+    Memory as _, RawStream, StreamInfo, Streams as _,
+};
 
 use crate::fake::Fake;
 
@@ -23,8 +26,8 @@ fn every_call_leaves_the_context_as_it_was_found() {
             let address = driver.alloc(stream, 8).unwrap();
             driver.fill(stream, address, &[0], 1, 8).unwrap();
             driver.free(stream, address).unwrap();
-            driver.free_pinned(context, driver.alloc_pinned(context, 8).unwrap()).unwrap();
-            driver.open_gate(driver.close_gate(stream).unwrap());
+            driver.free_pinned(context, driver.alloc_pinned(context, 8).unwrap(), 8).unwrap();
+            driver.open_gate(driver.close_gate(stream, false).unwrap());
             driver.begin_capture(stream, CaptureMode::Global).unwrap();
             let graph = driver.end_capture(stream).unwrap();
             let exec = driver.instantiate(context, graph, GraphPriority::OfLaunch).unwrap();

@@ -1,6 +1,6 @@
 //! Copies of rows, on a stream and in a graph.
 
-use stream_core_types::{Copy2d, NodeWork, RawExec, RawGraph, RawNode};
+use stream_core_types::{Captures as _, Copy2d, Memory as _, NodeWork, RawExec, RawGraph, RawNode};
 
 use crate::fake::Fake;
 

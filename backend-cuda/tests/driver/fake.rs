@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use libloading::Library;
 use stream_core_backend_cuda::Driver;
-use stream_core_types::{RawContext, RawStream, Result};
+use stream_core_types::{Devices as _, RawContext, RawStream, Result, Streams as _};
 use tempfile::TempDir;
 
 /// A loaded fake. Each is a copy of the library, so tests share no state.
@@ -39,7 +39,7 @@ impl Fake {
         // SAFETY: the fake has the driver's ABI, and runs nothing as it loads.
         let (driver, library) =
             unsafe { (Driver::load_from(&path)?, Library::new(&path).unwrap()) };
-        Ok(Self { driver, library, _directory: directory })
+        Ok(Self { driver: Box::leak(Box::new(driver)), library, _directory: directory })
     }
 
     pub(crate) fn context(&self, ordinal: usize) -> RawContext {

@@ -3,8 +3,8 @@
 use std::ffi::CString;
 
 use stream_core_types::{
-    ErrorKind, Grid, KernelLaunch, ModuleCode, RawArgument, RawContext, RawKernel, RawModule,
-    Result,
+    Devices as _, ErrorKind, Grid, KernelLaunch, ModuleCode, RawArgument, RawContext, RawKernel,
+    RawModule, Result, Streams as _,
 };
 
 use crate::fake::Fake;

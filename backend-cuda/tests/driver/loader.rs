@@ -1,7 +1,7 @@
 //! Each way in which loading can fail says which it is and what to do.
 
 use stream_core_backend_cuda::Driver;
-use stream_core_types::{Error, ErrorKind};
+use stream_core_types::{Devices as _, Error, ErrorKind};
 
 use crate::fake::Fake;
 

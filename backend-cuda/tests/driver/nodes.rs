@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 
 use stream_core_types::{
-    ErrorKind, HostFn, NodeEdge, NodeWork, RawEvent, RawExec, RawGraph, RawKernel, RawNode, Result,
+    Captures as _, Devices as _, ErrorKind, HostFn, NodeEdge, NodeWork, RawEvent, RawExec,
+    RawGraph, RawKernel, RawNode, Result,
 };
 
 use crate::fake::Fake;

@@ -5,11 +5,6 @@ use stream_core_types::{DeviceInfo, RawContext, Result};
 use crate::{Call, Driver};
 
 impl Driver {
-    /// How many devices there are. It is not counted as a call.
-    pub fn device_count(&self) -> usize {
-        self.mock.world.lock().config.devices
-    }
-
     /// Describes a device's primary context.
     pub fn open_device(&self, ordinal: usize) -> Result<DeviceInfo> {
         self.call(Call::OpenDevice, |state| state.open_device(ordinal))

@@ -115,12 +115,6 @@ impl Driver {
         self.queue(Call::CloseGate, stream, |state, key| state.close_gate(key, this_thread))
     }
 
-    /// Whether a caller that has polled in vain for `waited` should give up, as a wait does once
-    /// [`Config::patience`](crate::Config::patience) runs out. It is not counted as a call.
-    pub fn has_stalled(&self, waited: Duration) -> bool {
-        self.mock.world.lock().patience_left(waited).is_err()
-    }
-
     /// Opens a gate. It runs nothing, and may be called from a host function or a body.
     pub fn open_gate(&self, gate: RawGate) {
         self.infallible(Call::OpenGate, |state| state.open_gate(gate));

@@ -3,7 +3,7 @@
 use std::ptr::{null, null_mut};
 
 use opencl_sys::{CL_EVENT_CONTEXT, CL_OUT_OF_RESOURCES, CL_TRUE};
-use stream_core_types::{RawContext, RawStream, Result};
+use stream_core_types::{RawStream, Result};
 
 use super::Platform;
 use super::queue::Queue;
@@ -31,23 +31,18 @@ impl Platform {
         marker.when_reached(move |status| gate.open_with(status))
     }
 
-    /// Queues a copy of device memory of which a side, or both, is on another device than the queue.
+    /// Queues a copy between two devices' memory, each given with its device's ordinal.
     ///
     /// # Safety
     ///
-    /// As for [`copy`](Self::copy).
-    pub unsafe fn copy_peer(
+    /// As for [`Memory::copy`](stream_core_types::Memory::copy).
+    pub(super) unsafe fn copy_through_host(
         &self,
         stream: RawStream,
-        (RawContext(from_device), from): (RawContext, u64),
-        (RawContext(to_device), to): (RawContext, u64),
+        (from_device, from): (usize, u64),
+        (to_device, to): (usize, u64),
         bytes: usize,
     ) -> Result<()> {
-        let context = self.context(self.queue(stream)?.device);
-        if self.context(from_device) == context && self.context(to_device) == context {
-            // SAFETY: the caller's duty is the same.
-            return unsafe { self.copy(stream, from, to, bytes) };
-        }
         let reader = self.service_queue(from_device)?.expose_provenance();
         let writer = self.service_queue(to_device)?.expose_provenance();
         let copy = move || -> Result<()> {

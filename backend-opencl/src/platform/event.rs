@@ -6,7 +6,9 @@ use std::time::Duration;
 use opencl_sys::{
     CL_COMMAND_USER, CL_EVENT_COMMAND_TYPE, CL_EVENT_CONTEXT, CL_PROFILING_COMMAND_END,
 };
-use stream_core_types::{Error, ErrorKind, EventFlags, RawEvent, RawStream, Result};
+use stream_core_types::{
+    Error, ErrorKind, EventFlags, Events, RawContext, RawEvent, RawStream, Result,
+};
 
 use super::Platform;
 use crate::error::other_context;
@@ -36,10 +38,10 @@ impl Event {
     }
 }
 
-impl Platform {
-    /// An event that was never recorded. Only a timed one's times can be relied on. The driver
-    /// decides whether a host that waits for it sleeps.
-    pub fn create_event(&self, flags: EventFlags) -> Result<RawEvent> {
+impl Events for Platform {
+    /// Only a timed event's times can be relied on. The driver decides whether a host that waits for
+    /// it sleeps.
+    unsafe fn create_event(&self, _: RawContext, flags: EventFlags) -> Result<RawEvent> {
         let event = Event {
             latest: Mutex::default(),
             is_borrowed: false,
@@ -49,69 +51,14 @@ impl Platform {
         Ok(RawEvent(into_handle(event)))
     }
 
-    /// Destroys an event.
-    ///
-    /// # Safety
-    ///
-    /// The event is live, and is not used again.
-    pub unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
-        // SAFETY: a live event is the handle of an `Event`, and this one is not used again.
-        unsafe { drop_handle::<Event>(event.0) };
-        Ok(())
-    }
-
-    /// The `cl_event` of the event's latest record, which is valid until the next one, or else 0.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    pub unsafe fn export_event(&self, event: RawEvent) -> usize {
-        // SAFETY: a live event is the handle of an `Event`.
-        let event: &Event = unsafe { borrow(event.0) };
-        lock(&event.latest).as_ref().map_or(0, |marker| marker.raw().expose_provenance())
-    }
-
-    /// Whether the work before the event's latest record is done.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    pub unsafe fn query_event(&self, event: RawEvent) -> Result<bool> {
-        // SAFETY: a live event is the handle of an `Event`.
-        let event: &Event = unsafe { borrow(event.0) };
-        lock(&event.latest).as_ref().map_or(Ok(true), Marker::is_reached)
-    }
-
-    /// Waits for the work before the event's latest record.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    pub unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
-        // SAFETY: a live event is the handle of an `Event`.
-        let event: &Event = unsafe { borrow(event.0) };
-        let latest = lock(&event.latest).as_ref().map(Marker::share).transpose()?;
-        latest.map_or(Ok(()), |marker| marker.wait())
-    }
-
-    /// The time from `start` to `end`, both reached, or `None` if `end` came first.
-    ///
-    /// # Safety
-    ///
-    /// Both are live.
-    pub unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Option<Duration>> {
-        // SAFETY: a live event is the handle of an `Event`.
-        let (start, end) = unsafe { (borrow::<Event>(start.0), borrow::<Event>(end.0)) };
-        Ok(end.time()?.checked_sub(start.time()?).map(Duration::from_nanos))
-    }
-
-    /// An event that stands for another library's `cl_event`. With `adopt`, it takes over that
-    /// library's reference, unless this fails, and can be recorded again.
-    ///
-    /// # Safety
-    ///
-    /// `handle` is a live `cl_event`.
-    pub unsafe fn import_event(&self, handle: usize, adopt: bool) -> Result<RawEvent> {
+    /// With `adopt`, the event takes over the other library's reference, unless this fails, and can be
+    /// recorded again.
+    unsafe fn import_event(
+        &self,
+        _: RawContext,
+        handle: usize,
+        adopt: bool,
+    ) -> Result<Option<RawEvent>> {
         let raw = pointer(handle);
         // SAFETY: the event is live, and its context is a pointer.
         let context = unsafe { info!(clGetEventInfo(raw, CL_EVENT_CONTEXT) -> usize) }?;
@@ -122,20 +69,28 @@ impl Platform {
         let command = unsafe { info!(clGetEventInfo(raw, CL_EVENT_COMMAND_TYPE) -> u32) }?;
         // SAFETY: the event is live, and with `adopt` the caller gives up a reference.
         let marker = unsafe { if adopt { Marker::from_raw(raw) } else { Marker::retain(raw)? } };
-        Ok(RawEvent(into_handle(Event {
+        Ok(Some(RawEvent(into_handle(Event {
             latest: Mutex::new(Some(marker)),
             is_borrowed: !adopt,
             is_timed: adopt,
             is_user_event: command == CL_COMMAND_USER,
-        })))
+        }))))
     }
 
-    /// Makes the event stand for the queue's work so far.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    pub unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+    /// The `cl_event` of the latest record, which is valid until the next one, or else 0.
+    unsafe fn export_event(&self, event: RawEvent) -> usize {
+        // SAFETY: a live event is the handle of an `Event`.
+        let event: &Event = unsafe { borrow(event.0) };
+        lock(&event.latest).as_ref().map_or(0, |marker| marker.raw().expose_provenance())
+    }
+
+    unsafe fn destroy_event(&self, _: RawContext, event: RawEvent) -> Result<()> {
+        // SAFETY: a live event is the handle of an `Event`, and this one is not used again.
+        unsafe { drop_handle::<Event>(event.0) };
+        Ok(())
+    }
+
+    unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
         // SAFETY: a live event is the handle of an `Event`.
         let event: &Event = unsafe { borrow(event.0) };
         if event.is_borrowed {
@@ -156,12 +111,7 @@ impl Platform {
         Ok(())
     }
 
-    /// Makes the queue's later work wait for the event's latest record.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    pub unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+    unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
         // SAFETY: a live event is the handle of an `Event`.
         let event: &Event = unsafe { borrow(event.0) };
         let queue = self.queue(stream)?;
@@ -173,5 +123,29 @@ impl Platform {
             release::postpone_until(marker.share()?);
         }
         queue.wait_for(marker)
+    }
+
+    unsafe fn query_event(&self, _: RawContext, event: RawEvent) -> Result<bool> {
+        // SAFETY: a live event is the handle of an `Event`.
+        let event: &Event = unsafe { borrow(event.0) };
+        lock(&event.latest).as_ref().map_or(Ok(true), Marker::is_reached)
+    }
+
+    unsafe fn synchronize_event(&self, _: RawContext, event: RawEvent) -> Result<()> {
+        // SAFETY: a live event is the handle of an `Event`.
+        let event: &Event = unsafe { borrow(event.0) };
+        let latest = lock(&event.latest).as_ref().map(Marker::share).transpose()?;
+        latest.map_or(Ok(()), |marker| marker.wait())
+    }
+
+    unsafe fn elapsed(
+        &self,
+        _: RawContext,
+        start: RawEvent,
+        end: RawEvent,
+    ) -> Result<Option<Duration>> {
+        // SAFETY: a live event is the handle of an `Event`.
+        let (start, end) = unsafe { (borrow::<Event>(start.0), borrow::<Event>(end.0)) };
+        Ok(end.time()?.checked_sub(start.time()?).map(Duration::from_nanos))
     }
 }

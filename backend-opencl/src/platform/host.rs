@@ -4,12 +4,12 @@ use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender};
 
 use opencl_sys::{CL_COMPLETE, cl_int};
-use stream_core_types::{Error, ErrorKind, HostFn, RawGate, RawStream, Result};
+use stream_core_types::{Error, ErrorKind, RawStream, Result};
 
 use super::Platform;
 use super::queue::Queue;
 use crate::release;
-use crate::sys::{Marker, drop_handle, into_handle, lock};
+use crate::sys::{Marker, lock};
 
 /// A user event that a queue waits for. Dropping it lets the queue go on.
 #[derive(Debug)]
@@ -73,41 +73,8 @@ impl Platform {
         Ok(gate)
     }
 
-    /// Holds back the queue's later work.
-    pub fn close_gate(&self, stream: RawStream) -> Result<RawGate> {
-        let queue = self.queue(stream)?;
-        let gate = self.new_gate(&queue)?;
-        queue.wait_for(&gate.event)?;
-        Ok(RawGate(into_handle(gate) as u64))
-    }
-
-    /// Lets the gate's queue go on.
-    ///
-    /// # Safety
-    ///
-    /// The gate is live, and is not used again.
-    pub unsafe fn open_gate(&self, gate: RawGate) {
-        // SAFETY: a live gate is the handle of a `Gate`, and this one is not used again.
-        unsafe { drop_handle::<Gate>(gate.0 as usize) };
-    }
-
-    /// Runs a host function after the queue's work so far and before its later
-    /// work. If this fails, it never runs.
-    ///
-    /// # Safety
-    ///
-    /// The function may be called with its argument when the queue reaches it.
-    pub unsafe fn launch_host(&self, stream: RawStream, call: HostFn) -> Result<()> {
-        // SAFETY: the closure is called only then.
-        let function = unsafe { call.into_closure() };
-        self.run_in_order(stream, move || {
-            function();
-            Ok(())
-        })
-    }
-
-    /// [`launch_host`](Self::launch_host) for a function that may fail with one of the driver's
-    /// codes, which then fails the queue's later work.
+    /// Runs a function between the queue's work so far and its later work. It may fail with one of
+    /// the driver's codes, which then fails the queue's later work.
     pub(super) fn run_in_order(
         &self,
         stream: RawStream,

@@ -1,19 +1,20 @@
-//! Device memory, copies and fills.
+//! Device and pinned memory, copies and fills.
 
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
-use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE, cl_svm_mem_flags};
+use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE, CL_MEM_SVM_FINE_GRAIN_BUFFER, cl_svm_mem_flags};
 use stream_core_types::{
-    Error, ErrorKind, Grid, KernelLaunch, MemoryUsage, RawArgument, RawContext, RawKernel,
-    RawStream, Result,
+    Devices as _, Error, ErrorKind, Grid, KernelLaunch, Memory, MemoryUsage, RawArgument,
+    RawContext, RawKernel, RawStream, Result, Streams as _,
 };
 
 use super::Platform;
+use super::pinned::{PAGE, Pinned};
 use super::program::Program;
 use super::queue::Queue;
 use crate::cache::{Block, BlockCache};
-use crate::release::release_postponed;
+use crate::release::{Object, release, release_postponed};
 use crate::scratch::{ScratchWord, SpareWords};
 use crate::sys::{lock, pointer};
 
@@ -53,52 +54,8 @@ pub(super) fn out_of_memory(bytes: usize) -> Error {
         .with_help("drop some buffers, or split one that is over CL_DEVICE_MAX_MEM_ALLOC_SIZE")
 }
 
-impl Platform {
-    /// Drivers refuse large alignments, so this allocates more, and skips the start.
-    pub(super) fn alloc_block(
-        &self,
-        device: usize,
-        flags: cl_svm_mem_flags,
-        size: usize,
-        alignment: usize,
-    ) -> Result<Block> {
-        let padded = size.checked_add(alignment).ok_or_else(|| out_of_memory(size))?;
-        // SAFETY: the context is live.
-        let base = unsafe { invoke!(clSVMAlloc(self.context(device), flags, padded, 0)) }?;
-        match base.expose_provenance() {
-            0 => Err(out_of_memory(size)),
-            base => Ok(Block { base, address: base.next_multiple_of(alignment), size }),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The block is of the device's context, and every use of it is done.
-    pub(super) unsafe fn free_block(&self, device: usize, block: Block) -> Result<()> {
-        // SAFETY: the block is of that context, and unused.
-        unsafe { invoke!(clSVMFree(self.context(device), pointer(block.base))) }
-    }
-
-    /// The address of the queue's word, which stays allocated as long as the process lives.
-    pub(super) fn scratch_word(&self, queue: &Queue) -> Result<usize> {
-        let mut word = lock(&queue.scratch);
-        if let Some(word) = &*word {
-            return Ok(word.address);
-        }
-        let device = queue.device;
-        let spare = self.memory[device].spare_words.clone();
-        let reused = lock(&spare).pop();
-        let size = size_of::<u32>();
-        let address = match reused {
-            Some(address) => address,
-            None => self.alloc_block(device, CL_MEM_READ_WRITE, size, size)?.address,
-        };
-        *word = Some(ScratchWord { address, spare });
-        Ok(address)
-    }
-
-    /// Allocates memory, aligned to 256 bytes, for use after this point in the queue.
-    pub fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
+impl Memory for Platform {
+    unsafe fn alloc(&self, stream: RawStream, bytes: usize) -> Result<u64> {
         let queue = self.queue(stream)?;
         let size = block_size(bytes).ok_or_else(|| out_of_memory(bytes))?;
         let reused = lock(&self.memory[queue.device].blocks).reuse(size, queue.id);
@@ -113,28 +70,7 @@ impl Platform {
         self.alloc_new(queue.device, size).or_else(|_| self.alloc_new(queue.device, bytes))
     }
 
-    /// Takes a block from the driver, if the device has room for it beside those that are in use or
-    /// kept. The driver cannot be left to say so: one that allocates on first use accepts any total.
-    fn alloc_new(&self, device: usize, size: usize) -> Result<u64> {
-        let blocks = &self.memory[device].blocks;
-        if !lock(blocks).reserve(size, self.devices[device].memory) {
-            return Err(out_of_memory(size));
-        }
-        match self.alloc_block(device, CL_MEM_READ_WRITE, size, ALIGNMENT) {
-            Ok(block) => Ok(lock(blocks).insert(block) as u64),
-            Err(error) => {
-                lock(blocks).cancel_reservation(size);
-                Err(error)
-            }
-        }
-    }
-
-    /// Frees memory once the queue reaches this point.
-    ///
-    /// # Safety
-    ///
-    /// The queue is ordered after every use of the memory.
-    pub unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
+    unsafe fn free(&self, stream: RawStream, address: u64) -> Result<()> {
         let queue = self.queue(stream)?;
         let marker = queue.mark()?;
         let blocks = &self.memory[queue.device].blocks;
@@ -144,40 +80,64 @@ impl Platform {
         Err(Error::invalid("free", "the memory is not of this device"))
     }
 
-    /// How much memory is free, and how much is kept for reuse. OpenCL does not tell what other
-    /// libraries and processes have, so that counts as free.
-    pub fn memory_usage(&self, RawContext(device): RawContext) -> Result<MemoryUsage> {
-        let blocks = lock(&self.memory[device].blocks);
-        let taken = blocks.used_bytes + blocks.freed_bytes;
-        let free = self.devices[device].memory.saturating_sub(taken);
-        Ok(MemoryUsage::new(free, blocks.freed_bytes))
-    }
-
-    /// Gives back to the driver the device's freed memory, and the objects that nobody has.
-    pub fn trim_memory(&self, RawContext(device): RawContext) -> Result<()> {
+    /// It also gives back the objects that nobody has.
+    unsafe fn trim_memory(&self, RawContext(device): RawContext) -> Result<()> {
         self.free_idle_blocks(device)?;
         self.queues.release_drained();
         release_postponed();
         Ok(())
     }
 
-    fn free_idle_blocks(&self, device: usize) -> Result<()> {
-        let idle = lock(&self.memory[device].blocks).take_idle();
-        for block in idle {
-            // SAFETY: the block is the device's, and its queue has passed its last use.
-            unsafe { self.free_block(device, block) }?;
-        }
-        Ok(())
+    /// OpenCL does not tell what other libraries and processes have, so that counts as free.
+    unsafe fn memory_usage(&self, RawContext(device): RawContext) -> Result<Option<MemoryUsage>> {
+        let blocks = lock(&self.memory[device].blocks);
+        let taken = blocks.used_bytes + blocks.freed_bytes;
+        let free = self.devices[device].memory.saturating_sub(taken);
+        Ok(Some(MemoryUsage::new(free, blocks.freed_bytes)))
     }
 
-    /// Queues a copy. Each side is device or pinned memory.
-    ///
-    /// # Safety
-    ///
-    /// The ranges do not overlap. Until the copy is done they stay allocated, and the host makes no
-    /// access that conflicts with it.
-    #[inline]
-    pub unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
+    /// The memory is zeroed, and is of the device's context. Any device can copy to and from it.
+    unsafe fn alloc_pinned(&self, RawContext(device): RawContext, bytes: usize) -> Result<*mut u8> {
+        let (address, pinned) = if self.pinned.is_fine_grained {
+            let flags = CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER;
+            let block = self.alloc_block(device, flags, bytes, PAGE)?;
+            (block.address, Pinned::Shared(block))
+        } else {
+            let padded = bytes.checked_add(PAGE).ok_or_else(|| out_of_memory(bytes))?;
+            let (buffer, base) = self.map_new_buffer(device, padded)?;
+            (base.next_multiple_of(PAGE), Pinned::Mapped { buffer, base })
+        };
+        lock(&self.pinned.blocks).insert(address, pinned);
+        let memory = pointer(address).cast::<u8>();
+        // SAFETY: the host may write these bytes, which nobody else has yet.
+        unsafe { memory.write_bytes(0, bytes) };
+        Ok(memory)
+    }
+
+    unsafe fn free_pinned(&self, context: RawContext, memory: *mut u8, _: usize) -> Result<()> {
+        let device = context.0;
+        let pinned = lock(&self.pinned.blocks).remove(&memory.addr());
+        match pinned {
+            // SAFETY: it is unused.
+            Some(Pinned::Shared(block)) => unsafe { self.free_block(device, block) },
+            Some(Pinned::Mapped { buffer, base }) => {
+                let queue = self.service_queue(device)?;
+                let raw = pointer(buffer);
+                let base = pointer(base);
+                // SAFETY: the buffer is mapped there and unused, and this is its only reference.
+                unsafe {
+                    let unmapped =
+                        call!(clEnqueueUnmapMemObject(queue, raw, base, 0, null(), null_mut()))
+                            .and_then(|()| call!(clFinish(queue)));
+                    release(Object::Buffer(buffer));
+                    unmapped
+                }
+            }
+            None => Err(Error::invalid("free", "the memory is not pinned")),
+        }
+    }
+
+    unsafe fn copy(&self, stream: RawStream, from: u64, to: u64, bytes: usize) -> Result<()> {
         let from = pointer(from as usize);
         let to = pointer(to as usize);
         // SAFETY: the queue is live, and the caller vouches for the ranges.
@@ -186,13 +146,23 @@ impl Platform {
         })
     }
 
-    /// Queues `count` writes of `pattern`, which is 1, 2 or 4 bytes long, `stride` bytes apart.
-    ///
-    /// # Safety
-    ///
-    /// `address` is a multiple of the pattern's length, and the range is device memory that stays
-    /// allocated until the writes are done.
-    pub unsafe fn fill(
+    unsafe fn copy_peer(
+        &self,
+        stream: RawStream,
+        (RawContext(from_device), from): (RawContext, u64),
+        (RawContext(to_device), to): (RawContext, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        let context = self.context(self.queue(stream)?.device);
+        if self.context(from_device) == context && self.context(to_device) == context {
+            // SAFETY: the caller's duty is the same.
+            return unsafe { self.copy(stream, from, to, bytes) };
+        }
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.copy_through_host(stream, (from_device, from), (to_device, to), bytes) }
+    }
+
+    unsafe fn fill(
         &self,
         stream: RawStream,
         address: u64,
@@ -225,6 +195,76 @@ impl Platform {
         unsafe {
             self.launch_kernel(stream, &KernelLaunch { kernel, grid, arguments, indirect: &[] })
         }
+    }
+}
+
+impl Platform {
+    /// Drivers refuse large alignments, so this allocates more, and skips the start.
+    fn alloc_block(
+        &self,
+        device: usize,
+        flags: cl_svm_mem_flags,
+        size: usize,
+        alignment: usize,
+    ) -> Result<Block> {
+        let padded = size.checked_add(alignment).ok_or_else(|| out_of_memory(size))?;
+        // SAFETY: the context is live.
+        let base = unsafe { invoke!(clSVMAlloc(self.context(device), flags, padded, 0)) }?;
+        match base.expose_provenance() {
+            0 => Err(out_of_memory(size)),
+            base => Ok(Block { base, address: base.next_multiple_of(alignment), size }),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The block is of the device's context, and every use of it is done.
+    unsafe fn free_block(&self, device: usize, block: Block) -> Result<()> {
+        // SAFETY: the block is of that context, and unused.
+        unsafe { invoke!(clSVMFree(self.context(device), pointer(block.base))) }
+    }
+
+    /// The address of the queue's word, which stays allocated as long as the process lives.
+    pub(super) fn scratch_word(&self, queue: &Queue) -> Result<usize> {
+        let mut word = lock(&queue.scratch);
+        if let Some(word) = &*word {
+            return Ok(word.address);
+        }
+        let device = queue.device;
+        let spare = self.memory[device].spare_words.clone();
+        let reused = lock(&spare).pop();
+        let size = size_of::<u32>();
+        let address = match reused {
+            Some(address) => address,
+            None => self.alloc_block(device, CL_MEM_READ_WRITE, size, size)?.address,
+        };
+        *word = Some(ScratchWord { address, spare });
+        Ok(address)
+    }
+
+    /// Takes a block from the driver, if the device has room for it beside those that are in use or
+    /// kept. The driver cannot be left to say so: one that allocates on first use accepts any total.
+    fn alloc_new(&self, device: usize, size: usize) -> Result<u64> {
+        let blocks = &self.memory[device].blocks;
+        if !lock(blocks).reserve(size, self.devices[device].memory) {
+            return Err(out_of_memory(size));
+        }
+        match self.alloc_block(device, CL_MEM_READ_WRITE, size, ALIGNMENT) {
+            Ok(block) => Ok(lock(blocks).insert(block) as u64),
+            Err(error) => {
+                lock(blocks).cancel_reservation(size);
+                Err(error)
+            }
+        }
+    }
+
+    fn free_idle_blocks(&self, device: usize) -> Result<()> {
+        let idle = lock(&self.memory[device].blocks).take_idle();
+        for block in idle {
+            // SAFETY: the block is the device's, and its queue has passed its last use.
+            unsafe { self.free_block(device, block) }?;
+        }
+        Ok(())
     }
 
     /// The kernel for strided fills, which is built on first use, and its size of work-group.

@@ -1,7 +1,8 @@
-//! An open platform. Each child module adds the methods for one topic, which have the names and the
-//! signatures of the backend traits in `stream-core`.
+//! An open platform. `device`, `stream`, `event` and `memory` each implement one of the backend
+//! traits, and the other modules have what those work with.
 
 mod bridge;
+mod device;
 mod event;
 mod host;
 mod indirect;
@@ -11,14 +12,15 @@ mod parameters;
 mod pinned;
 mod program;
 mod queue;
+mod stream;
 
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use opencl_sys::*;
-use stream_core_types::{DeviceInfo, RawContext, Result};
+use stream_core_types::{Backend, Captures, Result};
 
-use crate::installed::{Device, Installed, choose, context_groups, installed};
+use crate::installed::{Device, Installed, context_groups};
 use crate::sys::{lock, pointer};
 use host::HostThread;
 use kernel::Kernels;
@@ -27,15 +29,14 @@ use parameters::ProbedTypes;
 use pinned::PinnedMemory;
 use queue::Queues;
 
-/// One vendor's driver, and each of its devices that has shared virtual memory. It lives as long as
-/// the process.
+/// One vendor's driver, and each of its devices that has shared virtual memory. Its contexts live
+/// as long as the process.
 ///
-/// A [`RawContext`] is a device's ordinal, and the methods panic if there is no such device. A stream's
+/// A `RawContext` is a device's ordinal, and the methods panic if there is no such device. A stream's
 /// handle is its `cl_command_queue`, and a kernel's is its `cl_kernel`. An event, a module or a gate is
 /// *live* if one of the methods returned it and none has destroyed it.
 #[derive(Debug)]
 pub struct Platform {
-    id: usize,
     devices: Vec<Device>,
     /// Whether all devices share a context. If not, `bridge.rs` joins them.
     has_one_context: bool,
@@ -50,27 +51,15 @@ pub struct Platform {
     host_thread: HostThread,
 }
 
-impl Platform {
-    /// Opens the first platform that has a usable device, and each word of `name` in its own name or
-    /// its vendor's, in any case. One with only CPUs comes last. Opening it again gives the same one.
-    ///
-    /// # Errors
-    ///
-    /// If there is none. The error says what there is, and what to install.
-    pub fn open(name: &str) -> Result<&'static Self> {
-        static OPEN: Mutex<Vec<&'static Platform>> = Mutex::new(Vec::new());
-        // Some loaders and drivers fail if two threads start them at once.
-        let mut open = lock(&OPEN);
-        let chosen = choose(installed()?, name)?;
-        if let Some(platform) = open.iter().find(|platform| platform.id == chosen.id) {
-            return Ok(platform);
-        }
-        let platform = Box::leak(Box::new(Self::new(chosen)?));
-        open.push(platform);
-        Ok(platform)
-    }
+// SAFETY: the queues are in-order, work counts as done only once a marker behind it is reached, and
+// no error is a `DeviceFault`.
+unsafe impl Backend for Platform {}
 
-    fn new(Installed { id, mut devices, .. }: Installed) -> Result<Self> {
+impl Captures for Platform {}
+
+impl Platform {
+    /// Makes the platform's contexts.
+    pub fn open(Installed { id, mut devices, .. }: Installed) -> Result<Self> {
         let groups = context_groups(&devices);
         for group in &groups {
             let ids: Vec<_> = group.iter().map(|&place| pointer(devices[place].id)).collect();
@@ -90,7 +79,6 @@ impl Platform {
         let is_fine_grained = has_one_context
             && devices.iter().all(|device| device.sharing & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0);
         Ok(Self {
-            id,
             has_one_context,
             service_queues: devices.iter().map(|_| Mutex::default()).collect(),
             queues: Queues::default(),
@@ -101,20 +89,6 @@ impl Platform {
             host_thread: HostThread::default(),
             devices,
         })
-    }
-
-    /// How many usable devices it has. CPUs come last.
-    pub fn device_count(&self) -> usize {
-        self.devices.len()
-    }
-
-    /// Describes a device.
-    pub fn open_device(&self, ordinal: usize) -> Result<DeviceInfo> {
-        let device = &self.devices[ordinal];
-        let mut info = DeviceInfo::new(RawContext(ordinal), &device.name, device.memory);
-        info.multiprocessors = device.compute_units;
-        info.kernels_reach_pinned = self.pinned.is_fine_grained;
-        Ok(info)
     }
 
     #[inline]

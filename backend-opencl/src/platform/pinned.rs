@@ -5,26 +5,27 @@ use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
 use opencl_sys::*;
-use stream_core_types::{Error, RawContext, Result};
+use stream_core_types::Result;
 
 use super::Platform;
 use super::memory::out_of_memory;
 use crate::cache::Block;
 use crate::release::{Object, release};
-use crate::sys::{lock, pointer};
+use crate::sys::lock;
 
-const ALIGNMENT: usize = 4096;
+/// The alignment of pinned memory.
+pub(super) const PAGE: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct PinnedMemory {
     /// Whether it is shared virtual memory, which kernels can use. Copies can use either kind.
     pub(super) is_fine_grained: bool,
     /// By address.
-    blocks: Mutex<BTreeMap<usize, Pinned>>,
+    pub(super) blocks: Mutex<BTreeMap<usize, Pinned>>,
 }
 
 #[derive(Debug)]
-enum Pinned {
+pub(super) enum Pinned {
     /// Fine-grained shared virtual memory.
     Shared(Block),
     /// A buffer in host memory that stays mapped, and so serves only as the host's side of a copy.
@@ -46,58 +47,8 @@ impl PinnedMemory {
 }
 
 impl Platform {
-    /// Allocates zeroed memory that is aligned to 4,096 bytes, in the device's context. Any
-    /// device can copy to and from it.
-    pub fn alloc_pinned(&self, RawContext(device): RawContext, bytes: usize) -> Result<*mut u8> {
-        let (address, pinned) = if self.pinned.is_fine_grained {
-            let flags = CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER;
-            let block = self.alloc_block(device, flags, bytes, ALIGNMENT)?;
-            (block.address, Pinned::Shared(block))
-        } else {
-            let padded = bytes.checked_add(ALIGNMENT).ok_or_else(|| out_of_memory(bytes))?;
-            let (buffer, base) = self.map_new_buffer(device, padded)?;
-            (base.next_multiple_of(ALIGNMENT), Pinned::Mapped { buffer, base })
-        };
-        lock(&self.pinned.blocks).insert(address, pinned);
-        let memory = pointer(address).cast::<u8>();
-        // SAFETY: the host may write these bytes, which nobody else has yet.
-        unsafe { memory.write_bytes(0, bytes) };
-        Ok(memory)
-    }
-
-    /// Frees pinned memory. It may wait for the device.
-    ///
-    /// # Safety
-    ///
-    /// It was allocated for that device, and nothing uses it any more.
-    pub unsafe fn free_pinned(
-        &self,
-        RawContext(device): RawContext,
-        memory: *mut u8,
-    ) -> Result<()> {
-        let pinned = lock(&self.pinned.blocks).remove(&memory.addr());
-        match pinned {
-            // SAFETY: it is unused.
-            Some(Pinned::Shared(block)) => unsafe { self.free_block(device, block) },
-            Some(Pinned::Mapped { buffer, base }) => {
-                let queue = self.service_queue(device)?;
-                let raw = pointer(buffer);
-                let base = pointer(base);
-                // SAFETY: the buffer is mapped there and unused, and this is its only reference.
-                unsafe {
-                    let unmapped =
-                        call!(clEnqueueUnmapMemObject(queue, raw, base, 0, null(), null_mut()))
-                            .and_then(|()| call!(clFinish(queue)));
-                    release(Object::Buffer(buffer));
-                    unmapped
-                }
-            }
-            None => Err(Error::invalid("free", "the memory is not pinned")),
-        }
-    }
-
     /// A buffer, and the address at which it is mapped.
-    fn map_new_buffer(&self, device: usize, bytes: usize) -> Result<(usize, usize)> {
+    pub(super) fn map_new_buffer(&self, device: usize, bytes: usize) -> Result<(usize, usize)> {
         let context = self.context(device);
         let queue = self.service_queue(device)?;
         let flags = CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR;

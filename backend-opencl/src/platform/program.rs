@@ -6,70 +6,24 @@ use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 
 use opencl_sys::*;
-use stream_core_types::{Error, ModuleCode, RawContext, RawKernel, RawModule, Result};
+use stream_core_types::{RawKernel, Result};
 
 use super::Platform;
 use super::parameters::ProbedTypes;
 use crate::installed::Version;
 use crate::release::{Object, release};
-use crate::sys::{HashMap, borrow, drop_handle, into_handle, lock, pointer};
+use crate::sys::{HashMap, lock, pointer};
 
 /// A program that is built for one device, with the kernels that were taken from it.
 #[derive(Debug)]
 pub(super) struct Program {
-    handle: usize,
+    pub(super) handle: usize,
     kernels: Mutex<BTreeMap<CString, RawKernel>>,
     /// The platform's table, in which it has an entry for as long as it lives.
     probed_types: Arc<ProbedTypes>,
 }
 
 impl Platform {
-    /// Builds OpenCL C for a device. If it does not compile, the error has the compiler's log.
-    pub fn load_module(&self, context: RawContext, code: ModuleCode<'_>) -> Result<RawModule> {
-        let ModuleCode::OpenCl(source) = code else {
-            return Err(Error::unsupported("module", "way to load CUDA's code")
-                .with_help("give it OpenCL C, with `Source::opencl`"));
-        };
-        Ok(RawModule(into_handle(self.build(context.0, source)?)))
-    }
-
-    /// Releases a module and its kernels.
-    ///
-    /// # Safety
-    ///
-    /// The module is live, and is not used again.
-    pub unsafe fn unload_module(&self, module: RawModule) -> Result<()> {
-        // SAFETY: a live module is the handle of a `Program`, and this one is not used again.
-        unsafe { drop_handle::<Program>(module.0) };
-        Ok(())
-    }
-
-    /// The names of a module's kernels, in alphabetical order.
-    ///
-    /// # Safety
-    ///
-    /// The module is live.
-    pub unsafe fn kernel_names(&self, module: RawModule) -> Result<Vec<String>> {
-        // SAFETY: a live module is the handle of a `Program`, which keeps its `cl_program` alive.
-        let list = unsafe {
-            let raw = pointer(borrow::<Program>(module.0).handle);
-            info!(clGetProgramInfo(raw, CL_PROGRAM_KERNEL_NAMES) -> String)
-        }?;
-        let mut names = Vec::from_iter(list.split_terminator(';').map(str::to_owned));
-        names.sort();
-        Ok(names)
-    }
-
-    /// The module's kernel of that name, if it has one.
-    ///
-    /// # Safety
-    ///
-    /// The module is live.
-    pub unsafe fn find_kernel(&self, module: RawModule, name: &CStr) -> Result<Option<RawKernel>> {
-        // SAFETY: a live module is the handle of a `Program`.
-        unsafe { borrow::<Program>(module.0) }.kernel(name)
-    }
-
     /// Builds a program as the newest OpenCL C that the device takes, or else as OpenCL C 1.2, which
     /// reserves fewer names. If it compiles as neither, the error has the first build's log.
     pub(super) fn build(&self, device: usize, source: &CStr) -> Result<Program> {

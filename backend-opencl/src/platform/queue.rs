@@ -13,14 +13,13 @@ use opencl_sys::*;
 use stream_core_types::{Error, RawContext, RawStream, Result, StreamInfo};
 
 use super::Platform;
-use crate::error::other_context;
-use crate::release::{Object, release, release_postponed};
+use crate::release::{Object, release};
 use crate::scratch::ScratchWord;
 use crate::sys::{HashMap, Marker, lock, pointer};
 
 /// How long a query waits for a marker that it had to add. Even an idle queue takes a moment to
 /// reach one.
-const PATIENCE: Duration = Duration::from_micros(200);
+pub(super) const PATIENCE: Duration = Duration::from_micros(200);
 
 type ByHandle = HashMap<usize, Arc<Queue>>;
 
@@ -28,20 +27,20 @@ type ByHandle = HashMap<usize, Arc<Queue>>;
 pub(super) struct Queues {
     by_handle: RwLock<ByHandle>,
     /// Those that their owners have let go, and that may have work left.
-    draining: Mutex<Vec<Arc<Queue>>>,
+    pub(super) draining: Mutex<Vec<Arc<Queue>>>,
 }
 
 /// A reference to a `cl_command_queue`, so no other queue can get its handle.
 #[derive(Debug)]
 pub(super) struct Queue {
-    handle: usize,
+    pub(super) handle: usize,
     pub(super) device: usize,
     /// A number that no other queue ever has.
     pub(super) id: u64,
     /// Another library made it, and has a reference of its own.
-    is_foreign: bool,
+    pub(super) is_foreign: bool,
     /// How many times it was described and not yet forgotten. It changes under the list's lock.
-    descriptions: AtomicUsize,
+    pub(super) descriptions: AtomicUsize,
     /// Held while work is queued, so that none gets between a host function's two commands.
     order: Mutex<()>,
     pub(super) scratch: Mutex<Option<ScratchWord>>,
@@ -61,7 +60,7 @@ impl Queue {
     /// # Safety
     ///
     /// The caller gives up a reference to the queue, which is in-order and on that device.
-    unsafe fn new(raw: cl_command_queue, device: usize, is_foreign: bool) -> Arc<Self> {
+    pub(super) unsafe fn new(raw: cl_command_queue, device: usize, is_foreign: bool) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(1);
         Arc::new(Self {
             handle: raw.expose_provenance(),
@@ -97,7 +96,7 @@ impl Queue {
 
     /// Counts a command that was just queued, and starts it.
     #[inline]
-    fn start_command(&self) -> Result<()> {
+    pub(super) fn start_command(&self) -> Result<()> {
         self.count_command();
         // SAFETY: `self` keeps the queue alive.
         unsafe { call!(clFlush(self.raw())) }
@@ -166,7 +165,7 @@ impl Queue {
         Ok((known.commands >= commands).then_some(true))
     }
 
-    fn is_done(&self, patience: Duration) -> Result<bool> {
+    pub(super) fn is_done(&self, patience: Duration) -> Result<bool> {
         if let Some(done) = self.known_to_be_done()? {
             return Ok(done);
         }
@@ -182,7 +181,7 @@ impl Queue {
         }
     }
 
-    fn finish(&self) -> Result<()> {
+    pub(super) fn finish(&self) -> Result<()> {
         let commands = self.commands.load(Ordering::Acquire);
         // SAFETY: `self` keeps the queue alive.
         unsafe { call!(clFinish(self.raw())) }?;
@@ -191,7 +190,7 @@ impl Queue {
     }
 
     /// Counts one more description of it. The caller holds the list's lock.
-    fn describe(&self) -> StreamInfo {
+    pub(super) fn describe(&self) -> StreamInfo {
         self.descriptions.fetch_add(1, Ordering::Relaxed);
         let mut info = StreamInfo::new(self.device, RawContext(self.device));
         info.unique_id = Some(self.id);
@@ -209,23 +208,19 @@ impl Drop for Queue {
 
 impl Queues {
     #[inline]
-    fn read(&self) -> RwLockReadGuard<'_, ByHandle> {
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, ByHandle> {
         self.by_handle.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, ByHandle> {
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, ByHandle> {
         self.by_handle.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn list(&self) -> Vec<Arc<Queue>> {
-        self.read().values().cloned().collect()
     }
 
     /// Releases a queue once its work is done. Some drivers' own release waits for that.
     ///
     /// The queue moves to the draining list while the caller holds the lock of `by_handle`, so that a
     /// wait for the device cannot miss it.
-    fn drain(&self, by_handle: &mut ByHandle, handle: usize) {
+    pub(super) fn drain(&self, by_handle: &mut ByHandle, handle: usize) {
         if let Some(queue) = by_handle.remove(&handle) {
             // Whoever had its handle may have given it work.
             queue.count_command();
@@ -248,120 +243,5 @@ impl Platform {
             .get(&stream.handle)
             .cloned()
             .ok_or_else(|| Error::invalid("queue", "the queue is not one of this context's"))
-    }
-
-    /// Creates a queue, and returns its `cl_command_queue`.
-    pub fn create_stream(&self, RawContext(device): RawContext) -> Result<usize> {
-        // SAFETY: the queue is new, in-order and on that device.
-        let queue = unsafe { Queue::new(self.new_raw_queue(device)?, device, false) };
-        let handle = queue.handle;
-        self.queues.write().insert(handle, queue);
-        Ok(handle)
-    }
-
-    /// Describes a queue, which another library may have made. The other methods then take it,
-    /// until each description is [forgotten](Self::forget_stream) or the queue is destroyed.
-    ///
-    /// # Errors
-    ///
-    /// If it is of another context, or runs its commands out of order.
-    ///
-    /// # Safety
-    ///
-    /// `handle` is a live `cl_command_queue`, or a reserved handle, which means no queue here.
-    pub unsafe fn describe_stream(&self, handle: usize) -> Result<Option<StreamInfo>> {
-        if handle <= RawStream::PER_THREAD {
-            return Ok(None);
-        }
-        if let Some(queue) = self.queues.read().get(&handle) {
-            return Ok(Some(queue.describe()));
-        }
-        let raw = pointer(handle);
-        // SAFETY: the queue is live, and each value has the size that the specification gives it.
-        let (context, device, properties) = unsafe {
-            (
-                info!(clGetCommandQueueInfo(raw, CL_QUEUE_CONTEXT) -> usize)?,
-                info!(clGetCommandQueueInfo(raw, CL_QUEUE_DEVICE) -> usize)?,
-                info!(clGetCommandQueueInfo(raw, CL_QUEUE_PROPERTIES) -> u64)?,
-            )
-        };
-        let device = self.devices.iter().position(|ours| ours.id == device);
-        let Some(device) = device.filter(|&device| self.devices[device].context == context) else {
-            return Err(other_context("borrow_stream", "queue"));
-        };
-        if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
-            let message = "the queue runs its commands out of order";
-            return Err(Error::invalid("borrow_stream", message)
-                .with_help("create it without CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE"));
-        }
-        // SAFETY: the queue is live, in-order and on that device, and the reference is a new one.
-        let queue =
-            unsafe { call!(clRetainCommandQueue(raw)).map(|()| Queue::new(raw, device, true)) }?;
-        // Another thread may just have listed it.
-        let info = self.queues.write().entry(handle).or_insert_with(|| queue.clone()).describe();
-        Ok(Some(info))
-    }
-
-    /// Undoes one [`describe_stream`](Self::describe_stream) that gave this `id`. With the last, another
-    /// library's queue is let go, once its work is done.
-    pub fn forget_stream(&self, stream: RawStream, id: u64) {
-        let handle = stream.handle;
-        let mut by_handle = self.queues.write();
-        let Some(queue) = by_handle.get(&handle).filter(|queue| queue.id == id) else {
-            return;
-        };
-        if queue.descriptions.fetch_sub(1, Ordering::Relaxed) == 1 && queue.is_foreign {
-            self.queues.drain(&mut by_handle, handle);
-            drop(by_handle);
-            self.queues.release_drained();
-        }
-    }
-
-    /// Destroys a queue without waiting. Its work still runs.
-    ///
-    /// # Safety
-    ///
-    /// If another library made it, the caller gives up that library's reference.
-    pub unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
-        let queue = self.queue(stream)?;
-        self.queues.drain(&mut self.queues.write(), queue.handle);
-        self.queues.release_drained();
-        if queue.is_foreign {
-            // SAFETY: the caller gave up that reference.
-            unsafe { release(Object::Queue(queue.handle)) };
-        }
-        Ok(())
-    }
-
-    /// Counts and starts the commands that the queue may have been given through its handle.
-    #[inline]
-    pub fn note_foreign_work(&self, stream: RawStream) {
-        // A failure to start them shows at the next call on the queue.
-        _ = self.queue(stream).and_then(|queue| queue.start_command());
-    }
-
-    /// Whether the queue's commands are done. If no marker follows the last of them, this adds one
-    /// and gives it a moment; should that not be enough, a later call sees it.
-    pub fn query_stream(&self, stream: RawStream) -> Result<bool> {
-        self.queue(stream)?.is_done(PATIENCE)
-    }
-
-    /// Waits for the queue's commands.
-    pub fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
-        self.queue(stream)?.finish()
-    }
-
-    /// Waits for every queue of the device that was created or described.
-    pub fn synchronize_device(&self, RawContext(device): RawContext) -> Result<()> {
-        let mut queues = self.queues.list();
-        queues.extend(lock(&self.queues.draining).iter().cloned());
-        for queue in queues {
-            if queue.device == device {
-                queue.finish()?;
-            }
-        }
-        self.queues.release_drained();
-        release_postponed();
-        Ok(())
     }
 }

@@ -5,7 +5,9 @@
 use std::ffi::CString;
 
 use backend_cuda::Driver;
-use stream_core::backend::{KernelLaunch, ModuleCode, RawArgument, RawStream};
+use stream_core::backend::{
+    Devices as _, KernelLaunch, ModuleCode, RawArgument, RawStream, Streams as _,
+};
 use stream_core::{ArgumentList, Grid, Source};
 
 use crate::prelude::*;

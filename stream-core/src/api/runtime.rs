@@ -7,7 +7,7 @@ use super::device::DeviceInner;
 use super::pools::{Pools, StreamInner};
 use super::stream::Borrowed;
 use super::{Lifetime, Owner, thread_cache};
-use crate::backend::{Backend, Dispatch};
+use crate::backend::Backend;
 use crate::base::{Arc, Mutex, WeakList, switch_is_on};
 use crate::driver::{Context, Driver};
 use crate::hub::Printing;
@@ -45,8 +45,8 @@ impl Runtime {
         let runtime = match RUNTIME.get() {
             Some(runtime) => runtime,
             None => {
-                let backend = crate::backend::cuda::CudaBackend::load()?;
-                RUNTIME.get_or_init(|| Self::open(Dispatch::Cuda(backend), Lifetime::Process))
+                let backend = backend_cuda::Driver::load()?;
+                RUNTIME.get_or_init(|| Self::open(backend, Lifetime::Process))
             }
         };
         runtime.shared().driver.check_callable("Runtime::cuda")?;
@@ -85,27 +85,28 @@ impl Runtime {
     /// Also if no platform has such a name. The error lists those that are installed.
     #[cfg(feature = "opencl")]
     pub fn opencl_platform(name: &str) -> Result<Self> {
-        use crate::backend::opencl::OpenClBackend;
-        static OPEN: Mutex<Vec<(OpenClBackend, Runtime)>> = Mutex::new(Vec::new());
+        // Some loaders and drivers fail if two threads start them at once.
+        static OPEN: Mutex<Vec<(usize, Runtime)>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock();
         if let Some((_, first)) = open.first() {
             first.shared().driver.check_callable("Runtime::opencl")?;
         }
-        let backend = OpenClBackend::load(name)?;
-        if let Some((_, runtime)) = open.iter().find(|(known, _)| known.is(backend)) {
+        let installed = backend_opencl::Installed::find(name)?;
+        let id = installed.id;
+        if let Some((_, runtime)) = open.iter().find(|(known, _)| *known == id) {
             return Ok(runtime.clone());
         }
-        let runtime = Self::open(Dispatch::OpenCl(backend), Lifetime::Process);
-        open.push((backend, runtime.clone()));
+        let runtime = Self::open(backend_opencl::Platform::open(installed)?, Lifetime::Process);
+        open.push((id, runtime.clone()));
         Ok(runtime)
     }
 
     /// A runtime on a backend from another crate. See [`backend`](crate::backend).
     pub fn with_backend(backend: impl Backend) -> Self {
-        Self::open(Dispatch::Boxed(Box::new(backend)), Lifetime::Handles)
+        Self::open(backend, Lifetime::Handles)
     }
 
-    pub(crate) fn open(backend: Dispatch, lifetime: Lifetime) -> Self {
+    pub(crate) fn open(backend: impl Backend, lifetime: Lifetime) -> Self {
         let driver = Arc::new(Driver::new(backend));
         let devices =
             (0..driver.device_count().min(StreamId::DEVICES)).map(|_| OnceLock::new()).collect();

@@ -7,9 +7,7 @@
 use super::Driver;
 use super::accounts::Accounts;
 use super::event_pool::EventPool;
-use crate::backend::{
-    DeviceInfo, Devices as _, Dispatch, Events as _, RawContext, RawStream, Streams as _,
-};
+use crate::backend::{Backend, DeviceInfo, RawContext, RawStream};
 use crate::base::{Arc, Mutex, log_failure, thread};
 use crate::{Error, ErrorKind, Result, StreamId};
 
@@ -82,7 +80,7 @@ impl Context {
 
     /// Makes a call that a capture would otherwise forbid.
     #[inline]
-    pub(super) fn relaxed<T>(&self, call: impl FnOnce(&Dispatch) -> Result<T>) -> Result<T> {
+    pub(super) fn relaxed<T>(&self, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
         self.driver.relaxed(call)
     }
 
@@ -186,7 +184,7 @@ impl Context {
 impl Context {
     /// The `CUcontext` that [`bind`](Self::bind) makes current, if the backend is CUDA.
     pub(crate) fn cuda_handle(&self) -> Option<usize> {
-        let is_cuda = matches!(self.driver.backend, Dispatch::Cuda(_));
+        let is_cuda = (&*self.driver.backend as &dyn std::any::Any).is::<backend_cuda::Driver>();
         // SAFETY: the context is live, and is one of the CUDA backend's.
         is_cuda.then(|| unsafe { backend_cuda::Driver::bound_handle(self.raw()) })
     }
@@ -200,7 +198,6 @@ impl Context {
         &self,
         handle: usize,
     ) -> Result<(crate::CaptureStatus, u64)> {
-        use crate::backend::Captures as _;
         // SAFETY: the caller's duty is the same.
         unsafe { self.driver.backend.capture_status(RawStream { context: self.raw(), handle }) }
     }
@@ -243,7 +240,7 @@ impl Drop for Context {
 /// # Safety
 ///
 /// The partition is live, its streams are destroyed, and it is not used again.
-unsafe fn destroy_partition(backend: &Dispatch, partition: RawContext) -> Result<()> {
+unsafe fn destroy_partition(backend: &dyn Backend, partition: RawContext) -> Result<()> {
     // SAFETY: the partition is live, and is destroyed only when it can run nothing more.
     unsafe {
         if log_failure(backend.synchronize_device(partition)).is_none()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::Result;
-use crate::backend::{EventFlags, Events as _, RawEvent, RawStream, Streams as _};
+use crate::backend::{EventFlags, RawEvent, RawStream};
 use crate::base::{Arc, Ordering, log_failure};
 
 const PLAIN: EventFlags = EventFlags { timed: false, sleeping: false };

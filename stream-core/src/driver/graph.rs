@@ -7,8 +7,7 @@
 use super::Context;
 use crate::Result;
 use crate::backend::{
-    Captures as _, GraphMemory, GraphPriority, NodeEdge, NodeWork, RawEvent, RawExec, RawGraph,
-    RawNode,
+    GraphMemory, GraphPriority, NodeEdge, NodeWork, RawEvent, RawExec, RawGraph, RawNode,
 };
 use crate::base::Arc;
 

@@ -2,7 +2,6 @@
 
 use super::accounts::{MemoryStats, Size};
 use super::{Context, StreamHandle};
-use crate::backend::Memory as _;
 use crate::base::{Arc, log_failure};
 use crate::{Error, ErrorKind, Result};
 

@@ -35,14 +35,14 @@ pub(crate) use module::ModuleHandle;
 pub use source::Source;
 pub(crate) use stream::{Origin, StreamHandle};
 
-use crate::backend::{CaptureMode, Captures as _, Devices as _, Dispatch};
+use crate::backend::{Backend, CaptureMode};
 use crate::base::process::Process;
 use crate::base::{AtomicBool, Ordering, thread};
 use crate::{Error, ErrorKind, Result};
 
 /// One runtime's backend, and what decides whether it may be called.
 pub(crate) struct Driver {
-    backend: Dispatch,
+    backend: Box<dyn Backend>,
     process: Process,
     /// Whether kernels and device closures are replaced by their twins.
     pub(crate) runs_twins: bool,
@@ -51,10 +51,10 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(backend: Dispatch) -> Self {
+    pub(crate) fn new(backend: impl Backend) -> Self {
         Self {
             runs_twins: backend.is_simulated(),
-            backend,
+            backend: Box::new(backend),
             process: Process::default(),
             faulted: AtomicBool::new(false),
             cleanup: cleanup::Cleanup::default(),
@@ -64,7 +64,7 @@ impl Driver {
     /// The mock, if that is the backend.
     #[cfg(feature = "mock")]
     pub(crate) fn mock(&self) -> Option<&backend_mock::Driver> {
-        if let Dispatch::Mock(mock) = &self.backend { Some(&mock.0) } else { None }
+        (&*self.backend as &dyn std::any::Any).downcast_ref()
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -148,8 +148,9 @@ impl Driver {
 
     /// Makes a call that a capture would otherwise forbid.
     #[inline]
-    fn relaxed<T>(&self, call: impl FnOnce(&Dispatch) -> Result<T>) -> Result<T> {
-        self.in_relaxed_mode(|| call(&self.backend)).inspect_err(|error| self.remember_fault(error))
+    fn relaxed<T>(&self, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
+        self.in_relaxed_mode(|| call(&*self.backend))
+            .inspect_err(|error| self.remember_fault(error))
     }
 
     /// Saves the thread's current context, such as its CUDA context, and restores it when the guard drops.

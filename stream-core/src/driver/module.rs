@@ -7,7 +7,7 @@ use std::ops::Range;
 use stream_core_ptx::Module;
 
 use super::{Context, Source};
-use crate::backend::{Devices as _, KernelInfo, RawKernel, RawModule};
+use crate::backend::{KernelInfo, RawKernel, RawModule};
 use crate::base::Arc;
 use crate::{Grid, Result};
 

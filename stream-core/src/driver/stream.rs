@@ -6,10 +6,7 @@
 use std::any::Any;
 
 use super::{Context, Driver, EventHandle, ExecHandle, GraphHandle};
-use crate::backend::{
-    CaptureMode, CaptureStatus, Captures as _, Dispatch, Events as _, Memory as _, NodeWork,
-    RawStream, StreamInfo, Streams as _,
-};
+use crate::backend::{Backend, CaptureMode, CaptureStatus, NodeWork, RawStream, StreamInfo};
 use crate::base::{Arc, thread};
 use crate::{Error, ErrorKind, Result};
 
@@ -149,8 +146,8 @@ impl StreamHandle {
     }
 
     #[inline]
-    fn backend(&self) -> &Dispatch {
-        &self.context.driver.backend
+    fn backend(&self) -> &dyn Backend {
+        &*self.context.driver.backend
     }
 
     /// Destroys the stream. Its pending work still runs.
@@ -298,7 +295,7 @@ impl StreamHandle {
         // SAFETY: the stream is live, and the rest is the caller's duty.
         unsafe {
             match command {
-                NodeWork::Kernel(launch) => backend.launch_kernel(stream, &launch),
+                NodeWork::Kernel(ref launch) => backend.launch_kernel(stream, launch),
                 NodeWork::Simulated(work) => backend.simulate(stream, work),
                 NodeWork::Copy { from, to, bytes } => backend.copy(stream, from, to, bytes),
                 NodeWork::Copy2d(copy) => backend.copy_2d(stream, copy),

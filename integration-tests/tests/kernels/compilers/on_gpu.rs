@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use backend_cuda::Driver;
-use stream_core::backend::ModuleCode;
+use stream_core::backend::{Devices as _, ModuleCode};
 use stream_core::{Grid, In, InOut, Module, Runtime, Source, Stream};
 use tempfile::TempDir;
 

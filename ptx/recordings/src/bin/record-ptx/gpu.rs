@@ -9,7 +9,10 @@ use std::slice;
 use anyhow::{Context as _, Result};
 use backend_cuda::Driver;
 use ptx_recordings::{Answer, CASES, Form, SCRATCH_BYTES, THREADS};
-use stream_core_types::{Grid, KernelLaunch, ModuleCode, RawArgument, RawModule, RawStream};
+use stream_core_types::{
+    Devices as _, Grid, KernelLaunch, Memory as _, ModuleCode, RawArgument, RawModule, RawStream,
+    Streams as _,
+};
 
 /// The GPU's name, and its driver's version.
 pub(crate) fn describe() -> Result<String> {
@@ -40,7 +43,7 @@ fn words_of(form: &Form) -> usize {
 }
 
 struct Gpu {
-    driver: &'static Driver,
+    driver: Driver,
     stream: RawStream,
     /// Pinned memory for the inputs and outputs of a batch.
     staging: &'static mut [u32],

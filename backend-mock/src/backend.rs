@@ -1,33 +1,50 @@
-//! The binding to `backend-mock`.
+//! The backend traits, in terms of the driver's own methods.
 //!
-//! Few of the mock's methods are unsafe, and each of those requires no more of its caller than the
-//! trait method that calls it.
+//! Those stay apart because few of them are unsafe, which suits tests that play another library.
 
 use std::any::Any;
 use std::ffi::CStr;
 use std::ops::Range;
 use std::time::Duration;
 
-use backend_mock::{Config, Driver};
-
-use super::forward::forward;
-use super::{
-    CaptureMode, CaptureStatus, Captures, Copy2d, DeviceInfo, Devices, EventFlags, Events,
-    GraphMemory, GraphPriority, HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode, NodeEdge,
-    NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule, RawNode,
-    RawStream, SimulatedWork, StreamInfo, Streams,
+use stream_core_types::{
+    Backend, CaptureMode, CaptureStatus, Captures, Copy2d, DeviceInfo, Devices, EventFlags, Events,
+    GraphMemory, GraphPriority, Grid, HostFn, KernelInfo, Memory, MemoryUsage, ModuleCode,
+    NodeEdge, NodeWork, RawContext, RawEvent, RawExec, RawGate, RawGraph, RawKernel, RawModule,
+    RawNode, RawStream, Result, SimulatedWork, StreamInfo, Streams,
 };
-use crate::{Grid, Result};
 
-pub(crate) struct MockBackend(pub(crate) Driver);
+use crate::Driver;
 
-impl MockBackend {
-    pub(crate) fn new(config: &Config) -> Result<Self> {
-        Driver::new(config).map(Self)
-    }
+/// Implements unsafe trait methods that each make one call of the driver's own.
+///
+/// ```text
+/// fn method(parameters) -> Output;
+/// fn method(parameters) -> Output = driver_method(arguments).convert();
+/// ```
+///
+/// The first form calls the driver's method of the same name, with the same arguments. A row is
+/// sound only if the driver's method requires no more of its caller than the trait's method does.
+macro_rules! forward {
+    ($(
+        fn $name:ident($($parameter:tt: $type:ty),* $(,)?) $(-> $output:ty)?
+            $(= $($method:ident($($argument:expr),*)).+)?;
+    )*) => {$(
+        #[allow(unused_unsafe, reason = "most of the driver's methods are safe")]
+        unsafe fn $name(&self, $($parameter: $type),*) $(-> $output)? {
+            // SAFETY: the caller meets the trait method's conditions, which cover the driver's.
+            unsafe { forward!(@call self, $name($($parameter),*) $($(.$method($($argument),*))+)?) }
+        }
+    )*};
+    (@call $self:ident, $name:ident $arguments:tt) => { $self.$name $arguments };
+    (@call $self:ident, $name:ident $arguments:tt $($calls:tt)+) => { $self $($calls)+ };
 }
 
-impl Devices for MockBackend {
+// SAFETY: the simulation runs each stream's work in order, reports work as done only once it has
+// run, and drops the work of a device that has faulted.
+unsafe impl Backend for Driver {}
+
+impl Devices for Driver {
     forward! {
         fn synchronize_device(context: RawContext) -> Result<()> = synchronize_context(context);
         fn split(context: RawContext, count: u32) -> Result<[DeviceInfo; 2]>;
@@ -49,29 +66,29 @@ impl Devices for MockBackend {
     }
 
     fn device_count(&self) -> usize {
-        self.0.device_count()
+        self.mock().world.lock().config.devices
     }
 
     fn open_device(&self, ordinal: usize) -> Result<DeviceInfo> {
-        self.0.open_device(ordinal)
+        self.open_device(ordinal)
     }
 
     // No context's handle is zero, so zero stands for a thread that had none.
     unsafe fn bind(&self, context: RawContext) -> Result<Option<usize>> {
-        let previous = self.0.bind(context)?.map_or(0, |context| context.0);
+        let previous = self.bind(context)?.map_or(0, |context| context.0);
         Ok((previous != context.0).then_some(previous))
     }
 
     unsafe fn unbind(&self, previous: usize) {
-        self.0.unbind((previous != 0).then_some(RawContext(previous)));
+        self.unbind((previous != 0).then_some(RawContext(previous)));
     }
 
     fn virtual_time(&self) -> Option<Duration> {
-        Some(self.0.mock().now())
+        Some(self.mock().now())
     }
 
     fn has_stalled(&self, waited: Duration) -> bool {
-        self.0.has_stalled(waited)
+        self.mock().world.lock().patience_left(waited).is_err()
     }
 
     fn is_simulated(&self) -> bool {
@@ -79,7 +96,7 @@ impl Devices for MockBackend {
     }
 }
 
-impl Streams for MockBackend {
+impl Streams for Driver {
     forward! {
         fn create_stream(context: RawContext, priority: i32, blocking: bool) -> Result<usize>
             = create_stream(context, priority, blocking).map(|stream| stream.handle);
@@ -96,7 +113,7 @@ impl Streams for MockBackend {
     }
 }
 
-impl Events for MockBackend {
+impl Events for Driver {
     forward! {
         fn create_event(context: RawContext, flags: EventFlags) -> Result<RawEvent>
             = create_event(context, flags.timed);
@@ -112,7 +129,7 @@ impl Events for MockBackend {
     }
 }
 
-impl Memory for MockBackend {
+impl Memory for Driver {
     forward! {
         fn alloc(stream: RawStream, bytes: usize) -> Result<u64>;
         fn free(stream: RawStream, address: u64) -> Result<()>;
@@ -132,7 +149,7 @@ impl Memory for MockBackend {
     }
 }
 
-impl Captures for MockBackend {
+impl Captures for Driver {
     forward! {
         fn capture_status(stream: RawStream) -> Result<(CaptureStatus, u64)>;
         fn begin_capture(stream: RawStream, mode: CaptureMode) -> Result<()>;
@@ -167,6 +184,6 @@ impl Captures for MockBackend {
     }
 
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode {
-        self.0.exchange_capture_mode(mode)
+        self.exchange_capture_mode(mode)
     }
 }
