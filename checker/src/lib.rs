@@ -59,14 +59,12 @@ mod side;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 pub use checker::Checker;
 pub use finding::{Finding, FindingKind, KernelMistake};
 pub use internal::{Internal, ResourceId, Task};
 pub use operation::{Access, Action, Operation, Scope};
 pub use side::Side;
-use stream_core_types::{EventId, GraphId, MemoryId, StreamId, StreamKind};
+use stream_core_types::{EventId, GraphId, MemoryId, StreamId, StreamKind, thread_token};
 
 /// The keys are the library's own, so a fixed seed is safe, and it makes runs repeat.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -74,12 +72,4 @@ type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 /// Shrinks a map that was once much fuller, since iterating takes time in proportion to capacity.
 fn shrink<K: Eq + std::hash::Hash, V>(map: &mut Map<K, V>) {
     map.shrink_to(2 * map.len() + 16);
-}
-
-/// A number for the calling thread, which no other thread ever has. Unlike `std::thread::current`,
-/// this works at every stage of a thread's exit, when destructors may still report actions.
-fn thread_token() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static TOKEN: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
-    TOKEN.with(|token| *token)
 }

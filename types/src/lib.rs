@@ -11,6 +11,7 @@ mod handles;
 mod id;
 mod kernel;
 mod priority;
+mod thread;
 mod work;
 
 pub use backend::{Backend, Captures, Devices, Events, Memory, Streams};
@@ -24,4 +25,5 @@ pub use handles::{
 pub use id::{EventId, GraphId, MemoryId, StreamId, StreamKind};
 pub use kernel::{ArgumentKind, KernelInfo, KernelLaunch, ModuleCode, RawArgument};
 pub use priority::Priority;
+pub use thread::thread_token;
 pub use work::{Copy2d, HostFn, SimulatedBody, SimulatedMemory, SimulatedWork};

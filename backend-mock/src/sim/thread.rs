@@ -1,9 +1,8 @@
 //! What the driver keeps for each host thread.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use stream_core_types::{CaptureMode, RawContext};
+use stream_core_types::{CaptureMode, RawContext, thread_token};
 
 /// A thread's number: never zero, never reused, and readable in a thread-local's destructor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,9 +10,7 @@ pub(crate) struct ThreadKey(pub(super) u64);
 
 impl ThreadKey {
     pub(crate) fn current() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        thread_local!(static KEY: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
-        Self(KEY.with(|key| *key))
+        Self(thread_token())
     }
 }
 

@@ -10,6 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+pub(crate) use stream_core_types::thread_token as token;
+
 /// An action that waits until its thread holds no lock and is inside no operation.
 struct Postponed {
     action: Box<dyn FnOnce()>,
@@ -18,8 +20,6 @@ struct Postponed {
 }
 
 pub(crate) struct ThreadState {
-    /// See [`token`]. It is 0 until that is first called.
-    token: Cell<u64>,
     /// The latest result of [`serial`].
     serial: Cell<u64>,
     /// The thread is running a host callback or a twin, where the driver takes no call.
@@ -45,7 +45,6 @@ pub(crate) struct ThreadState {
 thread_local! {
     static STATE: ThreadState = const {
         ThreadState {
-            token: Cell::new(0),
             serial: Cell::new(0),
             in_callback: Cell::new(false),
             operations: Cell::new(0),
@@ -158,18 +157,6 @@ pub(super) fn when_unlocked(action: impl FnOnce() + 'static) {
         thread.postpone(Postponed { action: Box::new(action), calls_driver: false });
         thread.run_postponed_if_free();
     });
-}
-
-/// The thread's id, which no other thread ever has. Threads are numbered in turn, from 1.
-#[inline]
-pub(crate) fn token() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    with(|thread| {
-        if thread.token.get() == 0 {
-            thread.token.set(NEXT.fetch_add(1, Ordering::Relaxed));
-        }
-        thread.token.get()
-    })
 }
 
 /// A reference that dies when this thread exits.
