@@ -64,11 +64,11 @@ impl Gpu {
             let pinned = driver.alloc_pinned(context, 4 * words)?.cast::<u32>();
             pinned.write_bytes(0, words);
             Ok(Self {
-                driver,
                 stream,
                 staging: slice::from_raw_parts_mut(pinned, words),
                 memory: driver.alloc(stream, 4 * words)?,
                 scratch: driver.alloc(stream, SCRATCH_BYTES)?,
+                driver,
             })
         }
     }
