@@ -14,6 +14,12 @@ pub(crate) fn missing(function: &'static str) -> Error {
         .with_help("install a loader for OpenCL 2.0 or later")
 }
 
+pub(crate) fn out_of_memory(bytes: usize) -> Error {
+    let message = format!("the driver has no room for {bytes} bytes in one piece");
+    Error::new(ErrorKind::OutOfMemory, "alloc", message)
+        .with_help("drop some buffers, or split one that is over CL_DEVICE_MAX_MEM_ALLOC_SIZE")
+}
+
 pub(crate) fn other_context(operation: &'static str, object: &str) -> Error {
     let message = format!("the {object} is of another OpenCL context, which shares no memory");
     Error::invalid(operation, message).with_help(

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE, CL_MEM_SVM_FINE_GRAIN_BUFFER, cl_svm_mem_flags};
 use stream_core_types::{
-    Devices as _, Error, ErrorKind, Grid, KernelLaunch, Memory, MemoryUsage, RawArgument,
-    RawContext, RawKernel, RawStream, Result, Streams as _,
+    Devices as _, Error, Grid, KernelLaunch, Memory, MemoryUsage, RawArgument, RawContext,
+    RawKernel, RawStream, Result, Streams as _,
 };
 
 use super::Platform;
@@ -14,6 +14,7 @@ use super::pinned::{PAGE, Pinned};
 use super::program::Program;
 use super::queue::Queue;
 use crate::cache::{Block, BlockCache};
+use crate::error::out_of_memory;
 use crate::release::{Object, release, release_postponed};
 use crate::scratch::{ScratchWord, SpareWords};
 use crate::sys::{lock, pointer};
@@ -46,12 +47,6 @@ struct StridedFill {
 /// Rounds up by at most an eighth, so that near sizes share their blocks.
 fn block_size(bytes: usize) -> Option<usize> {
     bytes.checked_next_multiple_of((1 << bytes.max(1).ilog2() >> 3).max(ALIGNMENT))
-}
-
-pub(super) fn out_of_memory(bytes: usize) -> Error {
-    let message = format!("the driver has no room for {bytes} bytes in one piece");
-    Error::new(ErrorKind::OutOfMemory, "alloc", message)
-        .with_help("drop some buffers, or split one that is over CL_DEVICE_MAX_MEM_ALLOC_SIZE")
 }
 
 impl Memory for Platform {

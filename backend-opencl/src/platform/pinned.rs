@@ -8,8 +8,8 @@ use opencl_sys::*;
 use stream_core_types::Result;
 
 use super::Platform;
-use super::memory::out_of_memory;
 use crate::cache::Block;
+use crate::error::out_of_memory;
 use crate::release::{Object, release};
 use crate::sys::lock;
 
