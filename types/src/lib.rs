@@ -2,6 +2,7 @@
 //!
 //! Applications depend on `stream-core`, which re-exports what they need from here.
 
+mod backend;
 mod device;
 mod error;
 mod graph;
@@ -10,8 +11,10 @@ mod handles;
 mod id;
 mod kernel;
 mod priority;
+mod thread;
 mod work;
 
+pub use backend::{Backend, Captures, Devices, Events, Memory, Streams};
 pub use device::{DeviceInfo, EventFlags, MemoryUsage, StreamInfo};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use graph::{CaptureMode, CaptureStatus, GraphMemory, GraphPriority, NodeEdge, NodeWork};
@@ -22,4 +25,5 @@ pub use handles::{
 pub use id::{EventId, GraphId, MemoryId, StreamId, StreamKind};
 pub use kernel::{ArgumentKind, KernelInfo, KernelLaunch, ModuleCode, RawArgument};
 pub use priority::Priority;
+pub use thread::thread_token;
 pub use work::{Copy2d, HostFn, SimulatedBody, SimulatedMemory, SimulatedWork};

@@ -10,7 +10,7 @@ use crate::backend::{RawArgument, SimulatedBody};
 use crate::base::{Arc, Call};
 use crate::driver::Context;
 use crate::hub::Hub;
-use crate::memory::{Backing, Layout, Use};
+use crate::memory::{Backing, Use};
 use crate::{FindingKind, StreamId};
 
 impl Launch<'_> {
@@ -22,7 +22,7 @@ impl Launch<'_> {
         call: Call,
         stream: StreamId,
         context: &Context,
-        hub: &Hub,
+        hub: &Arc<Hub>,
     ) -> Option<Arc<SimulatedBody>> {
         let function = self.function;
         let has_code = function.effects.as_ref().is_some_and(|effects| effects.has_code);
@@ -31,8 +31,9 @@ impl Launch<'_> {
         if !has_code || is_adopted || !mock.interprets() {
             return None;
         }
-        let (reporter, name) = (hub.reporter(), function.name.clone());
+        let (hub, name) = (Arc::downgrade(hub), function.name.clone());
         let report = move |problem: &Problem| {
+            let Some(hub) = hub.upgrade() else { return };
             let kind = match problem.kind {
                 ProblemKind::SharedRace => FindingKind::SharedMemoryRace,
                 ProblemKind::WriteToInput => FindingKind::WriteToInput,
@@ -40,7 +41,7 @@ impl Launch<'_> {
                 _ => FindingKind::OutsideEffects,
             };
             let (text, location) = (&problem.to_string(), call.location);
-            reporter.report(&KernelMistake { kind, name: &name, stream, location, text });
+            hub.report(&KernelMistake { kind, name: &name, stream, location, text });
         };
         let bytes = |argument: &RawArgument<'_>| argument.bytes().to_vec();
         let is_barrier = self.barrier.is_some();
@@ -85,7 +86,7 @@ fn region(used: &Use<'_>, is_barrier: bool) -> run::Region {
     run::Region {
         name,
         origin: region.addresses.start,
-        pieces: Layout::runs(region.layout.as_deref(), &region.addresses).collect(),
+        pieces: region.runs().collect(),
         is_input: is_input(used),
         expects_reads: used.read || is_barrier,
         expects_writes: used.write || is_barrier,

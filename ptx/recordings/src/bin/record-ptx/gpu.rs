@@ -9,7 +9,10 @@ use std::slice;
 use anyhow::{Context as _, Result};
 use backend_cuda::Driver;
 use ptx_recordings::{Answer, CASES, Form, SCRATCH_BYTES, THREADS};
-use stream_core_types::{Grid, KernelLaunch, ModuleCode, RawArgument, RawModule, RawStream};
+use stream_core_types::{
+    Devices as _, Grid, KernelLaunch, Memory as _, ModuleCode, RawArgument, RawModule, RawStream,
+    Streams as _,
+};
 
 /// The GPU's name, and its driver's version.
 pub(crate) fn describe() -> Result<String> {
@@ -40,7 +43,7 @@ fn words_of(form: &Form) -> usize {
 }
 
 struct Gpu {
-    driver: &'static Driver,
+    driver: Driver,
     stream: RawStream,
     /// Pinned memory for the inputs and outputs of a batch.
     staging: &'static mut [u32],
@@ -61,11 +64,11 @@ impl Gpu {
             let pinned = driver.alloc_pinned(context, 4 * words)?.cast::<u32>();
             pinned.write_bytes(0, words);
             Ok(Self {
-                driver,
                 stream,
                 staging: slice::from_raw_parts_mut(pinned, words),
                 memory: driver.alloc(stream, 4 * words)?,
                 scratch: driver.alloc(stream, SCRATCH_BYTES)?,
+                driver,
             })
         }
     }
