@@ -138,7 +138,8 @@ impl Placer {
     /// Takes the smallest free block of one of these `sizes` that is safe to use at `clock`.
     pub fn reuse(&mut self, sizes: RangeInclusive<usize>, clock: Option<&Clock>) -> Option<Place> {
         // Only the head of each queue is tried, so the cost does not grow with the number of blocks.
-        for (_, queue) in self.free.range_mut((*sizes.start(), 0)..=(*sizes.end(), usize::MAX)) {
+        let large_enough = self.free.range_mut((*sizes.start(), 0)..);
+        for (_, queue) in large_enough.take_while(|((size, _), _)| size <= sizes.end()) {
             if let Some(&head) = queue.front()
                 && self.placed[head].is_free_at(clock)
             {

@@ -1,6 +1,6 @@
 //! A step that is being recorded, as edits to the plan of the step before it.
 //!
-//! Most of a step is what it was the last time. Such a launch is only [compared](Draft::repeat) with
+//! Most of a step is what it was the last time. Such a launch is only [compared](Draft::compare) with
 //! its node, which has already passed every check and keeps its memory alive. Any other operation is
 //! [added](Draft::add) as an edit. The edits are [applied](Draft::apply) once the step has succeeded,
 //! or [sooner](Draft::apply_before) for nodes that are launched early. The draft is then
@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::Plan;
 use super::access::Access;
 use super::child::Child;
-use super::node::{Node, Work};
+use super::node::{Likeness, Node, Work};
 use crate::base::Arc;
 use crate::hub::GraphId;
 use crate::op::{Barrier, Launch, Op};
@@ -72,22 +72,27 @@ impl Draft {
         self.base.as_ref()?.children.get(self.children.len())
     }
 
-    /// Takes the base's node as the next one, if that is what `op` would become. Returns whether it did.
+    /// How like the base's node at the next place `op` is, which is `launch`.
     #[inline]
-    pub(crate) fn repeat(
-        &mut self,
+    pub(crate) fn compare(
+        &self,
         op: &Op<'_>,
         launch: &Launch<'_>,
         step: GraphId,
         priority: i32,
-    ) -> bool {
-        let repeats = self.earlier().is_some_and(|node| {
-            node.priority == priority
-                && node.barrier != Some(Barrier::SetsUp)
-                && node.is_launch(op, launch, step)
-        });
-        self.len += usize::from(repeats);
-        repeats
+    ) -> Likeness {
+        match self.earlier() {
+            Some(node) if node.priority == priority && node.barrier != Some(Barrier::SetsUp) => {
+                node.compare(op, launch, step)
+            }
+            _ => Likeness::Other,
+        }
+    }
+
+    /// Takes the base's node as the next one.
+    #[inline]
+    pub(crate) fn repeat(&mut self) {
+        self.len += 1;
     }
 
     /// Whether some node so far was [repeated](Self::repeat) rather than added.

@@ -17,7 +17,7 @@ mod planner;
 pub(crate) use child::{Child, Fingerprint};
 pub(crate) use draft::Draft;
 pub(crate) use lanes::{LaneStreams, join, order};
-pub(crate) use node::{Named, Overlap, Work};
+pub(crate) use node::{Likeness, Named, Overlap, Work};
 pub(crate) use planner::{OpenClosure, Planner};
 
 use std::fmt::Write as _;

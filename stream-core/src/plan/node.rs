@@ -85,6 +85,14 @@ struct KernelCall {
     twin: Option<(usize, Duration)>,
 }
 
+/// How a launch compares with the node at its place in the last step.
+pub(crate) enum Likeness {
+    Same,
+    /// It has the same kernel, grid and memory.
+    NewArguments,
+    Other,
+}
+
 /// One node's part in overlap. It is chosen when a graph is built, and lasts through every patch.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Overlap {
@@ -159,17 +167,25 @@ impl Node {
             && self.accesses.iter().zip(uses).all(|(access, used)| access.is(used, step))
     }
 
-    /// Whether it is the node that `op`, which is `launch`, would become in the open `step`.
+    /// How like it `op` is, which is `launch` in the open `step`.
     #[inline]
-    pub(super) fn is_launch(&self, op: &Op<'_>, launch: &Launch<'_>, step: GraphId) -> bool {
-        let Some(KernelCall { function, grid, twin }) = &self.kernel else { return false };
-        Arc::ptr_eq(function, launch.function)
-            && self.arguments.are(launch.arguments, launch.kinds)
+    pub(super) fn compare(&self, op: &Op<'_>, launch: &Launch<'_>, step: GraphId) -> Likeness {
+        let Some(KernelCall { function, grid, twin }) = &self.kernel else {
+            return Likeness::Other;
+        };
+        let is_alike = Arc::ptr_eq(function, launch.function)
             && self.indirect.len() == launch.indirect.len()
             && grid == launch.grid
             && *twin == twin_of(op)
             && self.is_plain()
-            && self.has_uses(op.uses, step)
+            && self.has_uses(op.uses, step);
+        if !is_alike {
+            Likeness::Other
+        } else if self.arguments.are(launch.arguments, launch.kinds) {
+            Likeness::Same
+        } else {
+            Likeness::NewArguments
+        }
     }
 
     /// Whether the driver gets its operation as it is, and not as a child graph or ahead of the plan.

@@ -243,7 +243,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// cache stays usable, but the key may be left with no graph to replay. Other threads' work on
     /// `stream` may run between two pieces of the step.
     ///
-    /// The step is cut after 16 operations, then after 48, 144 and so on. Each piece is a graph, and is
+    /// The step is cut after 12, 24 and 48 operations, and then after every 48, or more in a long step. Each piece is a graph, and is
     /// launched as soon as it is recorded if the last step's graph can be patched into it. A piece
     /// waits for the step's end, with all later ones, in these cases:
     ///

@@ -14,7 +14,7 @@ use super::recording::{Log, PlanLog, Recording, RunsOn, ended};
 use crate::base::{Arc, Mutex};
 use crate::memory::{Allocation, Block, NeedsBlock, Request, Use};
 use crate::op::{Barrier, Kind, Op, Part};
-use crate::plan::Work;
+use crate::plan::{Likeness, Work};
 use crate::queue::StreamState;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,7 +24,7 @@ pub(super) struct PlanSink<'a> {
     pub(super) log: &'a Mutex<Option<PlanLog>>,
 }
 
-/// Whether an operation was the last step's over again.
+/// Whether an operation was the last step's over again, perhaps with new arguments.
 enum Repeat {
     No,
     Yes { has_passed_a_cut: bool },
@@ -33,7 +33,7 @@ enum Repeat {
 impl PlanSink<'_> {
     #[inline]
     pub(super) fn submit(&self, op: &mut Op<'_>) -> Result<()> {
-        let has_passed_a_cut = match self.repeat(op) {
+        let has_passed_a_cut = match self.repeat(op)? {
             Repeat::No => self.add(op)?,
             Repeat::Yes { has_passed_a_cut } => {
                 if self.entry.runtime.hub.is_active() {
@@ -47,27 +47,31 @@ impl PlanSink<'_> {
         if has_passed_a_cut { self.launch_due_piece() } else { Ok(()) }
     }
 
-    /// Adds `op` if it is a launch that the last step had at the same place, which proves it valid.
+    /// Adds `op` if the last step had that launch at the same place, which proves its memory valid.
     /// Nearly every launch of a warm step ends here, so this must stay quick.
     #[inline]
-    fn repeat(&self, op: &Op<'_>) -> Repeat {
-        let Some(launch) = op.launch() else { return Repeat::No };
+    fn repeat(&self, op: &Op<'_>) -> Result<Repeat> {
+        let Some(launch) = op.launch() else { return Ok(Repeat::No) };
         let mut plan = self.log.lock();
-        let Some(plan) = &mut *plan else { return Repeat::No };
-        let repeats = Arc::ptr_eq(&launch.function.code.module.context, self.entry.context())
-            && !plan.is_setting_up()
-            && !plan.cannot_hold_back()
-            && plan.planner.draft.repeat(
-                op,
-                launch,
-                plan.log.retained.id,
-                self.entry.handle.priority,
-            );
-        if !repeats {
-            return Repeat::No;
+        let Some(plan) = &mut *plan else { return Ok(Repeat::No) };
+        let context = self.entry.context();
+        if !Arc::ptr_eq(&launch.function.code.module.context, context)
+            || plan.is_setting_up()
+            || plan.cannot_hold_back()
+        {
+            return Ok(Repeat::No);
+        }
+        let draft = &mut plan.planner.draft;
+        match draft.compare(op, launch, plan.log.retained.id, self.entry.handle.priority) {
+            Likeness::Same => draft.repeat(),
+            Likeness::NewArguments => {
+                launch.validate(context)?;
+                plan.add_nodes(self.entry, op)?;
+            }
+            Likeness::Other => return Ok(Repeat::No),
         }
         plan.list_unlaunched(op);
-        Repeat::Yes { has_passed_a_cut: plan.has_passed_a_cut() }
+        Ok(Repeat::Yes { has_passed_a_cut: plan.has_passed_a_cut() })
     }
 
     /// Adds any operation, and returns whether the step has passed a cut.
@@ -91,17 +95,14 @@ impl PlanSink<'_> {
         self.edit(|plan| Ok(plan.has_passed_a_cut()))
     }
 
-    /// Adds a node for each of the commands of `op`.
+    /// Adds the nodes of `op`, and keeps what those need.
     fn add_commands(&self, op: &mut Op<'_>) -> Result<()> {
         let call = self.entry.call;
         self.edit(|plan| {
             plan.check_not_nested(call.op, false)?;
             plan.log.retained.add_op(call.op, op, false)?;
             plan.list_unlaunched(op);
-            op.commands(true, &mut |command| {
-                plan.add_node(self.entry, op, Work::of(command, op, call));
-                Ok(())
-            })
+            plan.add_nodes(self.entry, op)
         })
     }
 
@@ -159,6 +160,14 @@ impl PlanLog {
     fn cannot_hold_back(&self) -> bool {
         self.planner.closure.is_some()
             || matches!(&self.runs_on, RunsOn::Lanes(outer) if outer.target.state.is_exposed())
+    }
+
+    /// Adds a node for each of the commands of `op`.
+    fn add_nodes(&mut self, entry: &Entry<'_>, op: &Op<'_>) -> Result<()> {
+        op.commands(true, &mut |command| {
+            self.add_node(entry, op, Work::of(command, op, entry.call));
+            Ok(())
+        })
     }
 
     fn add_node(&mut self, stream: &StreamState, op: &Op<'_>, work: Work) {
