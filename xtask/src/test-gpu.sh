@@ -73,7 +73,8 @@ run_one() {
   esac
   if [ "$name" = sanitizer::decoder ]; then
     command=(compute-sanitizer --error-exitcode 1 "$STREAM_CORE_BUNDLE/tests/graphs" --ignored
-      --exact decoder::cuda::a_planned_step_equals_an_eager_one_and_patches_only_the_position)
+      --test-threads=1 --exact decoder::cuda::a_step_that_launches_early_equals_an_eager_one
+      decoder::cuda::a_planned_step_equals_an_eager_one_and_patches_only_the_position)
   fi
   timeout --kill-after 5 "$TIMEOUT" "${command[@]}" >"$logs/$name.log" 2>&1 </dev/null
   status=$?

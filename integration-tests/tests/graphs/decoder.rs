@@ -132,8 +132,8 @@ fn a_step_that_launches_early_equals_an_eager_one(runtime: &Runtime) -> Result<(
         for (position, expected) in (0..).zip(&expected) {
             cache.run_early(stream, |stream| decoder.step(stream, &batch, position))?;
             assert!(rig.read(&batch)? == *expected, "{activations:?}, at {position}");
-            // The step has 64 launches, so two of its three pieces are early.
-            let pieces = with_graphs(runtime, 2) * u64::from(position);
+            // The step has 64 launches, so three of its four pieces are early.
+            let pieces = with_graphs(runtime, 3) * u64::from(position);
             assert_eq!(cache.stats().early_launches, pieces);
         }
     }

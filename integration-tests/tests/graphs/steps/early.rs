@@ -19,8 +19,8 @@ on_both!(
     replays_on_two_streams_run_one_after_another,
 );
 
-/// A cut falls after this many operations, and the next after three times as many.
-const FIRST_CUT: usize = 16;
+/// A cut falls after this many operations, and the next after twice as many.
+const FIRST_CUT: usize = 12;
 
 /// Fills the first value of `x`, and then hands that value along, in `count` operations all told.
 fn relay(stream: &Stream, x: &Buffer<u32>, count: usize, value: u32) -> stream_core::Result<()> {
@@ -43,7 +43,7 @@ fn gave_up() -> stream_core::Result<()> {
 }
 
 fn pieces_are_launched_as_the_step_passes_their_cuts(runtime: &Runtime) -> Result<()> {
-    for (count, pieces) in [(1, 0), (16, 0), (17, 1), (48, 1), (49, 2), (200, 3)] {
+    for (count, pieces) in [(1, 0), (12, 0), (13, 1), (24, 1), (25, 2), (200, 6), (1000, 18)] {
         let (stream, x, mut cache) = warm(runtime, count)?;
         cache.run_early(&stream, |stream| relay(stream, &x, count, 2))?;
         assert_eq!(stream.download(&x)?, vec![2; count]);
@@ -60,7 +60,7 @@ fn pieces_are_launched_as_the_step_passes_their_cuts(runtime: &Runtime) -> Resul
 fn a_step_that_departs_after_a_piece_was_launched_is_right(runtime: &Runtime) -> Result<()> {
     let (stream, x, mut cache) = warm(runtime, 60)?;
     let mut expected = vec![1; 60];
-    for (value, count) in (2..).zip([30, 60, 17, 16, 49, 48, 60]) {
+    for (value, count) in (2..).zip([30, 60, 13, 12, 49, 48, 60]) {
         cache.run_early(&stream, |stream| relay(stream, &x, count, value))?;
         expected[..count].fill(value);
         assert_eq!(stream.download(&x)?, expected, "with {count} operations");
@@ -246,7 +246,7 @@ fn a_later_copy_or_an_urgent_lane_holds_back_no_piece() {
             })?;
         }
         assert_eq!(stream.download(&x.slice(..3))?, [0, 9, 2]);
-        assert_eq!((cache.stats().early_launches, cache.stats().instantiations), (2, 1));
+        assert_eq!((cache.stats().early_launches, cache.stats().instantiations), (4, 1));
         Ok(())
     });
 }

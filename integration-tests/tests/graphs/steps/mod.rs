@@ -8,6 +8,7 @@ mod held_memory;
 mod memory_bound;
 mod no_graphs;
 mod outer_stream;
+mod overlap_trial;
 mod planned;
 mod planned_closures;
 mod planned_edits;

@@ -80,7 +80,7 @@ const UNFIT: &[&str] = &[
 fn the_prologue_signals_first_and_waits_last_on_one_line() {
     let place = |instruction| PROLOGUE.find(instruction).unwrap();
     assert!(place("griddepcontrol.launch_dependents") < place("prefetch"));
-    assert!(PROLOGUE.ends_with("; griddepcontrol.wait; }") && !PROLOGUE.contains('\n'));
+    assert!(PROLOGUE.ends_with(" griddepcontrol.wait; }") && !PROLOGUE.contains('\n'));
 }
 
 #[test]

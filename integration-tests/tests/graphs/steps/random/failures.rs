@@ -150,7 +150,7 @@ fn a_step_of_a_new_shape() {
     );
 }
 
-/// How many values the step of [`early_trial`] writes. It has three pieces.
+/// How many values the step of [`early_trial`] writes. It has four pieces.
 const VALUES: usize = 60;
 
 /// Which launch [`early_trial`] fails.

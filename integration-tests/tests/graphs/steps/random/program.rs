@@ -304,14 +304,30 @@ impl Program {
                 }
             }
         };
-        Self {
+        let mut program = Self {
             rounds: (0..10).map(&mut round).collect(),
             capacity: if rng.u8(..6) == 0 { 1 } else { KEYS },
             eager_first,
             exposed,
             urgent: rng.u8(..4) == 0,
             holds_outputs: rng.bool(),
-            lead: [16, 48][rng.usize(..2)] - rng.usize(1..8),
+            lead: [12, 24][rng.usize(..2)] - rng.usize(1..8),
+        };
+        if rng.u8(..3) == 0 {
+            program.add_replays(rng);
+        }
+        program
+    }
+
+    /// Replays each step a few times, so that its graph lasts into a trial of overlap.
+    fn add_replays(&mut self, rng: &mut Rng) {
+        for round in std::mem::take(&mut self.rounds) {
+            let replays = match round {
+                Round::Run { key, .. } => vec![Round::Replay { key }; rng.usize(2..8)],
+                _ => Vec::new(),
+            };
+            self.rounds.push(round);
+            self.rounds.extend(replays);
         }
     }
 
