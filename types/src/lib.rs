@@ -1,4 +1,4 @@
-//! The plain types that stream-core shares with its backends and its checker.
+//! The traits of a backend, and the plain types that stream-core shares with its backends and its checker.
 //!
 //! Applications depend on `stream-core`, which re-exports what they need from here.
 

@@ -241,6 +241,9 @@ fn what_does_not_fit_is_refused(runtime: &Runtime) -> Result<()> {
     let batch =
         |config, rows, context| Batch::new(stream, &config, rows, context, Activations::Kept);
     let (tiny, other) = (Config::TINY, Config { hidden_size: 16, ..Config::TINY });
+    let misaligned = |_: &str, shape: &[usize]| -> stream_core::Result<_> {
+        Ok(stream.alloc_zeroed(shape.iter().product::<usize>() + 1)?.slice(1..))
+    };
     for (result, expected) in [
         (batch(tiny, 0, 4).map(drop), "rows, not 0"),
         (batch(tiny, 65536, 4).map(drop), "rows, not 65536"),
@@ -250,6 +253,7 @@ fn what_does_not_fit_is_refused(runtime: &Runtime) -> Result<()> {
         (decoder.step(stream, &batch(tiny, 1, 4)?, 4), "position 4 is past"),
         (decoder.step(stream, &batch(other, 1, 4)?, 0), "another shape"),
         (Decoder::new(stream, tiny, |_, _| Ok(vec![bf16::ONE])).map(drop), "for the shape [32]"),
+        (Decoder::from_buffers(stream, tiny, misaligned).map(drop), "not aligned to 16 bytes"),
     ] {
         let error = result.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
