@@ -144,9 +144,10 @@ impl Finding {
             Some(offsets) => write!(f, "bytes {offsets:?}"),
             None => write!(f, "addresses {:#x}..{:#x}", self.addresses.start, self.addresses.end),
         }?;
-        match self.memory {
-            Some(MemoryId(serial)) => write!(f, " of allocation {serial}"),
-            None => f.write_str(" of foreign memory"),
+        match (self.memory, self.later.buffer_name()) {
+            (Some(MemoryId(serial)), _) => write!(f, " of allocation {serial}"),
+            (None, Some(name)) => write!(f, " of {name:?}"),
+            (None, None) => f.write_str(" of foreign memory"),
         }
     }
 

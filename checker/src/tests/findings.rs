@@ -30,6 +30,16 @@ fn a_race_names_both_sides_the_bytes_and_the_fix() {
 }
 
 #[test]
+fn memory_that_is_no_allocation_goes_by_its_name() {
+    let (mut rig, [a, b]) = Rig::with_streams();
+    let named = |access| crate::Access { name: Some("weights".into()), ..access };
+    rig.work(a, &[named(FOREIGN.write(0..12))]);
+    rig.work(b, &[named(FOREIGN.read(0..12))]);
+    let text = rig.expect_one(ReadAfterWrite).to_string();
+    assert!(text.contains("addresses 0x1000..0x100c of \"weights\""), "{text}");
+}
+
+#[test]
 fn a_host_access_names_addresses_and_a_host_wait() {
     let (mut rig, [a]) = Rig::with_streams();
     rig.work(a, &[FOREIGN.write(0..16)]);

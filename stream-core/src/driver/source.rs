@@ -67,7 +67,9 @@ impl Source {
     /// way. A trial takes 12 launches, and begins at a graph's 5th launch, at its 1,024th, and each time
     /// that the count has doubled since. It builds a second graph, which
     /// [`CacheStats`](crate::CacheStats) does not count, and logs both times to `tracing` at the debug
-    /// level. The choice is for a whole graph or, in a step that launches early, for each piece.
+    /// level. The choice is for a whole graph or, in a step that launches early, for each piece. The host
+    /// never waits for a trial, so the steps that it queues before the device has finished the first
+    /// trial have no overlap.
     ///
     /// This does nothing for a binary or OpenCL C, on a device before `sm_90`, or with a driver before CUDA
     /// 12.3. A kernel does not overlap if it, or a function that it calls, has any of these:

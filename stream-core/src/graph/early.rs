@@ -85,7 +85,6 @@ impl LaunchEarly for EarlyLaunches {
             return Ok(());
         }
         arena.move_to(&outer)?;
-        // Tracking may poll, so the log is not locked meanwhile.
         for block in &temporaries {
             block.track(&outer)?;
         }

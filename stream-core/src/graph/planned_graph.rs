@@ -3,11 +3,10 @@
 //! It is [built](PlannedGraph::build) for one step, and [patched](PlannedGraph::patch) into each later
 //! one. If its kernels overlap, some of its [launches](PlannedGraph::submit) are a [`Trial`] of that.
 
-use std::iter::once;
 use std::ops::Range;
 
 use super::record_nodes::{RecordNodes, TimedNodes};
-use super::trial::Trial;
+use super::trial::{Trial, or_give_up};
 use super::variant::{Blueprint, Variant};
 use crate::Result;
 use crate::driver::GraphHandle;
@@ -92,15 +91,17 @@ impl PlannedGraph {
         {
             return Ok(None);
         }
-        let rival = self.trial.as_mut().map(|trial| &mut trial.rival);
-        for variant in once(&mut self.variant).chain(rival) {
+        let patch = |variant: &mut Variant| {
             variant.exec.keep_partitions(&log.retained.partitions);
             // SAFETY: the nodes have kept their shapes and their edges, and the step's `Retained` keeps
             // what they name.
-            if !unsafe { variant.patch(plan, &self.blueprint, draft) }? {
-                return Ok(None);
-            }
+            unsafe { variant.patch(plan, &self.blueprint, draft) }
+        };
+        if !patch(&mut self.variant)? {
+            return Ok(None);
         }
+        // The trial ends if its other variant cannot be patched.
+        self.trial.take_if(|trial| or_give_up(patch(&mut trial.rival)) != Some(true));
         Ok(Some(draft.to_patch(self.places()).count() as u64))
     }
 
@@ -120,7 +121,7 @@ impl PlannedGraph {
                     Variant::build(&entry.runtime, graph, plan, &self.blueprint, overlaps, None)
                 }
             });
-            self.trial = Trial::new(rival);
+            self.trial = Trial::new(self.launches, rival);
         }
         // SAFETY: the caller's duty is the same, and each patch goes to both variants.
         unsafe {

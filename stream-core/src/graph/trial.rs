@@ -6,7 +6,6 @@
 //! [`Variant`]s take turns, and the faster one is kept. They take turns at the launches that the user
 //! makes anyway, and the host never waits for those.
 
-use std::collections::VecDeque;
 use std::mem::swap;
 use std::time::Duration;
 
@@ -28,17 +27,29 @@ const TURNS: usize = 12;
 pub(super) struct Trial {
     /// The variant that was not launched last.
     pub(super) rival: Variant,
-    /// The launches whose times have not been read, oldest first.
-    pending: VecDeque<TimedLaunch>,
-    /// The times that have been read, of the variant that overlaps and of the other one.
-    with_overlap: Vec<Duration>,
-    without_overlap: Vec<Duration>,
+    /// Whether the variant that had won before this trial overlaps. In a first trial it is `false`.
+    overlap_had_won: bool,
+    turns: Vec<Turn>,
+    /// The end of the latest launch, if that came after the turns.
+    latest_end: Option<EventHandle>,
 }
 
-struct TimedLaunch {
+/// One timed launch.
+struct Turn {
     overlaps: bool,
     start: EventHandle,
     end: EventHandle,
+}
+
+/// What a launch is to its trial.
+enum Stage {
+    /// It is a turn, which starts at this event.
+    Turn(EventHandle),
+    /// The turns are all queued, but the device has not finished them.
+    Undecided,
+    Decided {
+        overlap_wins: bool,
+    },
 }
 
 impl Trial {
@@ -47,14 +58,11 @@ impl Trial {
         launch == FIRST_TRIAL || launch >= SECOND_TRIAL && launch.is_power_of_two()
     }
 
-    /// Returns `None` if the `rival` could not be built.
-    pub(super) fn new(rival: Result<Variant>) -> Option<Self> {
-        Some(Self {
-            rival: or_give_up(rival)?,
-            pending: VecDeque::new(),
-            with_overlap: Vec::new(),
-            without_overlap: Vec::new(),
-        })
+    /// The trial that begins at that `launch`, or `None` if the `rival` could not be built.
+    pub(super) fn new(launch: u64, rival: Result<Variant>) -> Option<Self> {
+        let rival = or_give_up(rival)?;
+        let overlap_had_won = launch > FIRST_TRIAL && !rival.overlaps;
+        Some(Self { rival, overlap_had_won, turns: Vec::new(), latest_end: None })
     }
 
     /// Launches one of the variants on the stream of `entry`, and leaves that one in `latest`. Returns
@@ -68,64 +76,63 @@ impl Trial {
         latest: &mut Variant,
         entry: &Entry<'_>,
     ) -> Result<Option<Self>> {
-        let start = or_give_up(self.start_launch(entry));
-        if start.is_some() && self.is_rivals_turn() {
-            // SAFETY: the caller's duty is the same.
-            unsafe { self.rival.submit(entry) }?;
-            swap(latest, &mut self.rival);
-        } else {
-            // SAFETY: as above.
-            unsafe { latest.submit(entry) }?;
+        let mut stage = or_give_up(self.begin_launch(entry));
+        let is_rivals_launch = match stage {
+            // The first turn is not the rival's, as it would have no event to wait for.
+            Some(Stage::Turn(_)) => !self.turns.is_empty(),
+            Some(Stage::Undecided) => self.rival.overlaps == self.overlap_had_won,
+            Some(Stage::Decided { overlap_wins }) => self.rival.overlaps == overlap_wins,
+            None => false,
+        };
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            if !is_rivals_launch {
+                latest.submit(entry)?;
+            } else if or_give_up(self.rival.submit(entry)).is_some() {
+                swap(latest, &mut self.rival);
+            } else {
+                stage = None;
+                latest.submit(entry)?;
+            }
         }
-
-        if self.times_read() == TURNS {
-            let (with, without) = (usual(&self.with_overlap), usual(&self.without_overlap));
-            log::debug(format_args!(
-                "a graph takes {with:?} with overlap, and {without:?} without"
-            ));
-            return Ok(None);
-        }
-        let Some(start) = start else { return Ok(None) };
-        let Some(end) = or_give_up(record(entry)) else { return Ok(None) };
-        self.pending.push_back(TimedLaunch { overlaps: latest.overlaps, start, end });
-        Ok(Some(self))
+        Ok(stage.and_then(|stage| self.end_launch(stage, latest.overlaps, entry)))
     }
 
-    /// Readies the stream of `entry` for either variant, and marks where the launch starts.
-    fn start_launch(&mut self, entry: &Entry<'_>) -> Result<EventHandle> {
-        self.read_times()?;
+    /// Readies the stream of `entry` for either variant.
+    fn begin_launch(&self, entry: &Entry<'_>) -> Result<Stage> {
         // The driver orders the launches of one executable graph, but not those of two.
-        if let Some(last) = self.pending.back() {
-            entry.wait(entry.call.op, &last.end)?;
+        if let Some(end) = self.latest_end.as_ref().or(self.turns.last().map(|turn| &turn.end)) {
+            entry.wait(entry.call.op, end)?;
         }
-        record(entry)
+        Ok(match self.turns.get(TURNS - 1) {
+            None => Stage::Turn(record(entry)?),
+            Some(last) if last.end.peek()? => Stage::Decided { overlap_wins: self.decide()? },
+            Some(_) => Stage::Undecided,
+        })
     }
 
-    /// Reads the times of the turns that have ended.
-    fn read_times(&mut self) -> Result<()> {
-        while self.times_read() < TURNS
-            && let Some(launch) = self.pending.front()
-            && launch.end.peek()?
-        {
-            let times =
-                if launch.overlaps { &mut self.with_overlap } else { &mut self.without_overlap };
-            times.push(launch.end.elapsed_since(&launch.start)?.unwrap_or_default());
-            self.pending.pop_front();
+    /// Marks the end of a launch, and returns the trial if that goes on.
+    fn end_launch(mut self, stage: Stage, overlaps: bool, entry: &Entry<'_>) -> Option<Self> {
+        match stage {
+            Stage::Turn(start) => {
+                self.turns.push(Turn { overlaps, start, end: or_give_up(record(entry))? });
+            }
+            Stage::Undecided => self.latest_end = Some(or_give_up(record(entry))?),
+            Stage::Decided { .. } => return None,
         }
-        Ok(())
+        Some(self)
     }
 
-    fn times_read(&self) -> usize {
-        self.with_overlap.len() + self.without_overlap.len()
-    }
-
-    fn is_rivals_turn(&self) -> bool {
-        if self.times_read() == TURNS {
-            let overlap_wins = usual(&self.with_overlap) <= usual(&self.without_overlap);
-            return self.rival.overlaps == overlap_wins;
+    /// Whether overlap has won the turns, which have all ended.
+    fn decide(&self) -> Result<bool> {
+        let (mut with, mut without) = (Vec::new(), Vec::new());
+        for Turn { overlaps, start, end } in &self.turns {
+            let times = if *overlaps { &mut with } else { &mut without };
+            times.push(end.elapsed_since(start)?.unwrap_or_default());
         }
-        // The first launch is not the rival's, as it would have no event to wait for.
-        (1..TURNS).contains(&(self.times_read() + self.pending.len()))
+        let (with, without) = (usual(&with), usual(&without));
+        log::debug(format_args!("a graph takes {with:?} with overlap, and {without:?} without"));
+        Ok(with <= without)
     }
 }
 
@@ -143,6 +150,6 @@ fn record(entry: &Entry<'_>) -> Result<EventHandle> {
 }
 
 /// A trial is only for speed, so a failure of its own ends the trial, and not the user's step.
-fn or_give_up<T>(result: Result<T>) -> Option<T> {
+pub(super) fn or_give_up<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| log::debug(format_args!("overlap was not timed: {error}"))).ok()
 }

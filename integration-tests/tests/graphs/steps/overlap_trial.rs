@@ -180,6 +180,44 @@ fn a_later_trial_can_bring_overlap_back() {
 }
 
 #[test]
+fn a_host_that_runs_ahead_gets_no_overlap_until_that_has_won() {
+    with_one_mock(&Config::new(), Checker::Off, |runtime, mock| {
+        let (chain, mut cache) = (Chain::new(runtime)?, planned());
+        cache.run(&chain.stream, |stream| chain.queue(stream, 7, 1))?;
+        for launch in 2..=1050 {
+            // The device stays behind the host during each trial.
+            if !(6..=30).contains(&launch) && launch <= 1024 {
+                chain.stream.synchronize()?;
+            }
+            cache.replay(&chain.stream)?;
+            match launch {
+                17..=30 => assert!(!overlapped(&cache), "at launch {launch}"),
+                31..=1024 | 1036.. => assert!(overlapped(&cache), "at launch {launch}"),
+                _ => {}
+            }
+        }
+        assert!(mock.live().events < 32, "only the turns keep their events");
+        chain.assert_ran([7; 1050])
+    });
+}
+
+#[test]
+fn a_failure_of_the_second_graph_loses_no_step() {
+    for (call, nth) in [(Call::LaunchGraph, 1), (Call::PatchNode, KERNELS as u64 + 1)] {
+        with_one_mock(&Config::new(), Checker::On, |runtime, mock| {
+            let (chain, mut cache) = (Chain::new(runtime)?, planned());
+            for add in 0..8 {
+                let injection = (add == 5).then(|| mock.fail_nth(call, nth));
+                cache.run(&chain.stream, |stream| chain.queue(stream, add, 1))?;
+                assert!(injection.is_none_or(|injection| injection.fired().is_some()));
+            }
+            assert_eq!(live_graphs(&chain, mock)?, 1, "after {call:?}");
+            chain.assert_ran(0..8)
+        });
+    }
+}
+
+#[test]
 fn a_graph_with_no_overlap_has_no_trial() {
     with_mock(&Config::new().overlap(false), |runtime, mock| {
         let chain = Chain::new(runtime)?;
