@@ -35,6 +35,8 @@ pub(crate) struct BlockCache {
     /// The size of the blocks in use, and of those that are reserved.
     pub(crate) used_bytes: u64,
     pub(crate) freed_bytes: u64,
+    /// The most that `used_bytes` has been.
+    peak_used_bytes: u64,
 }
 
 /// Names the blocks of one size that were freed on one queue.
@@ -93,7 +95,15 @@ impl BlockCache {
     pub(crate) fn insert(&mut self, block: Block) -> usize {
         let address = block.address;
         self.used.insert(address, block);
+        self.peak_used_bytes = self.peak_used_bytes.max(self.used_bytes);
         address
+    }
+
+    /// Whether it keeps far more than the program has ever used at once, on a device of that much
+    /// `memory`. NVIDIA's driver backs each block with as much of the host's memory, which may run out
+    /// before the device's does.
+    pub(crate) fn keeps_too_much(&self, memory: u64) -> bool {
+        self.freed_bytes > (2 * self.peak_used_bytes).max(memory / 8)
     }
 
     /// Keeps a block for reuse from `marker` on. Returns whether it was one of those in use.

@@ -19,6 +19,9 @@ pub enum Lack {
     SharedEvents,
     /// Pinned memory as a kernel's argument. Only some OpenCL devices lack it.
     PinnedArguments,
+    /// Allocations that take no memory until they are used. NVIDIA's OpenCL driver takes the same amount
+    /// of the host's memory at once, so a test that fills the device could exhaust the host.
+    LazyAllocation,
 }
 
 impl Lack {

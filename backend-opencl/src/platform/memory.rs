@@ -57,6 +57,10 @@ impl Memory for Platform {
         if let Some(address) = reused {
             return Ok(address as u64);
         }
+        if lock(&self.memory[queue.device].blocks).keeps_too_much(self.devices[queue.device].memory)
+        {
+            self.free_idle_blocks(queue.device)?;
+        }
         if let Ok(address) = self.alloc_new(queue.device, size) {
             return Ok(address);
         }

@@ -38,6 +38,7 @@ on_opencl!(
     a_query_sees_work_that_was_queued_through_a_handle,
     a_buffer_can_be_nearly_as_large_as_the_driver_allows,
     alone_no_more_memory_is_kept_than_the_device_has,
+    alone_freed_blocks_of_many_sizes_are_given_back,
     a_stream_is_done_only_when_its_records_are,
     a_callback_that_blocks_holds_only_its_stream,
     another_threads_work_never_runs_during_a_callback,
@@ -333,6 +334,9 @@ fn a_buffer_can_be_nearly_as_large_as_the_driver_allows(runtime: &Runtime) -> Re
 
 fn alone_no_more_memory_is_kept_than_the_device_has(runtime: &Runtime) -> Result<()> {
     let (device, stream) = open(runtime)?;
+    if device.name().starts_with("NVIDIA") {
+        Lack::LazyAllocation.skip_on(runtime);
+    }
     let (kernels, total) = (Kernels::load(&device)?, device.total_memory());
     // The sizes add up to twice the device's. Each block is freed behind work that is not yet done.
     for hundredths in 1..=20 {
@@ -344,6 +348,21 @@ fn alone_no_more_memory_is_kept_than_the_device_has(runtime: &Runtime) -> Result
         (0..6).map(|_| stream.alloc::<u8>(total as usize / 5)).collect();
     fails(fifths, ErrorKind::OutOfMemory);
     device.synchronize()?;
+    Ok(device.trim()?)
+}
+
+fn alone_freed_blocks_of_many_sizes_are_given_back(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let thousandth = device.total_memory() / 1000;
+    device.synchronize()?;
+    device.trim()?;
+    // The sizes add up to a sixth of the device's, and only one is ever live.
+    for size in (1..=18).map(|count| count * thousandth) {
+        stream.alloc::<u8>(size as usize)?;
+        stream.synchronize()?;
+        let kept = device.memory_stats()?.cached_bytes;
+        assert!((size..=125 * thousandth + size * 9 / 8).contains(&kept), "{kept} after {size}");
+    }
     Ok(device.trim()?)
 }
 
