@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use stream_core_ptx::effects::Access;
 
-use super::arguments::sealed::Erased;
 use super::transfer::zeroed_vec;
 use crate::base::Call;
 use crate::op::Op;
-use crate::{Error, Kernel, Region, Result, Stream};
+use crate::{ArgumentList, Error, Kernel, Region, Result, Stream};
 
 impl Kernel {
     /// Submits a launch between two downloads of each of its `In` arguments.
@@ -17,7 +16,7 @@ impl Kernel {
         &self,
         call: Call,
         stream: &Stream,
-        arguments: &[Erased<'_>],
+        arguments: &ArgumentList,
         op: &mut Op<'_>,
     ) -> Result<()> {
         let submit = |op: &mut Op<'_>| stream.target().enter(call)?.submit(op);
@@ -27,18 +26,14 @@ impl Kernel {
         }
         let mut inputs = Vec::new();
         let mut written = Vec::new();
-        for (index, argument) in arguments.iter().enumerate() {
-            match argument {
-                Erased::Memory(region, role) if role.declared != Some(Access::READ) => {
-                    written.push(region)
-                }
-                Erased::Memory(region, _) => {
-                    for run in region.runs() {
-                        let before = download(call, stream, region, &run)?;
-                        inputs.push(Input { index, region, run, before });
-                    }
-                }
-                Erased::Value(_) => {}
+        for (index, region, role) in arguments.memory() {
+            if role.declared != Some(Access::READ) {
+                written.push(region);
+                continue;
+            }
+            for run in region.runs() {
+                let before = download(call, stream, region, &run)?;
+                inputs.push(Input { index, region, run, before });
             }
         }
         submit(op)?;

@@ -6,8 +6,6 @@ use std::time::Duration;
 use super::arguments::sealed::{Many as _, Sorted, Sorter};
 use crate::base::{Arc, Call, thread};
 use crate::effects::Effects;
-#[cfg(feature = "mock")]
-use crate::op::interpreted::interpreted_body_id;
 use crate::op::{Function, Kind, Launch, Op, Simulation, Twin, Uses};
 use crate::{ArgumentList, Arguments, Device, Dimensions, Grid, Result, Stream, TwinContext};
 
@@ -173,17 +171,15 @@ impl Kernel {
         all_uses: &'a mut Uses<'u>,
     ) -> Op<'a> {
         let Sorted { parameters, kinds, indirect, uses, buffers } = sorted;
-        let reach = &self.function.reach;
-        let (uses, barrier) = if reach.needs_only(buffers) {
+        let function = &self.function;
+        let (uses, barrier) = if function.reach.needs_only(buffers) {
             (uses, None)
         } else {
             all_uses.extend_from_slice(uses);
-            let barrier = reach.complete(parameters, all_uses);
+            let barrier = function.reach.complete(parameters, all_uses);
             (&all_uses[..], barrier)
         };
-        // SAFETY: the caller's duty is the same.
-        let launch =
-            unsafe { Launch::new(&self.function, grid, parameters, kinds, indirect, barrier) };
+        let launch = Launch { function, grid, arguments: parameters, kinds, indirect, barrier };
         Op::new(self.name(), uses, Kind::Kernel(launch))
     }
 
@@ -217,39 +213,25 @@ impl Kernel {
         list: &ArgumentList,
     ) -> Result<()> {
         list.sort(self.sorter(), |sorted| {
-            let simulation;
             let mut all_uses = Uses::new();
             // SAFETY: the caller's duty is the same.
-            let mut op = unsafe { self.op(grid, sorted, &mut all_uses) };
-            if stream.context().driver.runs_twins {
-                simulation = self.simulation(call, stream, list, &op);
-                op.simulation = Some(&simulation);
-            }
+            let op = unsafe { self.op(grid, sorted, &mut all_uses) };
+            let simulation = stream.context().driver.runs_twins.then(|| {
+                #[cfg(feature = "mock")]
+                if self.twin.is_none()
+                    && let Some(interpreted) = op.interpreted(call, stream.state(), self.duration)
+                {
+                    return interpreted;
+                }
+                let declared = || list.declared(op.uses);
+                Simulation::new(self.duration, self.twin.clone(), declared, Some(*grid))
+            });
+            let mut op = Op { simulation: simulation.as_ref(), ..op };
             if thread::with(|thread| thread.auditing.get()) {
-                return self.submit_audited(call, stream, &Vec::from_iter(list.erased()), &mut op);
+                return self.submit_audited(call, stream, list, &mut op);
             }
             stream.target().enter(call)?.submit(&mut op)
         })
-    }
-
-    /// What a simulated device does for `op`, which is a launch with the arguments of `list`.
-    #[cfg_attr(not(feature = "mock"), allow(unused_variables, reason = "only the mock runs PTX"))]
-    fn simulation(
-        &self,
-        call: Call,
-        stream: &Stream,
-        list: &ArgumentList,
-        op: &Op<'_>,
-    ) -> Simulation {
-        #[cfg(feature = "mock")]
-        if let (None, Some(launch)) = (&self.twin, op.launch()) {
-            let (context, hub) = (stream.context(), &self.function.code.runtime.hub);
-            let body = launch.interpreted_body(op.uses, call, stream.id(), context, hub);
-            let twin_id = if body.is_some() { interpreted_body_id(op.uses) } else { 0 };
-            return Simulation { duration: self.duration, body, twin_id };
-        }
-        let grid = op.launch().map(|launch| *launch.grid);
-        Simulation::new(self.duration, self.twin.clone(), || list.declared(op.uses), grid)
     }
 }
 

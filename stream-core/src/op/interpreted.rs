@@ -1,37 +1,37 @@
 //! Launches that the mock runs from their PTX.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use stream_core_checker::KernelMistake;
 use stream_core_ptx::run::{self, Problem, ProblemKind};
 
-use super::Launch;
-use crate::backend::{RawArgument, SimulatedBody};
+use super::{Op, Simulation};
+use crate::FindingKind;
+use crate::backend::RawArgument;
 use crate::base::{Arc, Call};
-use crate::driver::Context;
-use crate::hub::Hub;
 use crate::memory::{Backing, Use};
-use crate::{FindingKind, StreamId};
+use crate::queue::StreamState;
 
-impl Launch<'_> {
-    /// What runs its kernel's PTX, unless there is none to run. `call` makes it on `stream`, which
-    /// is in `context`. The body keeps nothing alive.
-    pub(crate) fn interpreted_body(
+impl Op<'_> {
+    /// What runs the PTX of this launch, which `call` makes on `stream`, unless there is none to run.
+    /// The result keeps nothing alive.
+    pub(crate) fn interpreted(
         &self,
-        uses: &[Use<'_>],
         call: Call,
-        stream: StreamId,
-        context: &Context,
-        hub: &Arc<Hub>,
-    ) -> Option<Arc<SimulatedBody>> {
-        let function = self.function;
+        stream: &StreamState,
+        duration: Duration,
+    ) -> Option<Simulation> {
+        let launch = self.launch()?;
+        let (function, context) = (launch.function, stream.context());
         let has_code = function.effects.as_ref().is_some_and(|effects| effects.has_code);
         let is_adopted = function.code.module.raw.is_none();
         let mock = context.driver.mock()?;
         if !has_code || is_adopted || !mock.interprets() {
             return None;
         }
-        let (hub, name) = (Arc::downgrade(hub), function.name.clone());
+        let hub = Arc::downgrade(&stream.runtime.hub);
+        let (stream, name) = (stream.id(), function.name.clone());
         let report = move |problem: &Problem| {
             let Some(hub) = hub.upgrade() else { return };
             let kind = match problem.kind {
@@ -44,22 +44,23 @@ impl Launch<'_> {
             hub.report(&KernelMistake { kind, name: &name, stream, location, text });
         };
         let bytes = |argument: &RawArgument<'_>| argument.bytes().to_vec();
-        let is_barrier = self.barrier.is_some();
-        Some(mock.interpreted_body(backend_mock::Interpreted {
+        let is_barrier = launch.barrier.is_some();
+        let body = mock.interpreted_body(backend_mock::Interpreted {
             kernel: function.raw,
             multiprocessors: context.info.multiprocessors,
-            grid: *self.grid,
-            arguments: self.with_raw(|raw| raw.arguments.iter().map(bytes).collect()),
-            regions: uses.iter().map(|used| region(used, is_barrier)).collect(),
+            grid: *launch.grid,
+            arguments: launch.with_raw(|raw| raw.arguments.iter().map(bytes).collect()),
+            regions: self.uses.iter().map(|used| region(used, is_barrier)).collect(),
             reaches_any_memory: is_barrier,
             report: Box::new(report),
-        }))
+        });
+        Some(Simulation { duration, body: Some(body), twin_id: body_id(self.uses) })
     }
 }
 
 /// Tells apart the bodies of launches that are the same to a driver. A body also knows which memory
 /// is declared as only read, and what each piece is called.
-pub(crate) fn interpreted_body_id(uses: &[Use<'_>]) -> usize {
+fn body_id(uses: &[Use<'_>]) -> usize {
     let mut hasher = DefaultHasher::new();
     for used in uses {
         is_input(used).hash(&mut hasher);

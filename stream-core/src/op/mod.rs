@@ -10,7 +10,7 @@ mod callback;
 mod commands;
 mod inputs;
 #[cfg(feature = "mock")]
-pub(crate) mod interpreted;
+mod interpreted;
 mod kernel;
 mod part;
 mod queued;

@@ -1,6 +1,5 @@
 //! Arguments that are put together at run time.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -90,11 +89,11 @@ impl ArgumentList {
         self
     }
 
-    /// The arguments, in their order.
-    pub(crate) fn erased(&self) -> impl Iterator<Item = Erased<'_>> {
-        self.items.iter().map(|item| match item {
-            Item::Value(at) => Erased::Value(&self.values[at.clone()]),
-            Item::Memory(region, role) => Erased::Memory(Cow::Borrowed(region), *role),
+    /// Each argument that is memory, with its place in the list.
+    pub(crate) fn memory(&self) -> impl Iterator<Item = (usize, &Region, Role)> {
+        self.items.iter().enumerate().filter_map(|(index, item)| match item {
+            Item::Value(_) => None,
+            Item::Memory(region, role) => Some((index, region, *role)),
         })
     }
 

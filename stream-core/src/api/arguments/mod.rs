@@ -281,19 +281,11 @@ declaration!(In, Access::READ);
 declaration!(Out, Access::WRITE);
 declaration!(InOut, Access::BOTH);
 
-impl Many for () {
-    fn to_list(&self) -> ArgumentList {
-        ArgumentList::new()
-    }
-
-    fn sort<R>(&self, _: Sorter<'_>, take: impl FnOnce(Sorted<'_>) -> R) -> R {
-        take(Sorted { parameters: &[], kinds: &[], indirect: &[], uses: &[], buffers: 0 })
-    }
-}
-
 /// Implements [`Many`] for the tuple of all these types, and for each shorter one.
 macro_rules! tuples {
-    () => {};
+    () => {
+ tuple!();
+};
     ($first:ident $($rest:ident)*) => {
         tuple!($first $($rest)*);
         tuples!($($rest)*);
@@ -301,21 +293,22 @@ macro_rules! tuples {
 }
 
 macro_rules! tuple {
-    ($($type:ident)+) => {
+    ($($type:ident)*) => {
         #[allow(non_snake_case, reason = "each value is named after its type")]
-        impl<$($type: Argument),+> Many for ($($type,)+) {
+        #[allow(unused_mut, unused_variables, reason = "the empty tuple has nothing to sort")]
+        impl<$($type: Argument),*> Many for ($($type,)*) {
             fn to_list(&self) -> ArgumentList {
-                let ($($type,)+) = self;
+                let ($($type,)*) = self;
                 let mut list = ArgumentList::new();
-                $(list.push_borrowed($type);)+
+                $(list.push_borrowed($type);)*
                 list
             }
 
             // With no loop, the sorting is done when this is compiled.
             #[inline(always)]
             fn sort<R>(&self, sorter: Sorter<'_>, take: impl FnOnce(Sorted<'_>) -> R) -> R {
-                let ($($type,)+) = self;
-                $(let $type = $type.erase();)+
+                let ($($type,)*) = self;
+                $(let $type = $type.erase();)*
                 let mut parameters = ArrayVec::<_, 16>::new();
                 let mut uses = ArrayVec::<_, 16>::new();
                 let mut buffers = 0;
@@ -333,7 +326,7 @@ macro_rules! tuple {
                     if let Some(addresses) = $type.indirect() {
                         indirect.push(addresses);
                     }
-                )+
+                )*
                 let result = take(Sorted {
                     parameters: &parameters,
                     kinds: &kinds,
@@ -343,7 +336,7 @@ macro_rules! tuple {
                 });
                 drop(parameters);
                 drop(uses);
-                $($type.release();)+
+                $($type.release();)*
                 result
             }
         }

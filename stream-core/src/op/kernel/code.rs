@@ -15,13 +15,11 @@ pub(crate) struct Code {
     pub(crate) module: InUse<ModuleHandle>,
     /// The id of a capture that already keeps it alive.
     pub(crate) kept_by: AtomicU64,
-    pub(crate) runtime: Arc<RuntimeShared>,
 }
 
 impl Code {
     pub(crate) fn new(runtime: &Arc<RuntimeShared>, module: ModuleHandle) -> Arc<Self> {
-        let module = InUse::new(runtime, module);
-        Arc::new(Self { module, kept_by: AtomicU64::new(0), runtime: runtime.clone() })
+        Arc::new(Self { module: InUse::new(runtime, module), kept_by: AtomicU64::new(0) })
     }
 
     /// The memory of its variable `symbol`, if the driver finds one. That memory keeps the code loaded.
@@ -37,8 +35,13 @@ impl Code {
         let Some(addresses) = self.module.find_variable(symbol)? else { return Ok(None) };
         let (address, bytes) = (addresses.start, (addresses.end - addresses.start) as usize);
         let release = Some(Deferred::value(self.clone()));
-        let mut block =
-            Block::with_release(&self.runtime, &self.module.context, address, bytes, release);
+        let mut block = Block::with_release(
+            &self.module.runtime,
+            &self.module.context,
+            address,
+            bytes,
+            release,
+        );
         block.variable = Some(kind);
         let allocation = Allocation::new(Arc::new(block), Location::caller());
         let mut region = Region::new(Backing::Device(allocation), address, bytes);

@@ -55,7 +55,8 @@ pub(crate) struct Described<'a> {
     pub(crate) effects: Arc<Effects>,
 }
 
-/// A launch that the user has vouched for.
+/// A launch that the user has vouched for: if the arguments are of the right sizes, the kernel may run
+/// with them.
 pub(crate) struct Launch<'a> {
     pub(crate) function: &'a Arc<Function>,
     pub(crate) grid: &'a Grid,
@@ -68,21 +69,7 @@ pub(crate) struct Launch<'a> {
     pub(crate) barrier: Option<Barrier>,
 }
 
-impl<'a> Launch<'a> {
-    /// # Safety
-    ///
-    /// If the arguments are of the right sizes, the kernel may run with them.
-    pub(crate) unsafe fn new(
-        function: &'a Arc<Function>,
-        grid: &'a Grid,
-        arguments: &'a [RawArgument<'a>],
-        kinds: &'a [ArgumentKind],
-        indirect: &'a [Range<u64>],
-        barrier: Option<Barrier>,
-    ) -> Self {
-        Self { function, grid, arguments, kinds, indirect, barrier }
-    }
-
+impl Launch<'_> {
     /// Whether its grid has no blocks, so that it does nothing.
     pub(crate) fn is_empty(&self) -> bool {
         matches!(self.grid.blocks(), [0, _, _] | [_, 0, _] | [_, _, 0])
