@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::base::{Arc, Call, Mutex, log_failure, thread};
 use crate::driver::GraphHandle;
 use crate::graph::{Strictness, capture};
-use crate::hub::{Action, GraphId};
+use crate::hub::Action;
 use crate::memory::Temporaries;
 use crate::sink::{Log, Method, Recorded, Recording};
 use crate::{CaptureOptions, Error, ErrorKind, Graph, Result, Stream};
@@ -160,10 +160,6 @@ impl Capture {
         retained.runtime.hub.emit(None, call.location, handed_over);
         *held_by_driver.lock() = Some(retained);
         Ok(graph.into_raw())
-    }
-
-    pub(super) fn id(&self) -> GraphId {
-        self.recording().id
     }
 
     pub(super) fn recording(&self) -> &Recording {

@@ -24,24 +24,19 @@ impl StepClass {
     }
 }
 
-/// How a step becomes a graph.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum StepKind {
-    Captured,
-    Planned,
-}
-
-/// How one step is recorded.
-pub(super) struct StepOptions<'a> {
-    pub(super) kind: StepKind,
+/// What the builder methods of a cache have set. Each of them leaves the other options alone.
+#[derive(Default)]
+pub(super) struct Options {
+    pub(super) planned: bool,
     pub(super) strictness: Strictness,
-    /// Set if pieces of a planned step may be launched while it is recorded. Each one is counted here.
-    pub(super) early_launches: Option<&'a mut u64>,
+    pub(super) on_callers_stream: bool,
+    pub(super) eager_first: bool,
+    pub(super) audit: bool,
+    pub(super) bypass: bool,
 }
 
 /// The stream on which the steps of one class are captured, and the memory that they share.
 pub(super) struct StepCapturer {
-    pub(super) class: StepClass,
     /// `None` if steps run on the outer stream.
     stream: Option<Stream>,
     pub(super) memory: StepMemory,
@@ -49,7 +44,7 @@ pub(super) struct StepCapturer {
 
 impl StepCapturer {
     pub(super) fn new(outer: &Stream) -> Self {
-        Self { class: StepClass::of(outer), stream: None, memory: StepMemory::new(outer.state()) }
+        Self { stream: None, memory: StepMemory::new(outer.state()) }
     }
 
     /// Readies the stream for the next step. Its own is replaced if a step has kept a clone of it,
@@ -114,31 +109,31 @@ impl StepCapturer {
 
     /// Captures or plans `step`, and makes its graph, from `previous` if that can be changed in
     /// place. `previous`, the latest step of the same key, is taken only if `step` succeeds and is
-    /// not refused for a mistake.
+    /// not refused for a mistake. With `early_launches`, pieces of a planned step may be launched while
+    /// it is recorded, and are counted there.
     pub(super) fn build<T, E: From<Error>>(
         &mut self,
         call: Call,
         outer: &Stream,
-        StepOptions { kind, strictness, early_launches }: StepOptions<'_>,
+        &Options { planned, strictness, .. }: &Options,
+        early_launches: Option<&mut u64>,
         previous: &mut Option<StepGraph>,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<(Built, T), E> {
         let call = Call { op: "capture", ..call };
         let temporaries = self.memory.start_temporaries(previous.as_ref());
         // An outer stream that is in the step cannot launch any of it.
-        let early_launches =
-            early_launches.filter(|_| kind == StepKind::Planned && self.stream.is_some());
-        let method = match kind {
-            StepKind::Captured => Method::Capture,
-            StepKind::Planned => {
-                self.memory.start_plan(previous.as_ref(), outer.target(), early_launches.is_some())
-            }
+        let early_launches = early_launches.filter(|_| planned && self.stream.is_some());
+        let method = if planned {
+            self.memory.start_plan(previous.as_ref(), outer.target(), early_launches.is_some())
+        } else {
+            Method::Capture
         };
         let mut capture =
             Capture::begin(call, self.stream(outer), CaptureOptions::new(), temporaries, method)?;
-        outer.runtime().hub.emit_internal(Internal::StepBegan { graph: capture.id() });
+        outer.runtime().hub.emit_internal(Internal::StepBegan { graph: capture.recording().id });
         let watch = match self.stream {
-            Some(_) => OuterWatch::begin(call.op, capture.id(), outer.state())?,
+            Some(_) => OuterWatch::begin(call.op, capture.recording().id, outer.state())?,
             None => None,
         };
         let early = early_launches.and_then(|count| {
@@ -173,7 +168,7 @@ impl StepCapturer {
         outer: &Stream,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.memory.follow_steps(&outer.target().enter_uncaptured(call, "an eager step")?)?;
+        self.memory.arena.move_to(&*outer.target().enter_uncaptured(call, "an eager step")?)?;
         // Observers are told of the order after earlier steps only if this one uses a local value.
         // Otherwise that order would hide a race which the key's graph has.
         for stream in self.streams(outer) {

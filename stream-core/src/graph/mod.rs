@@ -22,7 +22,7 @@ pub use executable::Graph;
 pub(crate) use mistakes::Strictness;
 pub(crate) use slot::GraphSlot;
 pub(crate) use step::{Built, StepGraph};
-pub(crate) use step_memory::{Replay, StepMemory};
+pub(crate) use step_memory::{StepMemory, declined};
 
 /// An executable graph, which outlives its launches.
 type Exec = crate::queue::InUse<crate::driver::ExecHandle>;

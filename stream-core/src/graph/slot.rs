@@ -3,6 +3,8 @@
 //! A graph keeps the buffers that its step used, even once the user has dropped them. If memory runs
 //! out, each graph that has such a buffer is dropped, and its key's next step builds a new one.
 
+use std::ops::DerefMut;
+
 use super::step::StepGraph;
 use crate::base::{Arc, Mutex};
 use crate::queue::{Reclaim, RuntimeShared, Shortage};
@@ -13,12 +15,6 @@ pub(crate) struct GraphSlot {
     graph: Mutex<Option<StepGraph>>,
 }
 
-/// A slot's graph while the cache works on it. Dropping this puts the graph back.
-pub(crate) struct TakenGraph<'a> {
-    slot: &'a GraphSlot,
-    pub(crate) graph: Option<StepGraph>,
-}
-
 impl GraphSlot {
     pub(crate) fn new(runtime: &RuntimeShared) -> Arc<Self> {
         let slot = Arc::new(Self { graph: Mutex::new(None) });
@@ -26,10 +22,18 @@ impl GraphSlot {
         slot
     }
 
-    /// Takes the graph out, so that no lock is held while a step runs. Only the cache calls this,
-    /// through its `&mut self`.
-    pub(crate) fn take(&self) -> TakenGraph<'_> {
-        TakenGraph { slot: self, graph: self.graph.lock().take() }
+    /// Takes the graph out until the result is dropped, so that no lock is held while a step runs. Only
+    /// the cache calls this, through its `&mut self`.
+    pub(crate) fn take(&self) -> impl DerefMut<Target = Option<StepGraph>> {
+        let taken = self.graph.lock().take();
+        scopeguard::guard(taken, |graph| {
+            // A step that failed after it began to launch early has left a mix of itself and the last one.
+            if let Some(mut graph) = graph
+                && !graph.pieces().is_some_and(|pieces| pieces.is_half_changed)
+            {
+                *self.graph.lock() = Some(graph);
+            }
+        })
     }
 
     /// Asks something of the graph, if there is one.
@@ -43,16 +47,5 @@ impl Reclaim for GraphSlot {
         let graph =
             self.graph.lock().take_if(|graph| graph.retained.holds_dropped_memory(shortage));
         graph.is_some()
-    }
-}
-
-impl Drop for TakenGraph<'_> {
-    fn drop(&mut self) {
-        // A step that failed after it began to launch early has left a mix of itself and the last one.
-        if let Some(mut graph) = self.graph.take()
-            && !graph.pieces().is_some_and(|pieces| pieces.is_half_changed)
-        {
-            *self.slot.graph.lock() = Some(graph);
-        }
     }
 }

@@ -7,15 +7,15 @@ use super::pieces::Pieces;
 use super::planned_step::{PlannedStep, Runner};
 use super::step::{Form, Leftovers, StepGraph};
 use super::timing;
-use crate::Result;
 use crate::base::{Arc, Call};
-use crate::memory::{Arena, Temporaries, Turn};
+use crate::memory::{Arena, Temporaries};
 use crate::plan::{Draft, LaneStreams};
 use crate::queue::{ObservedPoint, StreamState};
 use crate::sink::{Entry, Method, Outer, RunsOn, Target};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct StepMemory {
-    arena: Arc<Arena>,
+    pub(crate) arena: Arc<Arena>,
     /// The end of the last step that may have used local values, if anyone observes the runtime. The
     /// user cannot order those uses, so observers are told that the library does.
     pub(crate) last_use_of_locals: Option<Arc<ObservedPoint>>,
@@ -25,11 +25,11 @@ pub(crate) struct StepMemory {
     temporaries: Temporaries,
 }
 
-/// What came of asking for a replay.
-pub(crate) enum Replay {
-    Launched,
-    /// Nothing was launched, for this reason.
-    Declined(&'static str),
+/// The error of a replay that launched nothing, for this `reason`.
+pub(crate) fn declined(reason: &str) -> Error {
+    let message = format!("nothing was launched, as {reason}");
+    Error::new(ErrorKind::NoGraph, "GraphCache::replay", message)
+        .with_help("use `try_replay`, and `run` the step when that returns `false`")
 }
 
 impl StepMemory {
@@ -42,11 +42,6 @@ impl StepMemory {
             draft: Draft::default(),
             temporaries: Temporaries::default(),
         }
-    }
-
-    /// What must be held from before a step is recorded until after its launch.
-    pub(crate) fn turn(&self) -> Turn {
-        Turn(self.arena.clone())
     }
 
     /// The temporaries of a new step, of the key whose latest step is `previous`.
@@ -88,25 +83,21 @@ impl StepMemory {
         self.temporaries = leftovers.temporaries;
     }
 
-    /// Launches `step` again, unless that would not do what a new step would.
+    /// Launches `step` again. It fails with [`declined`] if that would not do what a new step would.
     pub(crate) fn replay(
         &mut self,
         call: Call,
         step: &mut StepGraph,
         target: &Arc<Target>,
-    ) -> Result<Replay> {
-        let turn = step.retained.has_temporaries().then(|| self.turn());
-        if let Some(turn) = &turn {
-            turn.begin_launch();
+    ) -> Result<()> {
+        let _turn = step.retained.has_temporaries().then(|| self.arena.turn_to_launch());
+        match step.obstacle_to_replay() {
+            Some(obstacle) => Err(declined(obstacle)),
+            None => self.launch(call, step, target),
         }
-        if let Some(obstacle) = step.obstacle_to_replay() {
-            return Ok(Replay::Declined(obstacle));
-        }
-        self.launch(call, step, target)?;
-        Ok(Replay::Launched)
     }
 
-    /// Launches a step that was built or checked in the present [turn](Self::turn).
+    /// Launches a step that was built or checked in the present [turn](Arena::turn).
     pub(crate) fn launch(
         &mut self,
         call: Call,
@@ -122,7 +113,7 @@ impl StepMemory {
         let entry = target.enter_uncaptured(call, "a launch")?;
         let uses_locals = retained.uses_locals();
         if uses_locals || retained.has_temporaries() || is_cut {
-            self.follow_steps(&entry)?;
+            self.arena.move_to(&entry)?;
         }
         if uses_locals && let Some(point) = &self.last_use_of_locals {
             point.precedes(entry.id(), call.location);
@@ -155,12 +146,6 @@ impl StepMemory {
             self.release_locals(&entry);
         }
         Ok(())
-    }
-
-    /// Orders a stream, which is in no capture, after the steps that used the shared memory or values.
-    /// Observers are not told of that.
-    pub(crate) fn follow_steps(&self, entry: &Entry<'_>) -> Result<()> {
-        self.arena.move_to(entry)
     }
 
     /// Marks the stream's work so far as the last to use the shared values.

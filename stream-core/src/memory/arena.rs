@@ -83,6 +83,18 @@ impl Arena {
         arena
     }
 
+    /// What must be held from before a step is recorded until after its launch. Dropping it says that
+    /// the launch is over, or will not happen.
+    pub(crate) fn turn(self: &Arc<Self>) -> impl Sized + use<> {
+        scopeguard::guard(self.clone(), |arena| arena.state.lock().is_launching = false)
+    }
+
+    /// The [turn](Self::turn) of a replay, during all of which no block is revoked.
+    pub(crate) fn turn_to_launch(self: &Arc<Self>) -> impl Sized + use<> {
+        self.state.lock().is_launching = true;
+        self.turn()
+    }
+
     /// Takes out the smallest block for a temporary that has one of these `sizes`.
     pub(super) fn take_idle(&self, sizes: RangeInclusive<usize>) -> Option<Arc<Block>> {
         let mut state = self.state.lock();
@@ -178,6 +190,7 @@ impl Arena {
     }
 
     /// Orders `stream`, which is in no capture, after every use of the arena's blocks so far.
+    /// Observers are not told of that.
     pub(crate) fn move_to(&self, stream: &Locked<'_>) -> Result<()> {
         let mut state = self.state.lock();
         if state.last_stream.as_ref().is_some_and(|last| last.serial == stream.serial) {
@@ -258,23 +271,6 @@ impl Drop for Revoked {
         for block in &self.blocks {
             block.free_revoked();
         }
-    }
-}
-
-/// One step's or replay's use of an arena. Dropping it says that the launch is over, or will not
-/// happen.
-pub(crate) struct Turn(pub(crate) Arc<Arena>);
-
-impl Turn {
-    /// Keeps every block from being revoked for the rest of the turn.
-    pub(crate) fn begin_launch(&self) {
-        self.0.state.lock().is_launching = true;
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.state.lock().is_launching = false;
     }
 }
 

@@ -14,7 +14,7 @@ mod uses;
 mod view;
 
 pub(crate) use allocation::Allocation;
-pub(crate) use arena::{Arena, LastingBuffer, Turn};
+pub(crate) use arena::{Arena, LastingBuffer};
 pub(crate) use block::{Block, VariableKind};
 pub use buffer::Buffer;
 pub(crate) use pinned::{Pinned, Reservation};

@@ -7,10 +7,9 @@ use std::hash::Hash;
 
 use hashlink::LinkedHashMap;
 
-use self::options::Options;
-use super::step::{StepCapturer, StepClass, StepKind, StepOptions};
-use crate::base::{Arc, Call, nvtx, thread};
-use crate::graph::{Built, GraphSlot, Replay, StepGraph};
+use super::step::{Options, StepCapturer, StepClass};
+use crate::base::{Arc, Call, nvtx, switch_is_on, thread};
+use crate::graph::{Built, GraphSlot, StepGraph, declined};
 use crate::{BoxError, Error, ErrorKind, Result, Stream};
 
 const OP: &str = "GraphCache::run";
@@ -69,7 +68,7 @@ const OP: &str = "GraphCache::run";
 pub struct GraphCache<K = ()> {
     /// The least recently used first.
     entries: LinkedHashMap<(K, StepClass), Arc<GraphSlot>>,
-    capturers: Vec<StepCapturer>,
+    capturers: LinkedHashMap<StepClass, StepCapturer>,
     capacity: usize,
     options: Options,
     stats: CacheStats,
@@ -199,9 +198,13 @@ impl<K: Hash + Eq> GraphCache<K> {
     pub fn keyed() -> Self {
         Self {
             entries: LinkedHashMap::new(),
-            capturers: Vec::new(),
+            capturers: LinkedHashMap::new(),
             capacity: 64,
-            options: Options::from_environment(),
+            options: Options {
+                audit: switch_is_on("STREAM_CORE_AUDIT"),
+                bypass: switch_is_on("STREAM_CORE_NO_GRAPHS"),
+                ..Options::default()
+            },
             stats: CacheStats::default(),
         }
     }
@@ -300,9 +303,10 @@ impl<K: Hash + Eq> GraphCache<K> {
         }
         let key = (key, StepClass::of(stream));
         if self.options.eager_first && !self.has_warmed_up(&key) {
-            let index = self.capturer_for(stream)?;
+            let capturer = self.capturers.entry(key.1).or_insert_with(|| StepCapturer::new(stream));
+            capturer.choose_stream(stream, self.options.on_callers_stream)?;
             *may_have_launched = true;
-            let value = self.capturers[index].run_eagerly(call, stream, step)?;
+            let value = capturer.run_eagerly(call, stream, step)?;
             self.stats.direct_runs += 1;
             self.store(key, GraphSlot::new(stream.runtime()));
             return Ok(value);
@@ -353,17 +357,15 @@ impl<K: Hash + Eq> GraphCache<K> {
         launch: Launch,
         step: impl FnOnce(&Stream) -> Result<T, E>,
     ) -> Result<(T, Result<()>), E> {
-        let index = self.capturer_for(stream)?;
-        let capturer = &mut self.capturers[index];
-        let turn = capturer.memory.turn();
+        let capturer = self.capturers.entry(key.1).or_insert_with(|| StepCapturer::new(stream));
+        capturer.choose_stream(stream, self.options.on_callers_stream)?;
+        let turn = capturer.memory.arena.turn();
         let slot =
             self.entries.get(&key).cloned().unwrap_or_else(|| GraphSlot::new(stream.runtime()));
         let mut latest = slot.take();
-        let Options { kind, strictness, .. } = self.options;
         let early_launches = (launch == Launch::Early).then_some(&mut self.stats.early_launches);
-        let options = StepOptions { kind, strictness, early_launches };
         let (Built { mut graph, patched, leftovers }, value) =
-            capturer.build(call, stream, options, &mut latest.graph, step)?;
+            capturer.build(call, stream, &self.options, early_launches, &mut latest, step)?;
         match patched {
             _ if mode == Mode::Lanes => self.stats.direct_runs += 1,
             Some(_) => self.stats.updates += 1,
@@ -375,7 +377,7 @@ impl<K: Hash + Eq> GraphCache<K> {
             _ => capturer.memory.launch(call, &mut graph, stream.target()),
         };
         graph.retained.end_claims();
-        latest.graph = Some(graph);
+        *latest = Some(graph);
         drop(turn);
         drop(latest);
         capturer.memory.discard(leftovers);
@@ -392,14 +394,28 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// [`try_replay_keyed`](Self::try_replay_keyed), which lists the cases.
     #[track_caller]
     pub fn replay_keyed(&mut self, key: K, stream: &Stream) -> Result<()> {
-        match self.attempt_replay(key, stream)? {
-            Replay::Launched => Ok(()),
-            Replay::Declined(reason) => {
-                let message = format!("nothing was launched, as {reason}");
-                Err(Error::new(ErrorKind::NoGraph, "GraphCache::replay", message)
-                    .with_help("use `try_replay`, and `run` the step when that returns `false`"))
-            }
+        let _range = nvtx::range("replayed step");
+        let (call, class) = (Call::new(OP), StepClass::of(stream));
+        if self.begin_step(call, stream)? == Mode::Direct {
+            return Err(declined(
+                "steps run directly here: they are bypassed or audited, the stream is capturing, or \
+                 the device has no graphs",
+            ));
         }
+        let Some(slot) = self.entries.to_back(&(key, class)) else {
+            return Err(declined(
+                "the key has not run on this device and at this priority, or it was evicted",
+            ));
+        };
+        let mut latest = slot.take();
+        let (Some(graph), Some(capturer)) = (&mut *latest, self.capturers.get_mut(&class)) else {
+            return Err(declined(
+                "the key's last step was eager or failed, or its graph made way for an allocation",
+            ));
+        };
+        capturer.memory.replay(call, graph, stream.target())?;
+        self.stats.replays += 1;
+        Ok(())
     }
 
     /// [`replay_keyed`](Self::replay_keyed), which returns `false`, having done nothing, if there is no
@@ -415,34 +431,10 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// - the device has no graphs, unless the step is planned and none of it ran as it was called.
     #[track_caller]
     pub fn try_replay_keyed(&mut self, key: K, stream: &Stream) -> Result<bool> {
-        Ok(matches!(self.attempt_replay(key, stream)?, Replay::Launched))
-    }
-
-    #[track_caller]
-    fn attempt_replay(&mut self, key: K, stream: &Stream) -> Result<Replay> {
-        let _range = nvtx::range("replayed step");
-        let (call, class) = (Call::new(OP), StepClass::of(stream));
-        if self.begin_step(call, stream)? == Mode::Direct {
-            return Ok(Replay::Declined(
-                "steps run directly here: they are bypassed or audited, the stream is capturing, or \
-                 the device has no graphs",
-            ));
+        match self.replay_keyed(key, stream) {
+            Err(error) if error.kind() == ErrorKind::NoGraph => Ok(false),
+            replayed => replayed.map(|()| true),
         }
-        let Some(slot) = self.entries.to_back(&(key, class)) else {
-            return Ok(Replay::Declined(
-                "the key has not run on this device and at this priority, or it was evicted",
-            ));
-        };
-        let mut latest = slot.take();
-        let capturer = self.capturers.iter_mut().find(|capturer| capturer.class == class);
-        let (Some(graph), Some(capturer)) = (&mut latest.graph, capturer) else {
-            return Ok(Replay::Declined(
-                "the key's last step was eager or failed, or its graph made way for an allocation",
-            ));
-        };
-        let replay = capturer.memory.replay(call, graph, stream.target())?;
-        self.stats.replays += u64::from(matches!(replay, Replay::Launched));
-        Ok(replay)
     }
 
     /// Whether the key has had its eager step. A library that set itself up for a thread must do so
@@ -456,30 +448,17 @@ impl<K: Hash + Eq> GraphCache<K> {
     fn begin_step(&self, call: Call, stream: &Stream) -> Result<Mode> {
         stream.state().check_usable(call.op)?;
         stream.runtime().release_finished();
-        let Options { kind, on_callers_stream, audit, bypass, .. } = self.options;
+        let Options { planned, on_callers_stream, audit, bypass, .. } = self.options;
         Ok(if bypass || audit || stream.target().member(call)?.is_some() {
             Mode::Direct
         } else if stream.context().info.graphs {
             Mode::Graph
-        } else if kind == StepKind::Planned && !on_callers_stream {
+        } else if planned && !on_callers_stream {
             // With no graphs, a plan could not see the work of a library that is tied to the stream.
             Mode::Lanes
         } else {
             Mode::Direct
         })
-    }
-
-    /// The index of the capturer for `stream`'s steps, whose own stream nobody else holds.
-    #[track_caller]
-    fn capturer_for(&mut self, stream: &Stream) -> Result<usize> {
-        let class = StepClass::of(stream);
-        let known = self.capturers.iter().position(|capturer| capturer.class == class);
-        let index = known.unwrap_or_else(|| {
-            self.capturers.push(StepCapturer::new(stream));
-            self.capturers.len() - 1
-        });
-        self.capturers[index].choose_stream(stream, self.options.on_callers_stream)?;
-        Ok(index)
     }
 
     fn store(&mut self, key: (K, StepClass), slot: Arc<GraphSlot>) {
@@ -488,7 +467,7 @@ impl<K: Hash + Eq> GraphCache<K> {
             self.entries.pop_front();
             self.stats.evictions += 1;
             let entries = &self.entries;
-            self.capturers.retain(|capturer| entries.keys().any(|key| key.1 == capturer.class));
+            self.capturers.retain(|class, _| entries.keys().any(|key| key.1 == *class));
         }
     }
 }

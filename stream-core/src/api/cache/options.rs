@@ -3,33 +3,6 @@
 use std::hash::Hash;
 
 use super::GraphCache;
-use crate::api::step::StepKind;
-use crate::base::switch_is_on;
-use crate::graph::Strictness;
-
-/// What the builder methods have set. Each of them leaves the other options alone.
-pub(super) struct Options {
-    pub(super) kind: StepKind,
-    pub(super) strictness: Strictness,
-    pub(super) on_callers_stream: bool,
-    pub(super) eager_first: bool,
-    pub(super) audit: bool,
-    pub(super) bypass: bool,
-}
-
-impl Options {
-    /// The defaults, two of which the environment can change.
-    pub(super) fn from_environment() -> Self {
-        Self {
-            kind: StepKind::Captured,
-            strictness: Strictness::default(),
-            on_callers_stream: false,
-            eager_first: false,
-            audit: switch_is_on("STREAM_CORE_AUDIT"),
-            bypass: switch_is_on("STREAM_CORE_NO_GRAPHS"),
-        }
-    }
-}
 
 impl<K: Hash + Eq> GraphCache<K> {
     /// How many graphs it keeps, at least one, before it drops the least recently used. 64 by
@@ -80,7 +53,7 @@ impl<K: Hash + Eq> GraphCache<K> {
     #[doc = include_str!("planned.md")]
     #[must_use]
     pub fn planned(mut self, planned: bool) -> Self {
-        self.options.kind = if planned { StepKind::Planned } else { StepKind::Captured };
+        self.options.planned = planned;
         self
     }
 
