@@ -32,7 +32,7 @@ impl CapturedStep {
     ) -> Result<(Self, bool)> {
         let mut timing = Timing::of_capture(&mut graph, log)?;
         let priority = log.topology.priority_mode(priority);
-        let previous = previous.filter(|previous| {
+        let mut previous = previous.filter(|previous| {
             // What the last step left allocated is its caller's now, and no launch may free it. The
             // replay of a timed step instantiates an updated graph again, which the driver refuses for
             // a graph that allocates.
@@ -44,15 +44,12 @@ impl CapturedStep {
                 && allocations == 0
         });
         // The last step's executable graph names the events of its timing until it is updated.
-        let mut updated = None;
-        if let Some(mut previous) = previous
-            && graph.update(&mut previous.exec)?
-        {
-            updated = Some(previous.exec);
-        }
-        let is_updated = updated.is_some();
-        let exec = match updated {
-            Some(exec) => exec,
+        let is_updated = match &mut previous {
+            Some(previous) => graph.update(&mut previous.exec)?,
+            None => false,
+        };
+        let exec = match previous.filter(|_| is_updated) {
+            Some(previous) => previous.exec,
             None => Exec::new(&log.retained.runtime, graph.instantiate(priority)?),
         };
         let mut spent_capture = None;

@@ -79,14 +79,14 @@ impl StepGraph {
             Recorded::Plan(draft) => {
                 strictness.check_closures(&draft)?;
                 leftovers.draft = draft;
-                let draft = &mut leftovers.draft;
-                if let Some(Self { form: Form::Planned(mut step), retained }) = previous.take() {
-                    let earlier = leftovers.replaced.insert(retained);
-                    let patched = step.update(draft, &mut log, earlier, outer)?;
-                    (Form::Planned(step), patched)
-                } else {
-                    (Form::Planned(PlannedStep::new(draft, &mut log, outer)?), None)
-                }
+                let (mut step, earlier) = match previous.take() {
+                    Some(Self { form: Form::Planned(step), retained }) => {
+                        (step, Some(leftovers.replaced.insert(retained)))
+                    }
+                    _ => (PlannedStep::new(outer), None),
+                };
+                let patched = step.update(&mut leftovers.draft, &mut log, earlier, outer)?;
+                (Form::Planned(step), patched)
             }
         };
         leftovers.temporaries = log.temporaries;

@@ -134,7 +134,7 @@ impl StepMemory {
                 }
                 Form::Planned(PlannedStep {
                     plan,
-                    runner: Runner::Lanes { schedule, launched_early, .. },
+                    runner: Runner::Lanes { schedule, launched_early },
                 }) => {
                     let run =
                         || self.lanes.run(&entry.handle, plan, schedule, *launched_early, retained);

@@ -18,26 +18,23 @@ pub(crate) struct Child {
     pub(crate) name: String,
     pub(crate) graph: GraphHandle,
     pub(crate) contents: GraphContents,
-    /// The closure built one of `locals`, so the graph may hold the work that sets it up.
-    pub(crate) has_set_up: bool,
     /// A later operation with the same fingerprint can use the graph again.
     pub(crate) fingerprint: Option<Fingerprint>,
-    /// The stream that it was captured on. The pool's next holder of that has another id.
-    pub(crate) stream: StreamId,
-    /// The serial of that stream's context.
+    pub(crate) closure: Closure,
+    /// The serial of the context that it was captured in.
     pub(crate) context: u64,
-    /// That stream's priority.
-    pub(crate) priority: i32,
-    /// The streams' values that it uses.
-    pub(crate) locals: Vec<Arc<Local>>,
     /// The values that the operation keeps. The mutex only makes it `Sync`.
     pub(crate) _kept: Mutex<Kept>,
 }
 
-impl Child {
-    pub(super) fn uses(&self, local: &Arc<Local>) -> bool {
-        self.locals.iter().any(|known| Arc::ptr_eq(known, local))
-    }
+/// What a device closure has used, or has so far if it is running.
+pub(crate) struct Closure {
+    /// The stream that it was called for. The pool's next holder of that has another id.
+    pub(crate) stream: StreamId,
+    /// The streams' values that it may use.
+    pub(crate) locals: Vec<Arc<Local>>,
+    /// It has built one of `locals`, so its work may set that up, which a later step must not do again.
+    pub(crate) has_set_up: bool,
 }
 
 /// All that an operation's work depends on.

@@ -14,16 +14,16 @@ mod node;
 mod overlap;
 mod planner;
 
-pub(crate) use child::{Child, Fingerprint};
+pub(crate) use child::{Child, Closure, Fingerprint};
 pub(crate) use draft::Draft;
 pub(crate) use lanes::{LaneStreams, join, order};
 pub(crate) use node::{Likeness, Named, Overlap, Work};
-pub(crate) use planner::{OpenClosure, Planner};
+pub(crate) use planner::Planner;
 
 use std::fmt::Write as _;
 use std::ops::Range;
 
-use stream_core_ranges::{DOT_HEADER, Edges, Operation, escape_for_dot, label_access};
+use stream_core_ranges::{DOT_HEADER, Edges, Operation, Schedule, escape_for_dot, label_access};
 
 use crate::base::Arc;
 use crate::op::{Part, Retained};
@@ -46,6 +46,12 @@ impl Plan {
             is_barrier: node.barrier.is_some(),
         };
         Edges::infer(&Vec::from_iter(self.nodes[nodes].iter().map(operation)))
+    }
+
+    /// How its nodes run on lanes, if it is launched on a stream of this `priority`.
+    pub(crate) fn schedule(&self, priority: i32) -> Schedule {
+        let edges = self.infer_edges(0..self.nodes.len());
+        Schedule::new(self.nodes.iter().map(|node| node.priority), &edges, priority)
     }
 
     /// Makes `retained` keep the buffers and the code that the nodes have.

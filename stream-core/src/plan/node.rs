@@ -105,12 +105,6 @@ pub(crate) struct Overlap {
 /// Something of the driver's that a graph's node names, and that must outlive the graph.
 pub(crate) type Named = Arc<dyn Send + Sync>;
 
-#[derive(PartialEq)]
-struct Attributes {
-    cluster: Option<[u32; 3]>,
-    is_cooperative: bool,
-}
-
 fn twin_of(op: &Op<'_>) -> Option<(usize, Duration)> {
     op.simulation.map(|simulation| (simulation.twin_id, simulation.duration))
 }
@@ -217,15 +211,6 @@ impl Node {
         self.kernel.as_ref().and_then(|call| call.function.cluster(&call.grid))
     }
 
-    /// The attributes that its grid gives a graph's node.
-    fn attributes(&self) -> Attributes {
-        let grid = self.kernel.as_ref().map(|call| call.grid);
-        Attributes {
-            cluster: grid.and_then(|grid| grid.cluster_shape()),
-            is_cooperative: grid.is_some_and(|grid| grid.is_cooperative()),
-        }
-    }
-
     /// The bytes that it touches, with those that stand for the order among closures.
     pub(super) fn touches(&self) -> impl Iterator<Item = Touch> {
         self.accesses.iter().flat_map(Access::touches).chain(self.closure_touches())
@@ -236,7 +221,7 @@ impl Node {
         let byte = |start, write| Touch { area: Area::solid(start..start + 1), write };
         let order = self.keeps_order.then(|| byte(CLOSURE_ORDER, true));
         let set_up = match &self.work {
-            Work::Child(child) => Some(byte(CLOSURE_SET_UP, child.has_set_up)),
+            Work::Child(child) => Some(byte(CLOSURE_SET_UP, child.closure.has_set_up)),
             _ => None,
         };
         order.into_iter().chain(set_up)
@@ -270,11 +255,15 @@ impl Node {
             (Work::Transfer(new), Work::Transfer(old)) => discriminant(new) == discriminant(old),
             (new, old) => discriminant(new) == discriminant(old),
         };
+        let grid_cluster = |node: &Self| node.kernel.as_ref()?.grid.cluster_shape();
+        let is_cooperative =
+            |node: &Self| node.kernel.as_ref().is_some_and(|call| call.grid.is_cooperative());
         is_same_kind
             && self.priority == old.priority
             && self.overlaps() == old.overlaps()
             && self.cluster() == old.cluster()
-            && self.attributes() == old.attributes()
+            && grid_cluster(self) == grid_cluster(old)
+            && is_cooperative(self) == is_cooperative(old)
     }
 
     /// Whether a graph's node that was built for `old` needs no patch.

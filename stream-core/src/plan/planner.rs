@@ -8,7 +8,7 @@
 //! run at once, ahead of the step. So a stream whose handle is known is *watched*: between closures
 //! it is kept in a capture of the driver's, and the step fails if that catches anything.
 
-use super::child::{Child, Fingerprint};
+use super::child::{Child, Closure, Fingerprint};
 use super::draft::Draft;
 use crate::backend::CaptureMode;
 use crate::base::Arc;
@@ -27,18 +27,10 @@ pub(crate) struct Planner {
     /// The values that the step took from its streams outside closures. Any closure may use them.
     locals: Vec<Arc<Local>>,
     /// The device closure that is running.
-    pub(crate) closure: Option<OpenClosure>,
+    pub(crate) closure: Option<Closure>,
     watched: Vec<Arc<StreamState>>,
     /// The first thing that went wrong and that no call could return.
     failure: Option<Error>,
-}
-
-pub(crate) struct OpenClosure {
-    pub(crate) stream: StreamId,
-    /// The streams' values that it may use.
-    pub(crate) locals: Vec<Arc<Local>>,
-    /// It has built one of `locals`, which a later step must not do again.
-    pub(crate) has_set_up: bool,
 }
 
 impl Planner {
@@ -90,7 +82,7 @@ impl Planner {
     }
 
     pub(crate) fn open_closure(&mut self, stream: StreamId) {
-        self.closure = Some(OpenClosure { stream, locals: self.locals.clone(), has_set_up: false });
+        self.closure = Some(Closure { stream, locals: self.locals.clone(), has_set_up: false });
     }
 
     /// The last step's child graph at the next place, if an operation on `stream` would be captured
@@ -101,13 +93,14 @@ impl Planner {
         stream: &StreamState,
     ) -> Option<Arc<Child>> {
         let child = self.draft.earlier_child()?;
+        let Closure { stream: captured_on, locals, .. } = &child.closure;
         let is_current =
-            |local: &Arc<Local>| child.stream == stream.id() && local.is_ready_for(Some(self.step));
+            |local: &Arc<Local>| *captured_on == stream.id() && local.is_ready_for(Some(self.step));
         let is_unchanged = child.fingerprint.as_ref() == Some(fingerprint)
             && child.context == stream.context().serial
-            && child.priority == stream.handle.priority
-            && child.locals.iter().all(is_current)
-            && self.locals.iter().all(|local| child.uses(local));
+            && captured_on.priority() == stream.handle.priority
+            && locals.iter().all(is_current)
+            && self.locals.iter().all(|local| locals.iter().any(|known| Arc::ptr_eq(known, local)));
         is_unchanged.then(|| child.clone())
     }
 

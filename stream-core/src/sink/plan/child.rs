@@ -6,7 +6,7 @@ use super::PlanSink;
 use crate::base::{Arc, Mutex};
 use crate::driver::{GraphContents, GraphHandle};
 use crate::op::{Op, Part};
-use crate::plan::{Child, Fingerprint, OpenClosure, Work};
+use crate::plan::{Child, Closure, Fingerprint, Work};
 use crate::sink::BROKEN_CAPTURE_HELP;
 use crate::{ErrorKind, Result};
 
@@ -36,12 +36,9 @@ pub(super) fn add(sink: &PlanSink<'_>, op: &mut Op<'_>) -> Result<()> {
         name: op.name.to_owned(),
         graph,
         contents,
-        has_set_up: closure.has_set_up,
         fingerprint: fingerprint.filter(|_| issued.is_ok() && !closure.has_set_up),
-        stream: closure.stream,
+        closure,
         context: entry.context().serial,
-        priority: entry.handle.priority,
-        locals: closure.locals,
         _kept: Mutex::new(kept.map(std::mem::take).unwrap_or_default()),
     };
     // What a closure queued before it failed stays in the step, as it would stay on a stream.
@@ -52,7 +49,7 @@ pub(super) fn add(sink: &PlanSink<'_>, op: &mut Op<'_>) -> Result<()> {
 fn add_node(sink: &PlanSink<'_>, op: &Op<'_>, child: &Arc<Child>) -> Result<()> {
     sink.edit(|plan| {
         let retained = &mut plan.log.retained;
-        for local in &child.locals {
+        for local in &child.closure.locals {
             retained.parts.push(Part::Local { local: local.clone(), sets_up: false });
         }
         retained.values.get_mut().push(Box::new(child.clone()));
@@ -77,7 +74,7 @@ fn begin_capture(sink: &PlanSink<'_>) -> Result<()> {
 fn end_capture(
     sink: &PlanSink<'_>,
     has_panicked: bool,
-) -> Result<(GraphHandle, GraphContents, OpenClosure)> {
+) -> Result<(GraphHandle, GraphContents, Closure)> {
     let entry = sink.entry;
     let captured = entry.handle.end_capture().and_then(|mut graph| {
         let contents = graph.contents()?;
