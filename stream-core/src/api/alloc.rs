@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::base::{Arc, Call};
 use crate::memory::{Allocation, Backing, Block, Pinned, bytes_of, with_room};
 use crate::queue::{Deferred, Flags, Shortage};
-use crate::{Buffer, Device, Error, ErrorKind, MemoryStats, PinnedBuffer, Result, Stream};
+use crate::{Buffer, Device, Error, ErrorKind, MemoryStats, PinnedBuffer, Region, Result, Stream};
 
 impl Stream {
     /// Allocates `len` values, which hold nothing in particular until written.
@@ -32,7 +32,7 @@ impl Stream {
     }
 
     pub(super) fn alloc_for<T: Pod>(&self, call: Call, len: usize) -> Result<Buffer<T>> {
-        Ok(whole(self.allocate(call, bytes_of::<T>(call.op, len)?)?, len))
+        Ok(Buffer::new(Region::whole(self.allocate(call, bytes_of::<T>(call.op, len)?)?), len))
     }
 
     /// Allocates `len` values, and sets them to zero.
@@ -123,7 +123,7 @@ impl Device {
         }
         let release = Some(Deferred::value(owner));
         let block = Block::with_release(self.shared(), self.context(), address, bytes, release);
-        Ok(whole(Allocation::new(Arc::new(block), Location::caller()), len))
+        Ok(Buffer::new(Region::whole(Allocation::new(Arc::new(block), Location::caller())), len))
     }
 
     /// A pinned buffer of `len` zeros, which every device of the runtime can use.
@@ -139,14 +139,9 @@ impl Device {
     #[track_caller]
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         self.driver().check_callable("pinned")?;
-        let pinned = Pinned::new(&self.pools().pinned, bytes_of::<T>("pinned", len)?)?;
+        let bytes = bytes_of::<T>("pinned", len)?;
+        let pinned = Pinned::new(&self.pools().pinned, bytes)?;
         let address = pinned.address();
-        Ok(PinnedBuffer::new(Backing::Pinned(pinned), address, len))
+        Ok(PinnedBuffer::new(Region::new(Backing::Pinned(pinned), address, bytes), len))
     }
-}
-
-/// A view of all of `allocation`.
-fn whole<T: Pod>(allocation: Arc<Allocation>, len: usize) -> Buffer<T> {
-    let address = allocation.address;
-    Buffer::new(Backing::Device(allocation), address, len)
 }

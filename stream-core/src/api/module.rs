@@ -224,7 +224,8 @@ impl Module {
         }
         let region =
             self.code.variable(symbol, kind)?.ok_or_else(|| missing(OP, "variable", name))?;
-        Buffer::of_bytes(region).cast()
+        let bytes = region.bytes();
+        Buffer::<u8>::new(region, bytes).cast()
     }
 }
 

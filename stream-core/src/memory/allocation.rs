@@ -21,8 +21,8 @@ pub(crate) struct Allocation {
     /// It is `None` for adopted memory, which observers know by its address.
     pub(crate) id: Option<MemoryId>,
     pub(crate) block: Arc<Block>,
-    pub(crate) address: u64,
-    bytes: usize,
+    pub(super) address: u64,
+    pub(super) bytes: usize,
     /// The first name that a view of the whole allocation was given.
     name: OnceLock<Arc<str>>,
     pub(crate) origin: Option<CaptureOrigin>,

@@ -26,13 +26,6 @@ pub struct Buffer<T> {
 
 super::view::view!(Buffer);
 
-impl Buffer<u8> {
-    /// A view of a region of device memory that has no gaps.
-    pub(crate) fn of_bytes(region: Region) -> Self {
-        Self { len: region.bytes(), region, _values: PhantomData }
-    }
-}
-
 impl<T: Pod> Buffer<T> {
     /// A view of the same bytes as values of another type.
     ///

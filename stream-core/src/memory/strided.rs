@@ -1,11 +1,9 @@
 //! Typed views of rows that are a fixed distance apart.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Range;
 
-use super::{AsRegion, Region};
+use super::Region;
 use crate::{Error, Result};
 
 /// Rows of a [`Buffer`](crate::Buffer) or a [`PinnedBuffer`](crate::PinnedBuffer) that are a fixed
@@ -26,6 +24,8 @@ pub struct Strided<T> {
     stride: usize,
     _values: PhantomData<fn() -> T>,
 }
+
+super::region::typed_region!(Strided);
 
 impl<T> Strided<T> {
     /// A view of `buffer`, which has `len` values.
@@ -66,28 +66,6 @@ impl<T> Strided<T> {
     /// How many values there are from the start of one row to that of the next.
     pub fn stride(&self) -> usize {
         self.stride
-    }
-
-    /// Its memory, without the type of its values.
-    pub fn region(&self) -> Region {
-        self.region.clone()
-    }
-
-    /// The addresses from the start of its first row to the end of its last.
-    pub fn addresses(&self) -> Range<u64> {
-        self.region.addresses()
-    }
-}
-
-impl<T> AsRegion for Strided<T> {
-    fn as_region(&self) -> Cow<'_, Region> {
-        Cow::Borrowed(&self.region)
-    }
-}
-
-impl<T> Clone for Strided<T> {
-    fn clone(&self) -> Self {
-        Self { region: self.region.clone(), ..*self }
     }
 }
 

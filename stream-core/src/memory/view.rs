@@ -6,9 +6,8 @@
 macro_rules! view {
     ($name:ident) => {
         impl<T: Pod> $name<T> {
-            /// A view of the first `len` values at `address`, which `backing` keeps alive.
-            pub(crate) fn new(backing: Backing, address: u64, len: usize) -> Self {
-                let region = Region::new(backing, address, len * size_of::<T>());
+            /// A view of a `region` that has no gaps, and holds `len` values.
+            pub(crate) fn new(region: Region, len: usize) -> Self {
                 Self { region, len, _values: PhantomData }
             }
 
@@ -98,35 +97,13 @@ macro_rules! view {
             }
         }
 
-        impl<T> $name<T> {
-            /// Its memory, without the type of its values.
-            pub fn region(&self) -> Region {
-                self.region.clone()
-            }
-
-            /// The addresses of its bytes.
-            pub fn addresses(&self) -> std::ops::Range<u64> {
-                self.region.addresses()
-            }
-        }
-
-        impl<T> super::AsRegion for $name<T> {
-            fn as_region(&self) -> std::borrow::Cow<'_, Region> {
-                std::borrow::Cow::Borrowed(&self.region)
-            }
-        }
+        super::region::typed_region!($name);
 
         impl<T> super::region::sealed::Holds<T> for $name<T> {}
 
         impl<T> super::Elements<T> for $name<T> {
             fn len(&self) -> usize {
                 self.len
-            }
-        }
-
-        impl<T> Clone for $name<T> {
-            fn clone(&self) -> Self {
-                Self { region: self.region.clone(), ..*self }
             }
         }
     };

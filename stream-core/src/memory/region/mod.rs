@@ -88,6 +88,13 @@ impl Region {
         Self { addresses, backing, name: None, layout: None }
     }
 
+    /// All of `allocation`.
+    #[inline]
+    pub(crate) fn whole(allocation: Arc<Allocation>) -> Self {
+        let Allocation { address, bytes, .. } = *allocation;
+        Self::new(Backing::Device(allocation), address, bytes)
+    }
+
     /// No memory, at the null address.
     pub(crate) fn null() -> &'static Self {
         static NULL: Region =
@@ -239,6 +246,37 @@ impl<R: AsRegion + ?Sized> AsRegion for &R {
         (**self).as_region()
     }
 }
+
+/// Gives a struct that has the field `region`, and only plain values besides, the methods of a handle.
+macro_rules! typed_region {
+    ($name:ident) => {
+        impl<T> $name<T> {
+            /// Its memory, without the type of its values.
+            pub fn region(&self) -> Region {
+                self.region.clone()
+            }
+
+            /// The addresses from its first byte to the end of its last.
+            pub fn addresses(&self) -> std::ops::Range<u64> {
+                self.region.addresses()
+            }
+        }
+
+        impl<T> super::AsRegion for $name<T> {
+            fn as_region(&self) -> std::borrow::Cow<'_, Region> {
+                std::borrow::Cow::Borrowed(&self.region)
+            }
+        }
+
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self { region: self.region.clone(), ..*self }
+            }
+        }
+    };
+}
+
+pub(super) use typed_region;
 
 impl fmt::Debug for Region {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,7 +7,7 @@ use stream_core_ptx::names::readable_name;
 use crate::Result;
 use crate::base::{Arc, AtomicU64};
 use crate::driver::ModuleHandle;
-use crate::memory::{Allocation, Backing, Block, Region, VariableKind};
+use crate::memory::{Allocation, Block, Region, VariableKind};
 use crate::queue::{Deferred, InUse, RuntimeShared};
 
 /// Loaded code, which outlives the launches of its kernels and the uses of its variables.
@@ -43,8 +43,7 @@ impl Code {
             release,
         );
         block.variable = Some(kind);
-        let allocation = Allocation::new(Arc::new(block), Location::caller());
-        let mut region = Region::new(Backing::Device(allocation), address, bytes);
+        let mut region = Region::whole(Allocation::new(Arc::new(block), Location::caller()));
         region.name = Some(readable_name(symbol).into());
         Ok(Some(region))
     }
