@@ -88,11 +88,10 @@ impl Device {
 
     /// The handle of a partition or a foreign context on this device.
     pub(super) fn child(&self, context: Arc<Context>) -> Self {
-        let Pools { runtime, pinned, recordings, .. } = &**self.pools();
+        let Pools { pinned, recordings, .. } = &**self.pools();
         let owner = Arc::new_cyclic(|owner| {
             let (pinned, recordings) = (pinned.clone(), recordings.clone());
-            let pools =
-                Pools::new(runtime, context, pinned, recordings, owner.clone(), Lifetime::Handles);
+            let pools = Pools::new(context, pinned, recordings, owner.clone(), Lifetime::Handles);
             Owner::Context { device: DeviceInner::new(pools), parent: self.clone() }
         });
         self.owner.runtime().contexts.add(&owner);

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use smallvec::{SmallVec, smallvec};
 
-use super::transfer::{StagedDownload, zeroed_vec};
+use super::transfer::{PIECE, zeroed_vec};
 use crate::base::{Arc, Call};
+use crate::memory::HostBlock;
 use crate::queue::poller::{Awaitable, Poller, Waiter, poll_until};
 use crate::queue::{ObservedPoint, PanicReport, RuntimeShared};
 use crate::{Buffer, Error, Event, PinnedBuffer, Result, Stream};
@@ -154,7 +155,7 @@ impl<T: Pod> PinnedBuffer<T> {
     #[track_caller]
     pub fn ready(&self) -> Completion {
         let pinned = self.pinned();
-        let runtime = pinned.runtime();
+        let runtime = &pinned.runtime;
         if let Err(error) = runtime.driver.check_callable("ready") {
             return Completion::new(runtime, Err(error), None);
         }
@@ -208,8 +209,8 @@ impl Stream {
     pub fn download_async<T: Pod>(&self, buffer: &Buffer<T>) -> Download<T> {
         let (staging, completion) =
             match self.stage_download(Call::new("download_async"), &buffer.region) {
-                Ok(staging) => (Some(staging), self.completion()),
-                Err(error) => (None, Completion::new(self.runtime(), Err(error), None)),
+                Ok(staging) => (staging, self.completion()),
+                Err(error) => (Vec::new(), Completion::new(self.runtime(), Err(error), None)),
             };
         Download { completion, staging, len: buffer.len(), _values: PhantomData }
     }
@@ -219,7 +220,8 @@ impl Stream {
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Download<T> {
     completion: Completion,
-    staging: Option<StagedDownload>,
+    /// The block into which each piece is being copied.
+    staging: Vec<Arc<HostBlock>>,
     len: usize,
     _values: PhantomData<fn() -> T>,
 }
@@ -237,9 +239,10 @@ impl<T: Pod> Future for Download<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         ready!(Pin::new(&mut self.completion).poll(context))?;
         let mut values = zeroed_vec("download_async", self.len)?;
-        if let Some(staging) = self.staging.take() {
-            // SAFETY: the completion follows the copy in its stream, and has resolved.
-            unsafe { staging.read_into(bytemuck::cast_slice_mut(&mut values)) };
+        let pieces = bytemuck::cast_slice_mut(&mut values).chunks_mut(PIECE);
+        for (block, piece) in self.staging.drain(..).zip(pieces) {
+            // SAFETY: the completion follows the copy, which was the block's only use, and has resolved.
+            unsafe { block.read_into(piece) };
         }
         Poll::Ready(Ok(values))
     }

@@ -86,7 +86,6 @@ impl<T: Send + Sync + 'static> Wrapper for Arc<T> {
 
 impl Pools {
     pub(super) fn new(
-        runtime: &Arc<RuntimeShared>,
         context: Arc<Context>,
         pinned: Arc<PinnedCache>,
         recordings: Arc<Recordings>,
@@ -95,7 +94,7 @@ impl Pools {
     ) -> Arc<Self> {
         let levels = context.info.priorities.clone().count();
         Arc::new(Self {
-            runtime: runtime.clone(),
+            runtime: pinned.runtime.clone(),
             context,
             pinned,
             recordings,

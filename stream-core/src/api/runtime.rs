@@ -203,14 +203,7 @@ impl Runtime {
         let pinned = PinnedCache::new(shared, &context);
         device.get_or_init(|| {
             let owner = Arc::downgrade(&self.owner);
-            DeviceInner::new(Pools::new(
-                shared,
-                context,
-                pinned,
-                recordings.clone(),
-                owner,
-                *lifetime,
-            ))
+            DeviceInner::new(Pools::new(context, pinned, recordings.clone(), owner, *lifetime))
         });
         Ok(())
     }

@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
 use crate::base::{Arc, Call};
 use crate::memory::{Backing, HostBlock, SMALL_BLOCK, Use};
@@ -24,21 +23,6 @@ pub(super) const PIECE: usize = 2 << 20;
 /// Splits `0..len` into pieces of `piece_len`. An empty transfer has one piece, which is empty.
 fn pieces(len: usize, piece_len: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len.max(1)).step_by(piece_len).map(move |start| start..len.min(start + piece_len))
-}
-
-/// The blocks into which all pieces of a download are being copied.
-pub(super) struct StagedDownload(SmallVec<[Arc<HostBlock>; 1]>);
-
-impl StagedDownload {
-    /// # Safety
-    ///
-    /// The device has finished the copies.
-    pub(super) unsafe fn read_into(self, bytes: &mut [u8]) {
-        for (block, piece) in self.0.iter().zip(bytes.chunks_mut(PIECE)) {
-            // SAFETY: those copies were the block's only uses.
-            unsafe { block.read_into(piece) };
-        }
-    }
 }
 
 /// The error for a transfer from a `source` of `from` values to a `destination` of `to` values.
@@ -270,15 +254,15 @@ impl Stream {
         Ok(block)
     }
 
-    /// Queues a copy of all of `from` into staging blocks.
-    pub(super) fn stage_download(&self, call: Call, from: &Region) -> Result<StagedDownload> {
+    /// Queues a copy of all of `from` into staging blocks, one for each piece.
+    pub(super) fn stage_download(&self, call: Call, from: &Region) -> Result<Vec<Arc<HostBlock>>> {
         self.state().check_usable(call.op)?;
-        let mut blocks = SmallVec::new();
+        let mut blocks = Vec::new();
         for piece in pieces(from.bytes(), PIECE) {
             let mut block = self.inner.pools.pinned.take_for_staging(piece.len().max(1))?;
             block.unpin_if_spare = true;
             blocks.push(self.stage_piece(call, &from.part(piece), block)?);
         }
-        Ok(StagedDownload(blocks))
+        Ok(blocks)
     }
 }

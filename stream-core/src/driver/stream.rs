@@ -206,16 +206,6 @@ impl StreamHandle {
         if is_ours { Ok(()) } else { Err(self.wrong_context(op, event)) }
     }
 
-    /// Adds a node that records the event to the stream's capture.
-    ///
-    /// # Safety
-    ///
-    /// The stream is in a capture whose graph keeps `event`, and it may record that event.
-    pub(crate) unsafe fn capture_record(&self, event: &EventHandle) -> Result<()> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.queue(NodeWork::Record(event.raw)) }
-    }
-
     #[cold]
     fn wrong_context(&self, op: &'static str, event: &EventHandle) -> Error {
         if !Arc::ptr_eq(&self.context.driver, &event.context.driver) {

@@ -72,7 +72,7 @@ impl LaunchEarly for EarlyLaunches {
             let patched = unsafe { pieces.patch_next(plan, draft, log, &target.state) }?;
             Ok(patched.map(|mut parts| {
                 parts.extend_from_slice(&retained.parts);
-                (parts, retained.own_memory.blocks().to_vec())
+                (parts, retained.own_memory.blocks.clone())
             }))
         })?;
         let Some((parts, temporaries)) = needs else { return Ok(()) };

@@ -8,7 +8,7 @@
 //! turns into a fence that the host must see pass. None of this depends on a destructor: a
 //! forgotten lock bars the device for good, and a forgotten buffer leaks its memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::panic::Location;
 
@@ -27,7 +27,7 @@ pub(crate) struct Pinned {
     pub(crate) id: MemoryId,
     /// `None` if it has no bytes.
     block: Option<HostBlock>,
-    runtime: Arc<RuntimeShared>,
+    pub(crate) runtime: Arc<RuntimeShared>,
     state: Mutex<State>,
 }
 
@@ -44,7 +44,7 @@ struct State {
     /// Users whose end the library will not see: other libraries' graphs, and work that no fence
     /// could follow.
     loans: usize,
-    claims: Vec<Claim>,
+    claims: HashMap<GraphId, Claim>,
     /// How many graphs keep the memory. Each of them has one reference to it.
     graphs: usize,
 }
@@ -61,8 +61,8 @@ struct User {
 ///
 /// In the program, a host access to them comes after that work. But it would happen before that
 /// work, on whichever thread it is made, so it is refused.
+#[derive(Default)]
 struct Claim {
-    capture: GraphId,
     read: AreaMap<()>,
     written: AreaMap<()>,
 }
@@ -100,7 +100,7 @@ impl State {
         let area = Area::solid(bytes.clone());
         let conflicts =
             |claim: &Claim| claim.written.overlaps(&area) || write && claim.read.overlaps(&area);
-        if !self.claims.iter().any(conflicts) {
+        if !self.claims.values().any(conflicts) {
             return Ok(());
         }
         let message = "an open capture or step copies that pinned memory, and has not run";
@@ -124,10 +124,6 @@ impl Pinned {
         }
         let runtime = cache.runtime.clone();
         Ok(Arc::new(Self { id: memory, block, runtime, state: Mutex::default() }))
-    }
-
-    pub(crate) fn runtime(&self) -> &Arc<RuntimeShared> {
-        &self.runtime
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -162,19 +158,14 @@ impl Pinned {
         let write = writes == Writes::Yes;
         let mut state = self.state.lock();
         state.check_host_allows(op, write)?;
-        let claims = &mut state.claims;
-        let index = claims.iter().position(|claim| claim.capture == capture).unwrap_or_else(|| {
-            claims.push(Claim { capture, read: AreaMap::default(), written: AreaMap::default() });
-            claims.len() - 1
-        });
-        let claim = &mut claims[index];
+        let claim = state.claims.entry(capture).or_default();
         let claimed = if write { &mut claim.written } else { &mut claim.read };
         claimed.set(&Area::solid(bytes.clone()), &());
         Ok(())
     }
 
     pub(crate) fn end_claim(&self, capture: GraphId) {
-        self.state.lock().claims.retain(|claim| claim.capture != capture);
+        self.state.lock().claims.remove(&capture);
     }
 
     /// Counts a graph that keeps the memory, until [`remove_graph`](Self::remove_graph).
@@ -288,14 +279,14 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         if self.block.is_some() {
-            self.runtime().emit_drop(|| Action::Freed { memory: self.id });
+            self.runtime.emit_drop(|| Action::Freed { memory: self.id });
         }
     }
 }
 
 /// Keeps the host away while work is being queued. Dropping it says that nothing was queued.
 pub(crate) struct Reservation {
-    pinned: Arc<Pinned>,
+    pub(crate) pinned: Arc<Pinned>,
     write: bool,
     /// For a launch, the events in its graph that follow every use, if it has any. Each comes with
     /// the count of launches that it will then have.
@@ -336,11 +327,6 @@ impl Reservation {
         drop(state);
         drop(obsolete);
     }
-
-    /// Bars the host for good, as the work may be queued and nothing will tell when it is done.
-    pub(crate) fn abandon(self) {
-        self.pinned.abandon();
-    }
 }
 
 impl Drop for Reservation {
@@ -357,7 +343,7 @@ pub(super) struct HostLock<'a> {
 
 impl Drop for HostLock<'_> {
     fn drop(&mut self) {
-        if !self.pinned.runtime().driver.has_forked() {
+        if !self.pinned.runtime.driver.has_forked() {
             *self.pinned.state.lock().host.of(self.write) -= 1;
         }
     }

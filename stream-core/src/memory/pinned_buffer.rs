@@ -76,7 +76,7 @@ impl<T: Pod> PinnedBuffer<T> {
     #[track_caller]
     fn access(&self, op: &'static str, write: bool, wait: bool) -> Result<PinnedRef<'_, T>> {
         let (pinned, region) = (self.pinned(), &self.region);
-        let runtime = pinned.runtime();
+        let runtime = &pinned.runtime;
         runtime.driver.check_callable(op)?;
         let _poll = (!wait).then(|| runtime.poll());
         let lock =

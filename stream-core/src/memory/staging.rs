@@ -32,7 +32,7 @@ struct Piece {
 
 /// One device's idle pinned memory.
 pub(crate) struct PinnedCache {
-    pub(super) runtime: Arc<RuntimeShared>,
+    pub(crate) runtime: Arc<RuntimeShared>,
     context: Arc<Context>,
     /// The idle pieces of each size.
     idle: Mutex<BTreeMap<usize, Vec<Piece>>>,

@@ -5,7 +5,7 @@ use std::sync::Weak;
 use super::{Callback, Code, Kind, Op};
 use crate::base::Arc;
 use crate::memory::{Allocation, Backing, Block, HostBlock, LastingBuffer, Pinned, Writes};
-use crate::queue::{GraphEvent, Local, StreamState};
+use crate::queue::{GraphEvent, Local};
 
 /// Something that a graph's work refers to.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Part {
 /// A device buffer as a graph keeps it. The memory stays, but the [`Allocation`] does not.
 #[derive(Clone)]
 pub(crate) struct KeptBuffer {
-    pub(super) block: Arc<Block>,
+    pub(crate) block: Arc<Block>,
     /// Set if a capture allocated the buffer. It keeps the block from serving another allocation.
     pub(super) lasting: Option<Arc<LastingBuffer>>,
     /// It dies with the user's last view of the buffer.
@@ -87,11 +87,6 @@ impl KeptBuffer {
     #[inline]
     pub(crate) fn is(&self, allocation: &Arc<Allocation>) -> bool {
         self.allocation.as_ptr() == Arc::as_ptr(allocation)
-    }
-
-    /// Whether `stream` is known to be a user of its memory.
-    pub(crate) fn is_used_by(&self, stream: &StreamState) -> bool {
-        self.block.users.has(stream)
     }
 }
 

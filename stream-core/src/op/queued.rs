@@ -48,7 +48,7 @@ impl<'a, 'v> Queued<'a, 'v> {
 
     /// For a launch of `graph`.
     pub(crate) fn graph(stream: &'a Locked<'a>, call: Call, graph: &Retained) -> Result<Self> {
-        for block in graph.own_memory.blocks() {
+        for block in &graph.own_memory.blocks {
             block.track(stream)?;
         }
         let mut queued = Self::parts(stream, call, &graph.parts)?;
@@ -110,7 +110,7 @@ impl<'a, 'v> Queued<'a, 'v> {
         };
         if recorded.is_err() && !self.stream.wait_instead_of_fence() {
             for reservation in self.reservations.drain(..) {
-                reservation.abandon();
+                reservation.pinned.abandon();
             }
         }
         recorded

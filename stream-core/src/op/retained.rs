@@ -158,7 +158,7 @@ impl Retained {
     }
 
     pub(crate) fn has_temporaries(&self) -> bool {
-        !self.own_memory.blocks().is_empty()
+        !self.own_memory.blocks.is_empty()
     }
 
     /// Whether it uses a value that is kept with one of its streams.
@@ -220,7 +220,7 @@ impl Retained {
 
     /// Readies it for launches by another library, which this library will not see.
     pub(crate) fn hand_over(&mut self, call: &'static str) -> Result<()> {
-        for block in self.own_memory.blocks() {
+        for block in &self.own_memory.blocks {
             block.wait_until_ready()?;
         }
         for place in 0..self.parts.len() {
@@ -239,7 +239,7 @@ impl Retained {
 
     /// Keeps all of it for ever, as work that cannot be waited for may be using it.
     pub(crate) fn leak(&self) {
-        for block in self.own_memory.blocks() {
+        for block in &self.own_memory.blocks {
             block.leak();
         }
         for part in &self.parts {

@@ -72,7 +72,7 @@ impl Plan {
         let mut parts = Vec::new();
         for node in &self.nodes[nodes] {
             for buffer in node.buffers() {
-                if !buffer.is_used_by(stream) {
+                if !buffer.block.users.has(stream) {
                     parts.push(Part::Buffer(buffer.clone()));
                 }
             }

@@ -5,6 +5,7 @@ use stream_core_ranges::{Position, label_access};
 use super::entry::Entry;
 use super::recording::{Handover, Log, Member};
 use crate::Result;
+use crate::backend::NodeWork;
 use crate::base::{Arc, log_failure};
 use crate::driver::EventHandle;
 use crate::hub::MemoryId;
@@ -65,7 +66,7 @@ impl CaptureSink<'_> {
             });
             for used in uses {
                 if let Some(origin) = used.origin_in(recording.id) {
-                    log.temporaries.add_use(origin, epoch);
+                    log.temporaries.placer.add_use(origin.index, epoch);
                 }
             }
         });
@@ -152,7 +153,7 @@ impl CaptureSink<'_> {
             let events = &mut log.spans.as_mut()?.events;
             let event = log_failure(EventHandle::timed(self.entry.context()))?;
             // SAFETY: the stream is in the capture, whose graph keeps the event.
-            log_failure(unsafe { self.entry.handle.capture_record(&event) })?;
+            log_failure(unsafe { self.entry.handle.queue(NodeWork::Record(event.raw)) })?;
             events.push(event);
             Some(events.len() - 1)
         })
@@ -165,7 +166,7 @@ impl CaptureSink<'_> {
         let event = GraphEvent::new(&entry.runtime, EventHandle::plain(entry.context())?, None);
         log.retained.parts.push(Part::Event(event.clone()));
         // SAFETY: the stream is in the capture, whose graph keeps the event.
-        unsafe { entry.handle.capture_record(&event.handle) }?;
+        unsafe { entry.handle.queue(NodeWork::Record(event.handle.raw)) }?;
         log.retained.pinned_uses.end_copy_at(input, member.index, event);
         Ok(())
     }

@@ -167,12 +167,7 @@ impl Stream {
     pub fn enter(&self) -> Result<StreamGuard> {
         let previous = self.swap_in("enter")?;
         let device = self.device();
-        Ok(StreamGuard {
-            previous,
-            _device_guard: Some(device.enter()),
-            device,
-            _thread: PhantomData,
-        })
+        Ok(StreamGuard { previous, _device_guard: Some(device.enter()), device })
     }
 
     /// Runs `body` as under [`enter`](Self::enter). Use this form in async code, where a guard held
@@ -196,7 +191,7 @@ impl Stream {
         }
         let previous = self.swap_in("GraphCache::run")?;
         let device = self.device();
-        Ok(Some(StreamGuard { previous, _device_guard: None, device, _thread: PhantomData }))
+        Ok(Some(StreamGuard { previous, _device_guard: None, device }))
     }
 }
 
@@ -218,9 +213,9 @@ impl Drop for DeviceGuard {
 #[must_use = "the stream is current only until the guard is dropped"]
 pub struct StreamGuard {
     previous: Option<Stream>,
+    /// Its type also keeps this guard on its thread.
     _device_guard: Option<DeviceGuard>,
     device: Device,
-    _thread: PhantomData<*const ()>,
 }
 
 impl Drop for StreamGuard {

@@ -194,7 +194,7 @@ impl Region {
     ) -> Result<()> {
         let (driver, noun) = match &self.backing {
             Backing::Device(allocation) => (&allocation.block.context.driver, "buffer"),
-            Backing::Pinned(pinned) => (&pinned.runtime().driver, "pinned buffer"),
+            Backing::Pinned(pinned) => (&pinned.runtime.driver, "pinned buffer"),
             Backing::Staging(_) | Backing::Foreign(_) => return Ok(()),
         };
         if !Arc::ptr_eq(driver, &from.driver) {

@@ -7,7 +7,7 @@ use crate::memory::{Block, LastingBuffer};
 #[derive(Default)]
 pub(crate) struct GraphBlocks {
     /// The blocks, in the order in which the capture took them.
-    pub(super) blocks: Vec<Arc<Block>>,
+    pub(crate) blocks: Vec<Arc<Block>>,
     /// The [generation](Block::generation) of each block when the capture ended.
     pub(super) generations: Vec<u64>,
     /// The buffers that outlived the capture.
@@ -19,10 +19,6 @@ pub(crate) struct GraphBlocks {
 }
 
 impl GraphBlocks {
-    pub(crate) fn blocks(&self) -> &[Arc<Block>] {
-        &self.blocks
-    }
-
     /// Whether a launch would use memory that was given back, or overwrite values of the user's.
     pub(crate) fn is_stale(&self) -> bool {
         let mut blocks = self.blocks.iter().zip(&self.generations);

@@ -21,7 +21,7 @@ use std::sync::{OnceLock, Weak};
 
 pub(super) use forecast::Forecast;
 pub(crate) use graph_blocks::GraphBlocks;
-use stream_core_ranges::{Epoch, Packing, Place, Placer, Position, SharedBlock};
+use stream_core_ranges::{Packing, Place, Placer, Position, SharedBlock};
 
 use self::forecast::Expected;
 use super::allocation::{CaptureLink, CaptureOrigin};
@@ -34,7 +34,7 @@ use crate::hub::GraphId;
 #[derive(Default)]
 pub(crate) struct Temporaries {
     allocations: Vec<Tracked>,
-    placer: Placer,
+    pub(crate) placer: Placer,
     /// The first allocation makes this.
     link: Option<Arc<CaptureLink>>,
     arena: Option<Arc<Arena>>,
@@ -199,11 +199,6 @@ impl Temporaries {
             self.next_expected += 1;
         }
         new
-    }
-
-    /// Records that `work` of a real capture uses one of that capture's allocations.
-    pub(crate) fn add_use(&mut self, origin: &CaptureOrigin, work: Epoch) {
-        self.placer.add_use(origin.index, work);
     }
 
     fn free_dropped(&mut self) {

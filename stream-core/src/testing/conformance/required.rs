@@ -16,9 +16,9 @@ pub(super) const CASES: &[Case] = &[
     ("allocations", allocations),
     ("pinned memory", pinned_memory),
     ("stream order", stream_order),
-    ("stream wait", stream_wait),
-    ("stream query", stream_query),
-    ("device wait", device_wait),
+    ("stream wait", |device| host_learns(device, Stream::synchronize)),
+    ("stream query", |device| host_learns(device, |stream| poll(|| stream.query()))),
+    ("device wait", |device| host_learns(device, |_| device.synchronize())),
     ("event orders streams", event_orders_streams),
     ("event recorded again", event_recorded_again),
     ("event wait", event_wait),
@@ -137,18 +137,6 @@ fn host_learns(device: &Device, wait: impl FnOnce(&Stream) -> Result<()>) -> Res
     scene.write_late(&scene.a, 1)?;
     wait(&scene.a)?;
     scene.expect(&scene.b, 1, "after the host was told that the write was done")
-}
-
-fn stream_wait(device: &Device) -> Result<()> {
-    host_learns(device, |stream| stream.synchronize())
-}
-
-fn stream_query(device: &Device) -> Result<()> {
-    host_learns(device, |stream| poll(|| stream.query()))
-}
-
-fn device_wait(device: &Device) -> Result<()> {
-    host_learns(device, |_| device.synchronize())
 }
 
 fn event_wait(device: &Device) -> Result<()> {
