@@ -208,10 +208,6 @@ impl Runtime {
         Ok(())
     }
 
-    pub(crate) fn recordings(&self) -> &Recordings {
-        &self.owner.runtime().recordings
-    }
-
     /// The limits in force.
     pub fn limits(&self) -> Limits {
         self.shared().limits.get()

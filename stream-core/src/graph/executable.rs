@@ -114,9 +114,7 @@ impl Graph {
             }
         }
         // SAFETY: each of `all` was made from this graph's capture.
-        unsafe {
-            timing::launch(target, &entry, &mut all[index], retained, timing.as_deref_mut())
-        }?;
+        unsafe { timing::launch(&entry, &mut all[index], retained, timing.as_deref_mut()) }?;
         if template.is_some() {
             *last = Some((index, stream.clone()));
         }

@@ -13,7 +13,7 @@ use crate::base::Arc;
 use crate::op::{Part, Retained};
 use crate::plan::{Draft, Overlap, Plan};
 use crate::queue::StreamState;
-use crate::sink::{Entry, Log, Target};
+use crate::sink::{Entry, Log};
 
 /// How many nodes the first piece has. The device idles until those are recorded.
 const FIRST_CUT: usize = 12;
@@ -150,7 +150,7 @@ impl Pieces {
         std::mem::take(&mut self.launched)
     }
 
-    /// Launches the pieces from `first` on, on the stream of `entry`, which is `target`.
+    /// Launches the pieces from `first` on, on the stream of `entry`.
     ///
     /// # Safety
     ///
@@ -159,7 +159,6 @@ impl Pieces {
         &mut self,
         first: usize,
         plan: &Plan,
-        target: &Target,
         entry: &Entry<'_>,
         retained: &Retained,
     ) -> Result<()> {
@@ -169,9 +168,7 @@ impl Pieces {
             && let Some(timing) = blueprint.records.timing.as_deref_mut()
         {
             // SAFETY: the caller's duty is the same.
-            return unsafe {
-                timing::launch(target, entry, &mut variant.exec, retained, Some(timing))
-            };
+            return unsafe { timing::launch(entry, &mut variant.exec, retained, Some(timing)) };
         }
         entry.launch(retained, || {
             for (index, graph) in graphs.iter_mut().enumerate() {

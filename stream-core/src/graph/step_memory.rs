@@ -122,15 +122,11 @@ impl StepMemory {
         // its schedule has, and the steps that share this memory are of one context.
         unsafe {
             match form {
-                Form::Captured(step) => timing::launch(
-                    target,
-                    &entry,
-                    &mut step.exec,
-                    retained,
-                    step.timing.as_deref_mut(),
-                ),
+                Form::Captured(step) => {
+                    timing::launch(&entry, &mut step.exec, retained, step.timing.as_deref_mut())
+                }
                 Form::Planned(PlannedStep { plan, runner: Runner::Graphs(pieces) }) => {
-                    pieces.launch(first_piece, plan, target, &entry, retained)
+                    pieces.launch(first_piece, plan, &entry, retained)
                 }
                 Form::Planned(PlannedStep {
                     plan,

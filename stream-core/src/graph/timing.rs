@@ -11,9 +11,9 @@ use super::Exec;
 use crate::backend::{GraphPriority, NodeWork, RawNode};
 use crate::base::Arc;
 use crate::driver::{EventHandle, GraphHandle};
-use crate::op::{Retained, SpanEvents, Spans, TimedLaunch};
-use crate::queue::InUse;
-use crate::sink::{Entry, Log, Target};
+use crate::op::{Retained, Spans};
+use crate::queue::{InUse, SpanEvents, TimedLaunch};
+use crate::sink::{Entry, Log};
 use crate::{Error, Result};
 
 pub(super) struct Timing {
@@ -107,13 +107,12 @@ fn unsupported() -> Error {
         .with_help("use `Timeline::attach_outside_graphs`")
 }
 
-/// Launches `exec` on the stream of `entry`, which is `target`.
+/// Launches `exec` on the stream of `entry`.
 ///
 /// # Safety
 ///
 /// `exec` was made from, or last updated with, the capture that `retained` and `timing` are of.
 pub(super) unsafe fn launch(
-    target: &Target,
     entry: &Entry<'_>,
     exec: &mut Exec,
     retained: &Retained,
@@ -122,7 +121,7 @@ pub(super) unsafe fn launch(
     // SAFETY: `Entry::launch` refuses a capture, and makes the stream a user of all that is retained.
     let submit = |exec: &mut Exec| entry.launch(retained, || unsafe { submit(entry, exec) });
     let Some(timing) = timing else { return submit(exec) };
-    let timelines = target.recordings.timelines.alive();
+    let timelines = entry.runtime.timelines.alive();
     let mut events = None;
     if !timelines.is_empty() {
         // SAFETY: the caller's duty is the same.

@@ -24,7 +24,7 @@ pub(crate) use kernel::{Barrier, Code, Described, Function, Launch, Reach, Uses}
 pub(crate) use part::{KeptBuffer, Part};
 pub(crate) use queued::Queued;
 pub(crate) use retained::Retained;
-pub(crate) use spans::{SpanEvents, Spans, TimedLaunch, TimedLaunches};
+pub(crate) use spans::Spans;
 pub use twin::TwinContext;
 pub(crate) use twin::{Declared, Simulation, Twin};
 

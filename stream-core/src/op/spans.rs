@@ -8,11 +8,8 @@ use std::panic::Location;
 use stream_core_trace::GraphSpan;
 
 use super::Op;
-use crate::StreamId;
-use crate::base::{Arc, Mutex};
 use crate::driver::EventHandle;
-use crate::hub::{Access, GraphId};
-use crate::queue::InUse;
+use crate::hub::Access;
 
 #[derive(Default)]
 pub(crate) struct Spans {
@@ -31,16 +28,3 @@ impl Spans {
         self.all.push(GraphSpan { name: op.name.into(), named, location, bounds });
     }
 }
-
-/// The events between a graph's operations. No launch records them again while a timeline has them.
-pub(crate) type SpanEvents = Arc<InUse<Vec<EventHandle>>>;
-
-pub(crate) struct TimedLaunch {
-    pub(crate) stream: StreamId,
-    pub(crate) graph: GraphId,
-    pub(crate) spans: Arc<[GraphSpan]>,
-    pub(crate) events: SpanEvents,
-}
-
-/// Where a timeline is handed launches.
-pub(crate) type TimedLaunches = Mutex<Vec<TimedLaunch>>;

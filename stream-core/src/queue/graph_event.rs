@@ -1,9 +1,12 @@
 //! Events that graphs record.
 
+use stream_core_trace::GraphSpan;
+
 use super::{InUse, RuntimeShared};
-use crate::base::{Arc, AtomicU64, Ordering, log_failure, thread};
+use crate::StreamId;
+use crate::base::{Arc, AtomicU64, Mutex, Ordering, log_failure, thread};
 use crate::driver::EventHandle;
-use crate::hub::{Action, EventId};
+use crate::hub::{Action, EventId, GraphId};
 
 /// An event that is a node of some graphs. Each launch of one records it anew.
 pub(crate) struct GraphEvent {
@@ -62,3 +65,16 @@ impl Drop for GraphEvent {
         }
     }
 }
+
+/// The events between a graph's operations. No launch records them again while a timeline has them.
+pub(crate) type SpanEvents = Arc<InUse<Vec<EventHandle>>>;
+
+pub(crate) struct TimedLaunch {
+    pub(crate) stream: StreamId,
+    pub(crate) graph: GraphId,
+    pub(crate) spans: Arc<[GraphSpan]>,
+    pub(crate) events: SpanEvents,
+}
+
+/// Where a timeline is handed launches.
+pub(crate) type TimedLaunches = Mutex<Vec<TimedLaunch>>;

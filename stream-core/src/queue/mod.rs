@@ -16,7 +16,7 @@ mod users;
 
 pub(crate) use deferred::{Deferred, Kept};
 pub(crate) use fence::{Checkpoint, Fence};
-pub(crate) use graph_event::GraphEvent;
+pub(crate) use graph_event::{GraphEvent, SpanEvents, TimedLaunch, TimedLaunches};
 pub(crate) use observed_point::ObservedPoint;
 pub(crate) use retire::STAGING_WINDOW;
 pub(crate) use stream::{
@@ -62,6 +62,8 @@ pub(crate) struct RuntimeShared {
     loan_ending: Mutex<()>,
     /// The caches that give memory back when it runs out.
     pub(crate) reclaimable: WeakList<dyn Reclaim>,
+    /// The timelines that see inside graphs, and so need events between a recording's operations.
+    pub(crate) timelines: WeakList<TimedLaunches>,
 }
 
 impl RuntimeShared {
@@ -78,6 +80,7 @@ impl RuntimeShared {
             streams: WeakList::default(),
             loan_ending: Mutex::default(),
             reclaimable: WeakList::default(),
+            timelines: WeakList::default(),
         }
     }
 

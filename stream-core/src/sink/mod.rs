@@ -31,7 +31,6 @@ use stream_core_ranges::Point;
 use crate::backend::CaptureStatus;
 use crate::base::{Arc, AtomicU64, Mutex, Ordering, WeakList, log_failure};
 use crate::driver::EventHandle;
-use crate::op::TimedLaunches;
 use crate::queue::{Flags, Locked, StreamState, TransitionGuard};
 use crate::{Error, ErrorKind, Result, StreamKind};
 
@@ -45,14 +44,12 @@ pub(crate) struct Recordings {
     all: WeakList<Recording>,
     /// Held from looking for a foreign capture until it is added.
     adding: Mutex<()>,
-    /// The timelines that see inside graphs, and so need events between a recording's operations.
-    pub(crate) timelines: WeakList<TimedLaunches>,
 }
 
 /// A stream, and its place in a capture.
 pub(crate) struct Target {
     pub(crate) state: Arc<StreamState>,
-    pub(crate) recordings: Arc<Recordings>,
+    recordings: Arc<Recordings>,
     /// Its place in one of this library's captures. It is read and set under any guard of `state`,
     /// and cleared only under a [`TransitionGuard`], so an operation can borrow it with no lock.
     ours: UnsafeCell<OnceLock<Member>>,

@@ -134,7 +134,7 @@ impl Recording {
         let is_timed = origin.state.runtime.hub.is_active()
             && context.info.event_nodes
             && context.unpartitioned().is_primary()
-            && !origin.recordings.timelines.is_empty();
+            && !origin.state.runtime.timelines.is_empty();
         let mut log = Log::new(id, &origin.state, temporaries);
         log.spans = is_timed.then(Spans::default);
         let form = match method {

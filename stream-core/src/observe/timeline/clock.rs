@@ -15,8 +15,7 @@ use stream_core_trace::{Nanos, Stamp};
 
 use crate::base::sync::{Arc, Mutex};
 use crate::driver::{Driver, EventHandle};
-use crate::op::{SpanEvents, TimedLaunch};
-use crate::queue::StreamState;
+use crate::queue::{SpanEvents, StreamState, TimedLaunch};
 use crate::{Error, Result, StreamId};
 
 /// After this many stamps, the events that are done go back to the pool.

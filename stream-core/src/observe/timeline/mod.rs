@@ -13,8 +13,7 @@ use stream_core_trace::{Launch, Log, Stamp};
 use self::clock::Clocks;
 use crate::base::sync::{Arc, Mutex};
 use crate::hub::{Action, Observer, Operation};
-use crate::op::TimedLaunches;
-use crate::queue::{RuntimeShared, StreamState};
+use crate::queue::{RuntimeShared, StreamState, TimedLaunches};
 use crate::{Result, Runtime, StreamId};
 
 const DEFAULT_CAPACITY: usize = 1_000_000;
@@ -104,7 +103,7 @@ impl Timeline {
     /// Begins to record. Times count from now.
     pub fn attach(runtime: &Runtime) -> Self {
         let timeline = Self::attach_outside_graphs(runtime);
-        runtime.recordings().timelines.add(&timeline.recorder.launches);
+        runtime.shared().timelines.add(&timeline.recorder.launches);
         timeline
     }
 
