@@ -34,6 +34,8 @@ pub struct Completion {
     waiter: Option<Arc<Waiter>>,
     deadline: Option<Instant>,
     panics: Option<Arc<PanicReport>>,
+    /// What observers are told that the host has seen, once every target is done.
+    observed: Option<Arc<ObservedPoint>>,
     location: &'static Location<'static>,
 }
 
@@ -50,6 +52,7 @@ impl Completion {
             waiter: None,
             deadline: None,
             panics,
+            observed: None,
             location: Location::caller(),
         }
     }
@@ -72,7 +75,7 @@ impl Completion {
             }
             self.finish_target();
         }
-        self.check_panics()
+        self.finish()
     }
 
     fn next_target(&mut self) -> Result<Option<Arc<dyn Awaitable>>> {
@@ -89,7 +92,10 @@ impl Completion {
         }
     }
 
-    fn check_panics(&self) -> Result<()> {
+    fn finish(&self) -> Result<()> {
+        if let Some(point) = &self.observed {
+            point.reached(self.location);
+        }
         self.panics.as_ref().map_or(Ok(()), |panics| panics.take(OP))
     }
 
@@ -115,7 +121,7 @@ impl Completion {
             }
             self.finish_target();
         }
-        Poll::Ready(self.check_panics())
+        Poll::Ready(self.finish())
     }
 }
 
@@ -159,16 +165,11 @@ impl<T: Pod> PinnedBuffer<T> {
         if let Err(error) = runtime.driver.check_callable("ready") {
             return Completion::new(runtime, Err(error), None);
         }
-        // The first target is waited for last, so observers are told once the copies are done.
-        let mut targets = Targets::new();
         let users = ObservedPoint::after_users(runtime, pinned.id.into(), true, Location::caller());
-        if let Some(users) = users {
-            targets.push(users);
-        }
-        for end in pinned.pending() {
-            targets.push(Arc::new(end));
-        }
-        Completion::new(runtime, Ok(targets), None)
+        let targets = pinned.pending().into_iter().map(|end| Arc::new(end) as _).collect();
+        let mut completion = Completion::new(runtime, Ok(targets), None);
+        completion.observed = users;
+        completion
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Condvar;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::{Checkpoint, ObservedPoint, RuntimeShared};
+use super::{Checkpoint, RuntimeShared};
 use crate::base::{Arc, AtomicBool, Mutex, Ordering, drop_contained, thread};
 use crate::{Error, ErrorKind, Result};
 
@@ -41,21 +41,6 @@ pub(crate) struct Place {
     /// The serial of its stream.
     line: u64,
     position: u64,
-}
-
-/// A point is only waited for after the fences that it stands for.
-impl Awaitable for ObservedPoint {
-    fn query(&self) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn reached(&self, location: &'static Location<'static>) {
-        ObservedPoint::reached(self, location);
-    }
 }
 
 impl Awaitable for Checkpoint {

@@ -9,13 +9,13 @@
 //! ends the watch, so that it is not caught.
 
 use crate::backend::CaptureMode;
-use crate::base::{Arc, Mutex, log};
+use crate::base::{Arc, Mutex, back_off, log};
 use crate::hub::GraphId;
 use crate::queue::{Flags, StreamState};
 use crate::{Result, StreamKind};
 
 /// How often a watch tries for the stream's lock, which another thread may hold for a moment.
-const TRIES: usize = 200;
+const TRIES: u32 = 200;
 
 pub(crate) struct OuterWatch {
     stream: Arc<StreamState>,
@@ -47,11 +47,9 @@ impl OuterWatch {
     pub(crate) fn resume(&self) -> Result<()> {
         let stream = &self.stream;
         let mut guard = stream.try_transition();
-        for _ in 0..TRIES {
-            if guard.is_some() {
-                break;
-            }
-            std::thread::yield_now();
+        let mut tries = 0;
+        while guard.is_none() && tries < TRIES {
+            back_off(&mut tries);
             guard = stream.try_transition();
         }
         // With any other flag, or with no guard to be had, another thread is using the stream now.
