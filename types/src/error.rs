@@ -199,6 +199,13 @@ impl Error {
         self
     }
 
+    /// Names the user's call in place of the driver's function that failed in it.
+    #[doc(hidden)]
+    pub fn during(mut self, operation: &'static str) -> Self {
+        self.0.operation = operation;
+        self
+    }
+
     /// Adds the user's name for the thing that it is about.
     #[doc(hidden)]
     pub fn about(mut self, name: &str) -> Self {

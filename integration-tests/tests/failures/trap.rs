@@ -8,7 +8,7 @@ use integration_tests::child;
 use integration_tests::harness::with_mock;
 use integration_tests::kernels::Kernels;
 use stream_core::mock::Config;
-use stream_core::{ErrorKind, GraphCache, Runtime};
+use stream_core::{Buffer, ErrorKind, GraphCache, PinnedBuffer, Runtime, Stream, TimedEvent};
 
 fn every_wait_fails(runtime: &Runtime) -> Result<()> {
     let device = runtime.device(0)?;
@@ -67,6 +67,41 @@ fn every_wait_fails(runtime: &Runtime) -> Result<()> {
 #[test]
 fn on_the_mock() {
     with_mock(&Config::new(), |runtime, _| every_wait_fails(runtime));
+}
+
+#[test]
+fn a_fault_names_the_wait_that_found_it() {
+    type Wait =
+        fn(&Stream, &Buffer<u32>, &PinnedBuffer<u32>, &TimedEvent) -> stream_core::Result<()>;
+    const LONG: Duration = Duration::from_secs(60);
+    let waits: [(&str, Wait); 9] = [
+        ("download", |stream, buffer, _, _| stream.download(buffer).map(drop)),
+        ("synchronize", |stream, _, _, _| stream.synchronize()),
+        ("synchronize_timeout", |stream, _, _, _| stream.synchronize_timeout(LONG)),
+        ("await", |stream, _, _, _| block_on(stream.completion())),
+        ("Device::synchronize", |stream, _, _, _| stream.device().synchronize()),
+        ("Event::synchronize", |_, _, _, event| event.event().synchronize()),
+        ("Event::synchronize_timeout", |_, _, _, event| event.event().synchronize_timeout(LONG)),
+        ("elapsed_since", |_, _, _, event| event.elapsed_since(event).map(drop)),
+        ("read", |_, _, pinned, _| pinned.read().map(drop)),
+    ];
+    for (call, wait) in waits {
+        with_mock(&Config::new(), |runtime, _| {
+            let device = runtime.device(0)?;
+            let (kernels, stream) = (Kernels::load(&device)?, device.stream()?);
+            let (buffer, pinned) = (stream.alloc_zeroed::<u32>(64)?, device.pinned::<u32>(64)?);
+            // The delay leaves time to queue things behind the trap.
+            kernels.spin(&stream, Duration::from_secs(2))?;
+            kernels.fault(&stream)?;
+            stream.copy(&buffer, &pinned)?;
+            let event = stream.record_timed()?;
+
+            let error = wait(&stream, &buffer, &pinned, &event).expect_err("the kernel trapped");
+            ensure!(error.kind() == ErrorKind::DeviceFault, "{call}: {error}");
+            ensure!(error.operation() == call, "{call}: {error}");
+            Ok(())
+        });
+    }
 }
 
 #[test]

@@ -184,7 +184,7 @@ impl Device {
             let partition = ResourceId(self.context().serial);
             dropped_streams = ObservedPoint::after_users(runtime, partition, true, call.location);
         }
-        runtime.hub.host_waits(&scopes, call.location, || {
+        runtime.hub.host_waits(&scopes, call, || {
             // The driver waits for one context at a time.
             self.context().synchronize()?;
             for other in &others {

@@ -252,7 +252,7 @@ impl Event {
         let EventState { runtime, id, .. } = &self.state;
         self.state.check_pollable(op)?;
         runtime.captures.check_host_may_wait(op)?;
-        runtime.hub.host_waits(&[Scope::Event(*id)], Location::caller(), wait)
+        runtime.hub.host_waits(&[Scope::Event(*id)], Call::new(op), wait)
     }
 }
 
@@ -266,7 +266,7 @@ impl Awaitable for Event {
     }
 
     fn reached(&self, location: &'static Location<'static>) {
-        _ = self.state.runtime.hub.host_waits(&[Scope::Event(self.id())], location, || Ok(true));
+        self.state.runtime.hub.host_reached(self.id(), location);
     }
 }
 

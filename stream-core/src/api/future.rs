@@ -70,9 +70,10 @@ impl Completion {
         while let Some(target) = self.next_target()? {
             self.runtime.captures.check_host_may_wait(OP)?;
             match self.deadline {
-                None => target.wait()?,
-                deadline => poll_until(OP, &self.runtime, deadline, || target.query())?,
+                None => target.wait(),
+                deadline => poll_until(OP, &self.runtime, deadline, || target.query()),
             }
+            .map_err(|error| error.during(OP))?;
             self.finish_target();
         }
         self.finish()
@@ -132,7 +133,7 @@ impl Future for Completion {
         let result = ready!(self.advance(context));
         self.stop_watching();
         self.targets = Err(None);
-        Poll::Ready(result)
+        Poll::Ready(result.map_err(|error| error.during(OP)))
     }
 }
 

@@ -80,8 +80,9 @@ impl TimedEvent {
         if !to.context.is(&from.context) {
             return Err(Error::new(ErrorKind::Mismatch, OP, "the events are on different devices"));
         }
-        start.0.synchronize()?;
-        self.0.synchronize()?;
+        for event in [start, self] {
+            event.0.synchronize().map_err(|error| error.during(OP))?;
+        }
         to.elapsed_since(from)?.ok_or_else(|| {
             Error::invalid(OP, "the device reached this event before `start`")
                 .with_help("call it on the later event")

@@ -205,7 +205,10 @@ impl Stream {
                 values.len(),
             ));
         }
-        self.download_bytes(Call::new("download"), &buffer.region, bytemuck::cast_slice_mut(values))
+        let call = Call::new("download");
+        // A fault may surface in the copies too, and not only in the wait.
+        self.download_bytes(call, &buffer.region, bytemuck::cast_slice_mut(values))
+            .map_err(|error| error.during(call.op))
     }
 
     pub(super) fn download_bytes(&self, call: Call, from: &Region, bytes: &mut [u8]) -> Result<()> {

@@ -14,7 +14,7 @@ use self::unread::Printer;
 pub(crate) use self::unread::{Printing, list};
 use crate::Result;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::base::{log, thread};
+use crate::base::{Call, log, thread};
 
 /// Receives every operation of a runtime. See
 /// [`Runtime::add_observer`](crate::Runtime::add_observer).
@@ -109,13 +109,14 @@ impl Hub {
     }
 
     /// Reports a wait or a poll by the host. `wait` performs it, and returns whether the work is
-    /// done.
+    /// done. Its error names the user's call.
     pub(crate) fn host_waits(
         self: &Arc<Self>,
         scopes: &[Scope],
-        location: &'static Location<'static>,
+        Call { op, location }: Call,
         wait: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
+        let wait = || wait().map_err(|error| error.during(op));
         if !self.is_active() {
             return wait();
         }
@@ -128,6 +129,15 @@ impl Hub {
             self.emit(None, location, || Action::Synchronized { scope, done });
         }
         result
+    }
+
+    /// Reports that this thread has seen the device reach `event`.
+    pub(crate) fn host_reached(
+        self: &Arc<Self>,
+        event: EventId,
+        location: &'static Location<'static>,
+    ) {
+        _ = self.host_waits(&[Scope::Event(event)], Call { op: "await", location }, || Ok(true));
     }
 
     /// Reports that this thread is doing `task`, until the result is dropped.

@@ -79,8 +79,8 @@ impl<T: Pod> PinnedBuffer<T> {
         let runtime = &pinned.runtime;
         runtime.driver.check_callable(op)?;
         let _poll = (!wait).then(|| runtime.poll());
-        let lock =
-            pinned.lock(op, &region.addresses, write, wait).map_err(|error| region.blame(error))?;
+        let lock = pinned.lock(op, &region.addresses, write, wait);
+        let lock = lock.map_err(|error| region.blame(error).during(op))?;
         // The lock waits only for pending work, but the host now follows all earlier conflicting work.
         if let Some(users) =
             ObservedPoint::after_users(runtime, pinned.id.into(), write, Location::caller())

@@ -5,7 +5,7 @@ use std::panic::Location;
 use super::RuntimeShared;
 use crate::StreamId;
 use crate::base::{Arc, thread};
-use crate::hub::{Action, EventId, Internal, ResourceId, Scope, Task};
+use crate::hub::{Action, EventId, Internal, ResourceId, Task};
 
 /// A point in the device's work, which observers see as an event although the driver has none.
 ///
@@ -68,7 +68,7 @@ impl ObservedPoint {
 
     /// Reports that this thread has seen the device reach this point.
     pub(crate) fn reached(&self, location: &'static Location<'static>) {
-        _ = self.runtime.hub.host_waits(&[Scope::Event(self.event)], location, || Ok(true));
+        self.runtime.hub.host_reached(self.event, location);
     }
 
     /// Reports that this thread runs the callback at this point, until the result is dropped.

@@ -273,7 +273,7 @@ impl<'a> Lanes<'a> {
     fn wait_on_host(&self, lane: &Stream) -> Result<bool> {
         let entry = lane.target().enter_uncaptured(self.call, "a join by the host")?;
         let wait = || entry.synchronize().map(|()| true);
-        entry.runtime.hub.host_waits(&[Scope::Stream(lane.id())], self.call.location, wait)
+        entry.runtime.hub.host_waits(&[Scope::Stream(lane.id())], self.call, wait)
     }
 
     /// Leaves the join to the parent's next operation, as a host callback cannot call the driver.

@@ -163,7 +163,10 @@ impl Stream {
     /// [`Timeout`](crate::ErrorKind::Timeout). The work goes on.
     #[track_caller]
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.completion().timeout(timeout).wait()
+        self.completion()
+            .timeout(timeout)
+            .wait()
+            .map_err(|error| error.during("synchronize_timeout"))
     }
 
     /// Runs a wait or a poll by the host, which says whether the stream's work is done.
@@ -171,7 +174,7 @@ impl Stream {
         let entry = self.target().enter_uncaptured(call, "a wait by the host")?;
         entry.runtime.captures.check_host_may_wait(call.op)?;
         let scopes = [Scope::Stream(self.id())];
-        let done = entry.runtime.hub.host_waits(&scopes, call.location, || wait(&entry))?;
+        let done = entry.runtime.hub.host_waits(&scopes, call, || wait(&entry))?;
         match &self.state().holder.lock().panics {
             Some(panics) if done => panics.take(call.op).map(|()| true),
             _ => Ok(done),
