@@ -104,10 +104,3 @@ pub struct NodeEdge {
     /// two kernels, on a device with `DeviceInfo::overlap`. A backend may ignore it.
     pub overlap: bool,
 }
-
-impl NodeEdge {
-    /// An edge from that node.
-    pub fn new(from: RawNode, overlap: bool) -> Self {
-        Self { from, overlap }
-    }
-}
