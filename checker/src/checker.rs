@@ -15,8 +15,8 @@ use crate::report::Report;
 use crate::shadow::Shadow;
 use crate::side::{Site, Touch};
 use crate::{
-    Access, Action, Finding, FindingKind, GraphId, Internal, KernelMistake, Map, MemoryId,
-    Operation, Side, StreamId, StreamKind,
+    Access, Action, Finding, FindingKind, GraphId, Internal, Map, MemoryId, Operation, Side,
+    StreamId, StreamKind,
 };
 
 /// A sweep is due after this much effort, plus `SWEEP_RATIO` for each thing the last one kept.
@@ -45,11 +45,11 @@ pub struct Checker {
 impl Checker {
     /// Checks one operation, on the thread that made it. Returns the findings that are not repeats.
     pub fn observe(&mut self, operation: &Operation<'_>) -> Vec<Finding> {
-        self.apply(operation);
-        if let Action::Internal(_) = operation.action {
+        if let Operation { action: Action::Internal(action), capture, location } = *operation {
             // What `Launching` finds is returned for the `Launch` that follows it.
-            return Vec::new();
+            return self.apply_internal(action, capture, location).into_iter().collect();
         }
+        self.apply(operation);
         let base = |memory| Some(self.shadow.bytes(memory)?.start);
         let findings = self.report.end_operation(self.order.hosts.is_strict(), base);
         self.effort += 1 + self.order.take_effort() + self.shadow.take_effort();
@@ -58,14 +58,6 @@ impl Checker {
             self.sweep();
         }
         findings
-    }
-
-    /// Adds a mistake inside a kernel to the findings. Returns it, unless it is a repeat.
-    pub fn add_kernel_mistake(&mut self, mistake: &KernelMistake<'_>) -> Option<Finding> {
-        let site = self.site(mistake.name, Some(mistake.stream), None, mistake.location);
-        let write = mistake.kind == FindingKind::WriteToInput;
-        let side = Side { write, site, launch: None, buffer: None };
-        self.report.add_in_kernel(mistake.kind, side, mistake.text)
     }
 
     /// Turns strict mode on or off. In strict mode, a wait counts only for the thread that made it.
@@ -133,20 +125,21 @@ impl Checker {
             Action::CaptureEnded { graph, ok: false } | Action::GraphDropped { graph } => {
                 self.drop_graph(graph);
             }
-            Action::Internal(action) => self.apply_internal(action, capture, location),
-            Action::StreamCreated { name: None, .. }
+            Action::Internal(_)
+            | Action::StreamCreated { name: None, .. }
             | Action::EventCreated { .. }
             | Action::Submitting { .. }
             | Action::Found { .. } => {}
         }
     }
 
+    /// Returns the finding of a kernel's mistake, unless it is a repeat.
     fn apply_internal(
         &mut self,
         action: Internal<'_>,
         capture: Option<GraphId>,
         location: &'static Location<'static>,
-    ) {
+    ) -> Option<Finding> {
         match action {
             Internal::Used { stream, resource, write } => {
                 self.add_step(stream, capture, Step::Used { resource, write });
@@ -184,7 +177,14 @@ impl Checker {
             Internal::OrderForgotten { stream } => self.order.drop_stream(stream),
             Internal::TaskBegan(task) => self.order.begin_task(task),
             Internal::TaskEnded => self.order.hosts.end_task(),
+            Internal::KernelMistake { kind, name, stream, text } => {
+                let site = self.site(name, Some(stream), None, location);
+                let write = kind == FindingKind::WriteToInput;
+                let side = Side { write, site, launch: None, buffer: None };
+                return self.report.add_in_kernel(kind, side, text);
+            }
         }
+        None
     }
 
     /// An open capture. It is added if it is new, as another library's captures are not announced.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::panic::Location;
 
-use crate::{MemoryId, Side, StreamId};
+use crate::{MemoryId, Side};
 
 /// The sort of bug that a [`Finding`] is.
 ///
@@ -56,21 +56,6 @@ impl fmt::Display for FindingKind {
     }
 }
 
-/// A mistake that a kernel made while a simulated device ran it.
-#[derive(Clone, Copy, Debug)]
-pub struct KernelMistake<'a> {
-    /// The sort of bug.
-    pub kind: FindingKind,
-    /// The kernel's name.
-    pub name: &'a str,
-    /// The stream that it was launched on.
-    pub stream: StreamId,
-    /// The call that launched it.
-    pub location: &'static Location<'static>,
-    /// What it did, and where in its code.
-    pub text: &'a str,
-}
-
 /// An ordering bug that the checker saw, or a mistake inside a kernel that the mock ran. Its text
 /// names both call sites and the missing wait, or else the kernel's line, thread and memory.
 ///
@@ -92,7 +77,7 @@ pub struct Finding {
     pub(crate) overwrites: bool,
     /// Whether it was found in strict mode.
     pub(crate) strict: bool,
-    /// What happened inside the kernel, for a [`KernelMistake`].
+    /// What happened, for a mistake inside a kernel.
     pub(crate) in_kernel: Option<Box<str>>,
 }
 

@@ -4,6 +4,8 @@
 
 use stream_core_types::{EventId, GraphId, MemoryId, StreamId};
 
+use crate::FindingKind;
+
 /// Names something whose *users* the host can wait for, even after their streams are gone: a pinned
 /// buffer, a partition of a device, or values that the library keeps alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +47,8 @@ pub enum Internal<'a> {
     TaskBegan(Task),
     /// This thread's innermost task is over.
     TaskEnded,
+    /// A simulated device ran the kernel `name`, and saw a mistake. `text` says what and where.
+    KernelMistake { kind: FindingKind, name: &'a str, stream: StreamId, text: &'a str },
 }
 
 /// Something that a thread does at a moment of luck, so that its later work cannot count on it.

@@ -60,7 +60,7 @@ mod side;
 mod tests;
 
 pub use checker::Checker;
-pub use finding::{Finding, FindingKind, KernelMistake};
+pub use finding::{Finding, FindingKind};
 pub use internal::{Internal, ResourceId, Task};
 pub use operation::{Access, Action, Operation, Scope};
 pub use side::Side;

@@ -78,7 +78,8 @@ impl Hub {
             Some(checker) => checker.observe(operation),
             None => Vec::new(),
         };
-        if let Action::Internal(_) = operation.action {
+        let is_internal = matches!(operation.action, Action::Internal(_));
+        if is_internal && findings.is_empty() {
             return;
         }
         let printing = listeners.printing;
@@ -86,26 +87,13 @@ impl Hub {
         drop(listeners);
 
         self.print_or_schedule(&findings, printing);
-        tell(&observers, operation);
+        if !is_internal {
+            tell(&observers, operation);
+        }
         for finding in &findings {
             let found = Action::Found { finding };
             tell(&observers, &Operation::new(found, operation.capture, operation.location));
         }
-    }
-
-    /// Makes a finding of a mistake in a kernel that the mock ran, if the checker is on.
-    #[cfg(feature = "mock")]
-    pub(crate) fn report(self: &Arc<Self>, mistake: &stream_core_checker::KernelMistake<'_>) {
-        let mut listeners = self.listeners.lock();
-        let checker = listeners.checker.as_mut();
-        let Some(finding) = checker.and_then(|checker| checker.add_kernel_mistake(mistake)) else {
-            return;
-        };
-        let (printing, observers) = (listeners.printing, listeners.observers.clone());
-        drop(listeners);
-        self.print_or_schedule(std::slice::from_ref(&finding), printing);
-        let found = Action::Found { finding: &finding };
-        tell(&observers, &Operation::new(found, None, mistake.location));
     }
 
     /// Reports a wait or a poll by the host. `wait` performs it, and returns whether the work is

@@ -3,13 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use stream_core_checker::KernelMistake;
 use stream_core_ptx::run::{self, Problem, ProblemKind};
 
 use super::{Op, Simulation};
 use crate::FindingKind;
 use crate::backend::RawArgument;
 use crate::base::{Arc, Call};
+use crate::hub::Internal;
 use crate::memory::{Backing, Use};
 use crate::queue::StreamState;
 
@@ -40,8 +40,8 @@ impl Op<'_> {
                 ProblemKind::UnwrittenRead => FindingKind::UnwrittenRead,
                 _ => FindingKind::OutsideEffects,
             };
-            let (text, location) = (&problem.to_string(), call.location);
-            hub.report(&KernelMistake { kind, name: &name, stream, location, text });
+            let (name, text) = (&name, &problem.to_string());
+            hub.emit(None, call.location, || Internal::KernelMistake { kind, name, stream, text });
         };
         let bytes = |argument: &RawArgument<'_>| argument.bytes().to_vec();
         let is_barrier = launch.barrier.is_some();
