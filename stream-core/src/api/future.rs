@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use smallvec::{SmallVec, smallvec};
 
-use super::transfer::{StagedDownload, zeroed_vec};
+use super::transfer::{PIECE, zeroed_vec};
 use crate::base::{Arc, Call};
+use crate::memory::HostBlock;
 use crate::queue::poller::{Awaitable, Poller, Waiter, poll_until};
 use crate::queue::{ObservedPoint, PanicReport, RuntimeShared};
 use crate::{Buffer, Error, Event, PinnedBuffer, Result, Stream};
@@ -33,6 +34,8 @@ pub struct Completion {
     waiter: Option<Arc<Waiter>>,
     deadline: Option<Instant>,
     panics: Option<Arc<PanicReport>>,
+    /// What observers are told that the host has seen, once every target is done.
+    observed: Option<Arc<ObservedPoint>>,
     location: &'static Location<'static>,
 }
 
@@ -49,6 +52,7 @@ impl Completion {
             waiter: None,
             deadline: None,
             panics,
+            observed: None,
             location: Location::caller(),
         }
     }
@@ -66,12 +70,13 @@ impl Completion {
         while let Some(target) = self.next_target()? {
             self.runtime.captures.check_host_may_wait(OP)?;
             match self.deadline {
-                None => target.wait()?,
-                deadline => poll_until(OP, &self.runtime, deadline, || target.query())?,
+                None => target.wait(),
+                deadline => poll_until(OP, &self.runtime, deadline, || target.query()),
             }
+            .map_err(|error| error.during(OP))?;
             self.finish_target();
         }
-        self.check_panics()
+        self.finish()
     }
 
     fn next_target(&mut self) -> Result<Option<Arc<dyn Awaitable>>> {
@@ -88,7 +93,10 @@ impl Completion {
         }
     }
 
-    fn check_panics(&self) -> Result<()> {
+    fn finish(&self) -> Result<()> {
+        if let Some(point) = &self.observed {
+            point.reached(self.location);
+        }
         self.panics.as_ref().map_or(Ok(()), |panics| panics.take(OP))
     }
 
@@ -114,7 +122,7 @@ impl Completion {
             }
             self.finish_target();
         }
-        Poll::Ready(self.check_panics())
+        Poll::Ready(self.finish())
     }
 }
 
@@ -125,7 +133,7 @@ impl Future for Completion {
         let result = ready!(self.advance(context));
         self.stop_watching();
         self.targets = Err(None);
-        Poll::Ready(result)
+        Poll::Ready(result.map_err(|error| error.during(OP)))
     }
 }
 
@@ -154,20 +162,15 @@ impl<T: Pod> PinnedBuffer<T> {
     #[track_caller]
     pub fn ready(&self) -> Completion {
         let pinned = self.pinned();
-        let runtime = pinned.runtime();
+        let runtime = &pinned.runtime;
         if let Err(error) = runtime.driver.check_callable("ready") {
             return Completion::new(runtime, Err(error), None);
         }
-        // The first target is waited for last, so observers are told once the copies are done.
-        let mut targets = Targets::new();
         let users = ObservedPoint::after_users(runtime, pinned.id.into(), true, Location::caller());
-        if let Some(users) = users {
-            targets.push(users);
-        }
-        for end in pinned.pending() {
-            targets.push(Arc::new(end));
-        }
-        Completion::new(runtime, Ok(targets), None)
+        let targets = pinned.pending().into_iter().map(|end| Arc::new(end) as _).collect();
+        let mut completion = Completion::new(runtime, Ok(targets), None);
+        completion.observed = users;
+        completion
     }
 }
 
@@ -208,8 +211,8 @@ impl Stream {
     pub fn download_async<T: Pod>(&self, buffer: &Buffer<T>) -> Download<T> {
         let (staging, completion) =
             match self.stage_download(Call::new("download_async"), &buffer.region) {
-                Ok(staging) => (Some(staging), self.completion()),
-                Err(error) => (None, Completion::new(self.runtime(), Err(error), None)),
+                Ok(staging) => (staging, self.completion()),
+                Err(error) => (Vec::new(), Completion::new(self.runtime(), Err(error), None)),
             };
         Download { completion, staging, len: buffer.len(), _values: PhantomData }
     }
@@ -219,7 +222,8 @@ impl Stream {
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Download<T> {
     completion: Completion,
-    staging: Option<StagedDownload>,
+    /// The block into which each piece is being copied.
+    staging: Vec<Arc<HostBlock>>,
     len: usize,
     _values: PhantomData<fn() -> T>,
 }
@@ -237,9 +241,10 @@ impl<T: Pod> Future for Download<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         ready!(Pin::new(&mut self.completion).poll(context))?;
         let mut values = zeroed_vec("download_async", self.len)?;
-        if let Some(staging) = self.staging.take() {
-            // SAFETY: the completion follows the copy in its stream, and has resolved.
-            unsafe { staging.read_into(bytemuck::cast_slice_mut(&mut values)) };
+        let pieces = bytemuck::cast_slice_mut(&mut values).chunks_mut(PIECE);
+        for (block, piece) in self.staging.drain(..).zip(pieces) {
+            // SAFETY: the completion follows the copy, which was the block's only use, and has resolved.
+            unsafe { block.read_into(piece) };
         }
         Poll::Ready(Ok(values))
     }

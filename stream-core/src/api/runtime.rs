@@ -203,20 +203,9 @@ impl Runtime {
         let pinned = PinnedCache::new(shared, &context);
         device.get_or_init(|| {
             let owner = Arc::downgrade(&self.owner);
-            DeviceInner::new(Pools::new(
-                shared,
-                context,
-                pinned,
-                recordings.clone(),
-                owner,
-                *lifetime,
-            ))
+            DeviceInner::new(Pools::new(context, pinned, recordings.clone(), owner, *lifetime))
         });
         Ok(())
-    }
-
-    pub(crate) fn recordings(&self) -> &Recordings {
-        &self.owner.runtime().recordings
     }
 
     /// The limits in force.

@@ -14,7 +14,7 @@ use self::unread::Printer;
 pub(crate) use self::unread::{Printing, list};
 use crate::Result;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::base::{log, thread};
+use crate::base::{Call, log, thread};
 
 /// Receives every operation of a runtime. See
 /// [`Runtime::add_observer`](crate::Runtime::add_observer).
@@ -78,7 +78,8 @@ impl Hub {
             Some(checker) => checker.observe(operation),
             None => Vec::new(),
         };
-        if let Action::Internal(_) = operation.action {
+        let is_internal = matches!(operation.action, Action::Internal(_));
+        if is_internal && findings.is_empty() {
             return;
         }
         let printing = listeners.printing;
@@ -86,36 +87,24 @@ impl Hub {
         drop(listeners);
 
         self.print_or_schedule(&findings, printing);
-        tell(&observers, operation);
+        if !is_internal {
+            tell(&observers, operation);
+        }
         for finding in &findings {
             let found = Action::Found { finding };
             tell(&observers, &Operation::new(found, operation.capture, operation.location));
         }
     }
 
-    /// Makes a finding of a mistake in a kernel that the mock ran, if the checker is on.
-    #[cfg(feature = "mock")]
-    pub(crate) fn report(self: &Arc<Self>, mistake: &stream_core_checker::KernelMistake<'_>) {
-        let mut listeners = self.listeners.lock();
-        let checker = listeners.checker.as_mut();
-        let Some(finding) = checker.and_then(|checker| checker.add_kernel_mistake(mistake)) else {
-            return;
-        };
-        let (printing, observers) = (listeners.printing, listeners.observers.clone());
-        drop(listeners);
-        self.print_or_schedule(std::slice::from_ref(&finding), printing);
-        let found = Action::Found { finding: &finding };
-        tell(&observers, &Operation::new(found, None, mistake.location));
-    }
-
     /// Reports a wait or a poll by the host. `wait` performs it, and returns whether the work is
-    /// done.
+    /// done. Its error names the user's call.
     pub(crate) fn host_waits(
         self: &Arc<Self>,
         scopes: &[Scope],
-        location: &'static Location<'static>,
+        Call { op, location }: Call,
         wait: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
+        let wait = || wait().map_err(|error| error.during(op));
         if !self.is_active() {
             return wait();
         }
@@ -128,6 +117,15 @@ impl Hub {
             self.emit(None, location, || Action::Synchronized { scope, done });
         }
         result
+    }
+
+    /// Reports that this thread has seen the device reach `event`.
+    pub(crate) fn host_reached(
+        self: &Arc<Self>,
+        event: EventId,
+        location: &'static Location<'static>,
+    ) {
+        _ = self.host_waits(&[Scope::Event(event)], Call { op: "await", location }, || Ok(true));
     }
 
     /// Reports that this thread is doing `task`, until the result is dropped.

@@ -76,11 +76,11 @@ impl<T: Pod> PinnedBuffer<T> {
     #[track_caller]
     fn access(&self, op: &'static str, write: bool, wait: bool) -> Result<PinnedRef<'_, T>> {
         let (pinned, region) = (self.pinned(), &self.region);
-        let runtime = pinned.runtime();
+        let runtime = &pinned.runtime;
         runtime.driver.check_callable(op)?;
         let _poll = (!wait).then(|| runtime.poll());
-        let lock =
-            pinned.lock(op, &region.addresses, write, wait).map_err(|error| region.blame(error))?;
+        let lock = pinned.lock(op, &region.addresses, write, wait);
+        let lock = lock.map_err(|error| region.blame(error).during(op))?;
         // The lock waits only for pending work, but the host now follows all earlier conflicting work.
         if let Some(users) =
             ObservedPoint::after_users(runtime, pinned.id.into(), write, Location::caller())
