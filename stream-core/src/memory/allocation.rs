@@ -13,7 +13,7 @@ use std::sync::{OnceLock, Weak};
 use stream_core_ranges::SharedBlock;
 
 use super::{Arena, Block, LastingBuffer, Writes, snug_size};
-use crate::base::{Arc, Mutex, Ordering, thread};
+use crate::base::{Arc, AtomicBool, Mutex, Ordering, thread};
 use crate::hub::{Action, GraphId, MemoryId};
 use crate::{Error, ErrorKind, Result};
 
@@ -46,6 +46,8 @@ pub(crate) struct CaptureOrigin {
 pub(super) struct CaptureLink {
     /// The numbers of the allocations that were dropped since the capture last looked.
     pub(super) dropped: Mutex<Vec<usize>>,
+    /// Whether `dropped` has any, so that most allocations need not lock it. It changes under that lock.
+    pub(super) has_dropped: AtomicBool,
     /// The arena of the cache, if the capture is of a cached step.
     pub(super) arena: Weak<Arena>,
     /// It dies once the capture's graph can no longer be launched.
@@ -197,7 +199,9 @@ impl Drop for Allocation {
         }
         let Some(origin) = &self.origin else { return };
         let Some(buffer) = origin.lasting.get() else {
-            return origin.link.dropped.lock().push(origin.index);
+            let mut dropped = origin.link.dropped.lock();
+            origin.link.has_dropped.store(true, Ordering::Relaxed);
+            return dropped.push(origin.index);
         };
         if let Some(arena) = buffer.arena.upgrade() {
             arena.count_dropped(buffer);

@@ -283,9 +283,7 @@ declaration!(InOut, Access::BOTH);
 
 /// Implements [`Many`] for the tuple of all these types, and for each shorter one.
 macro_rules! tuples {
-    () => {
- tuple!();
-};
+    () => { tuple!(); };
     ($first:ident $($rest:ident)*) => {
         tuple!($first $($rest)*);
         tuples!($($rest)*);

@@ -172,6 +172,7 @@ impl Temporaries {
         let link = self.link.get_or_insert_with(|| {
             Arc::new(CaptureLink {
                 dropped: Mutex::default(),
+                has_dropped: false.into(),
                 arena: self.arena.as_ref().map_or_else(Weak::new, Arc::downgrade),
                 graph_alive: Arc::downgrade(graph.alive.insert(Arc::new(()))),
                 is_foreign: request.is_foreign,
@@ -203,7 +204,12 @@ impl Temporaries {
 
     fn free_dropped(&mut self) {
         let Some(link) = &self.link else { return };
-        for index in link.dropped.lock().drain(..) {
+        if !link.has_dropped.load(Ordering::Relaxed) {
+            return;
+        }
+        let mut dropped = link.dropped.lock();
+        link.has_dropped.store(false, Ordering::Relaxed);
+        for index in dropped.drain(..) {
             // The next allocation can then have the same bytes of the heap, which are in cache.
             self.allocations[index].allocation = Weak::new();
             self.placer.free(index);
