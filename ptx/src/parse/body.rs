@@ -7,7 +7,7 @@ use super::cursor::{Cursor, Parsed, SyntaxError};
 use super::declaration::{self, starts_declaration};
 use super::lexer::{Kind, Lexer};
 use super::operand::OperandReader;
-use super::scopes::{Meaning, Scopes};
+use super::scopes::Scopes;
 use crate::syntax::{
     Body, FunctionId, Guard, Instruction, Module, Operand, SourceLine, Space, Symbol, Targets,
     Variable, VariableId,
@@ -93,14 +93,14 @@ impl<'a> BodyReader<'a> {
                 self.add_variable(parameter.clone())
             };
             self.scopes.declare(&parameter.name, meaning.clone());
-            operands.push(meaning.into_operand());
+            operands.push(meaning);
         }
         operands
     }
 
-    fn add_variable(&mut self, variable: Variable) -> Meaning {
+    fn add_variable(&mut self, variable: Variable) -> Operand<'a> {
         self.body.variables.push(variable);
-        Meaning::Symbol(Symbol::InBody(self.body.variables.len() - 1))
+        Operand::Symbol { symbol: Symbol::InBody(self.body.variables.len() - 1), offset: 0 }
     }
 
     fn statement(&mut self) -> Parsed<()> {
@@ -153,7 +153,8 @@ impl<'a> BodyReader<'a> {
         let module = self.module;
         if let Some(indices) = module.static_variables.get(&self.cursor.token.start) {
             for id in indices.clone().map(VariableId) {
-                self.scopes.declare(&module[id].name, Meaning::Symbol(Symbol::Variable(id)));
+                let symbol = Symbol::Variable(id);
+                self.scopes.declare(&module[id].name, Operand::Symbol { symbol, offset: 0 });
             }
             // It is read again, rather than skipped, so that its braces are known to match.
             let lookup = |name: &str| module.symbols.get(name).copied();
@@ -210,7 +211,7 @@ impl<'a> BodyReader<'a> {
             self.scopes.declare_label(name, self.body.instructions.len());
             return Ok(());
         };
-        self.scopes.declare(name, Meaning::Targets(self.body.targets.len()));
+        self.scopes.declare(name, Operand::Targets(self.body.targets.len()));
         self.body.targets.push(targets);
         self.cursor.expect(";")
     }

@@ -3,7 +3,7 @@
 use super::constant::{self, WARP_SIZE_NAME};
 use super::cursor::{Cursor, Parsed};
 use super::lexer::Kind;
-use super::scopes::{Meaning, Scopes};
+use super::scopes::Scopes;
 use crate::syntax::{Address, Base, Module, Operand, Register, Symbol, Variable};
 
 /// Reads operands, whose names it looks up in a body and then in its module.
@@ -33,7 +33,7 @@ impl<'a> OperandReader<'_, 'a> {
     }
 
     pub(super) fn register(&mut self, cursor: &mut Cursor<'a>) -> Parsed<Register> {
-        match self.scopes.lookup(cursor.token.text).map(Meaning::into_operand) {
+        match self.scopes.lookup(cursor.token.text) {
             Some(Operand::Register(register)) => {
                 cursor.advance();
                 Ok(register)
@@ -99,7 +99,8 @@ impl<'a> OperandReader<'_, 'a> {
 
     fn named(&mut self, cursor: &mut Cursor<'a>) -> Parsed<Operand<'a>> {
         let name = cursor.token.text;
-        let in_module = || self.module.symbols.get(name).copied().map(Meaning::Symbol);
+        let in_module =
+            || Some(Operand::Symbol { symbol: *self.module.symbols.get(name)?, offset: 0 });
         let meaning = self.scopes.lookup(name).or_else(in_module);
         if meaning.is_none() && !name.starts_with('%') {
             return Err(cursor.expected("a name that was declared"));
@@ -109,7 +110,7 @@ impl<'a> OperandReader<'_, 'a> {
         let Some(meaning) = meaning else {
             return Ok(Operand::Special { name, component: suffix });
         };
-        Ok(match (meaning.into_operand(), suffix) {
+        Ok(match (meaning, suffix) {
             (Operand::Register(register), None) => match constant::offset(cursor)? {
                 0 => Operand::Register(register),
                 offset => Operand::Sum { register, offset },

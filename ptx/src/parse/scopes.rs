@@ -5,44 +5,20 @@ use std::collections::HashMap;
 use super::cursor::{MAX_NESTING, Parsed, SyntaxError};
 use super::declaration::Head;
 use super::lexer::Token;
-use crate::syntax::{Label, Operand, Register, Symbol, Type};
-
-/// What a name was declared as.
-#[derive(Clone, Debug)]
-pub(super) enum Meaning {
-    /// The components of a vector register, or one scalar register.
-    Registers(Vec<Register>),
-    Symbol(Symbol),
-    /// The index of one of the body's lists of targets.
-    Targets(usize),
-}
-
-impl Meaning {
-    pub(super) fn into_operand<'a>(self) -> Operand<'a> {
-        match self {
-            Self::Registers(registers) => match registers[..] {
-                [only] => Operand::Register(only),
-                _ => Operand::Vector(registers.into_iter().map(Operand::Register).collect()),
-            },
-            Self::Symbol(symbol) => Operand::Symbol { symbol, offset: 0 },
-            Self::Targets(index) => Operand::Targets(index),
-        }
-    }
-}
+use crate::syntax::{Label, Operand, Register, Type};
 
 /// A declaration such as `.reg .b32 %r<100>`. Its registers are made as they are first used, so a
 /// large count costs nothing.
 #[derive(Clone, Copy, Debug)]
 struct Family {
-    element: Type,
-    components: u64,
+    head: Head,
     count: u64,
 }
 
 /// The names that one pair of braces declares.
 #[derive(Debug, Default)]
 struct Scope<'a> {
-    meanings: HashMap<&'a str, Meaning>,
+    meanings: HashMap<&'a str, Operand<'a>>,
     /// The families, by what their names start with.
     families: HashMap<&'a str, Family>,
     /// The index of the instruction that follows each label.
@@ -89,13 +65,12 @@ impl<'a> Scopes<'a> {
         self.open.last_mut().expect("a body's braces match, so its outermost block is open")
     }
 
-    pub(super) fn declare(&mut self, name: &'a str, meaning: Meaning) {
+    pub(super) fn declare(&mut self, name: &'a str, meaning: Operand<'a>) {
         self.innermost().meanings.insert(name, meaning);
     }
 
     pub(super) fn declare_family(&mut self, prefix: &'a str, head: Head, count: u64) {
-        let family = Family { element: head.element, components: head.components, count };
-        self.innermost().families.insert(prefix, family);
+        self.innermost().families.insert(prefix, Family { head, count });
     }
 
     pub(super) fn declare_label(&mut self, name: &'a str, instruction: usize) {
@@ -103,10 +78,14 @@ impl<'a> Scopes<'a> {
     }
 
     /// Makes a scalar register, or the components of a vector register.
-    pub(super) fn new_registers(&mut self, element: Type, components: u64) -> Meaning {
+    pub(super) fn new_registers(&mut self, element: Type, components: u64) -> Operand<'a> {
         let first = self.registers.len();
         self.registers.resize(first + components as usize, element);
-        Meaning::Registers((first..self.registers.len()).map(Register).collect())
+        let registers = (first..self.registers.len()).map(Register).map(Operand::Register);
+        match components {
+            1 => Operand::Register(Register(first)),
+            _ => Operand::Vector(registers.collect()),
+        }
     }
 
     /// The label that a branch names, which may be declared further on.
@@ -117,7 +96,7 @@ impl<'a> Scopes<'a> {
         label
     }
 
-    pub(super) fn lookup(&mut self, name: &'a str) -> Option<Meaning> {
+    pub(super) fn lookup(&mut self, name: &'a str) -> Option<Operand<'a>> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number: Option<u64> = name[prefix.len()..].parse().ok();
         for depth in (0..self.open.len()).rev() {
@@ -128,7 +107,7 @@ impl<'a> Scopes<'a> {
             if let Some(&family) = scope.families.get(prefix)
                 && number.is_some_and(|number| number < family.count)
             {
-                let meaning = self.new_registers(family.element, family.components);
+                let meaning = self.new_registers(family.head.element, family.head.components);
                 self.open[depth].meanings.insert(name, meaning.clone());
                 return Some(meaning);
             }
