@@ -6,11 +6,12 @@ use super::constant;
 use super::cursor::{Cursor, Parsed, SyntaxError};
 use super::declaration::{self, starts_declaration};
 use super::lexer::{Kind, Lexer};
+use super::module::function_name;
 use super::operand::OperandReader;
 use super::scopes::Scopes;
 use crate::syntax::{
-    Body, FunctionId, Guard, Instruction, Module, Operand, SourceLine, Space, Symbol, Targets,
-    Variable, VariableId,
+    Body, FunctionId, Guard, Instruction, Module, Operand, SourceLine, Space, Symbol, Variable,
+    VariableId,
 };
 
 impl Module {
@@ -193,20 +194,15 @@ impl<'a> BodyReader<'a> {
         let targets = if self.cursor.eat(".branchtargets") {
             let names =
                 self.cursor.separated(|cursor| cursor.expect_kind(Kind::Name, "a label"))?;
-            Targets::Labels(names.into_iter().map(|name| self.scopes.branch_to(name)).collect())
+            names.into_iter().map(|name| self.scopes.branch_to(name)).collect()
         } else if self.cursor.eat(".calltargets") {
-            Targets::Functions(self.cursor.separated(|cursor| {
-                let Some(&Symbol::Function(id)) = self.module.symbols.get(cursor.token.text) else {
-                    return Err(cursor.expected("a function that was declared"));
-                };
-                cursor.advance();
-                Ok(id)
-            })?)
+            self.cursor.separated(|cursor| function_name(cursor, self.module))?;
+            Vec::new()
         } else if self.cursor.eat(".callprototype") {
             while !matches!(self.cursor.token.text, ";" | "{" | "}" | "") {
                 self.cursor.advance();
             }
-            Targets::AnyFunction
+            Vec::new()
         } else {
             self.scopes.declare_label(name, self.body.instructions.len());
             return Ok(());

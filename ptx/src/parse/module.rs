@@ -105,20 +105,11 @@ impl<'a> ModuleReader<'a> {
     }
 
     fn alias(&mut self) -> Parsed<()> {
-        let alias = self.function_name()?;
+        let alias = function_name(&mut self.cursor, &self.module)?;
         self.cursor.expect(",")?;
-        let function = self.function_name()?;
+        let function = function_name(&mut self.cursor, &self.module)?;
         self.aliases.insert(alias, function);
         self.cursor.expect(";")
-    }
-
-    fn function_name(&mut self) -> Parsed<Symbol> {
-        let Some(&symbol @ Symbol::Function(_)) = self.module.symbols.get(self.cursor.token.text)
-        else {
-            return Err(self.cursor.expected("a function that was declared"));
-        };
-        self.cursor.advance();
-        Ok(symbol)
     }
 
     /// Makes every use of an alias name its function instead.
@@ -283,6 +274,14 @@ impl<'a> ModuleReader<'a> {
         self.module.static_variables.insert(start, first..self.module.variables.len());
         Ok(())
     }
+}
+
+pub(super) fn function_name(cursor: &mut Cursor<'_>, module: &Module) -> Parsed<Symbol> {
+    let Some(&symbol @ Symbol::Function(_)) = module.symbols.get(cursor.token.text) else {
+        return Err(cursor.expected("a function that was declared"));
+    };
+    cursor.advance();
+    Ok(symbol)
 }
 
 /// Whether a directive starts a statement outside any function, and so ends a function's header.

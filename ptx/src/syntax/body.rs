@@ -1,6 +1,6 @@
 //! The body of a function: its registers, its variables and its instructions.
 
-use super::{Constant, FunctionId, Space, Symbol, Type, Variable};
+use super::{Constant, Space, Symbol, Type, Variable};
 
 /// The body of a function, with its nested blocks flattened. It borrows from the module's text.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +20,9 @@ pub struct Body<'a> {
     /// For each [`Label`], the index of the instruction that follows it. That may be one past the
     /// last instruction.
     pub labels: Vec<usize>,
-    /// The lists that [`Operand::Targets`] names.
-    pub targets: Vec<Targets>,
+    /// The lists that [`Operand::Targets`] names. That of a `.branchtargets` has its labels, and
+    /// that of a `.calltargets` or a `.callprototype` is empty.
+    pub targets: Vec<Vec<Label>>,
     /// The calls that [`SourceLine::inlined_at`] names. Each comes after the one that it is in.
     pub inlined_calls: Vec<SourceLine>,
 }
@@ -33,17 +34,6 @@ pub struct Register(pub usize);
 /// The index of one of [`Body::labels`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label(pub usize);
-
-/// Where an indirect branch or call may go.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Targets {
-    /// From `.branchtargets`.
-    Labels(Vec<Label>),
-    /// From `.calltargets`.
-    Functions(Vec<FunctionId>),
-    /// From `.callprototype`: any function whose parameters fit.
-    AnyFunction,
-}
 
 /// One instruction, such as `@%p ld.global.f32 %f, [%rd+4];`.
 #[derive(Clone, Debug, PartialEq)]

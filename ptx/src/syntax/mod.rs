@@ -8,9 +8,7 @@ mod module;
 mod symbol;
 mod variable;
 
-pub use body::{
-    Address, Base, Body, Guard, Instruction, Label, Operand, Register, SourceLine, Targets,
-};
+pub use body::{Address, Base, Body, Guard, Instruction, Label, Operand, Register, SourceLine};
 pub use module::{Function, LaunchBounds, Module, Target, Version};
 pub(crate) use module::{ParameterList, Span};
 pub use symbol::{FunctionId, Symbol, VariableId};

@@ -17,7 +17,7 @@ use self::operands::{Decoded, Operands, refuse};
 use super::code::{Action, Code, Condition, Control, Effect, Passed, Step};
 use super::compute::{self, Slots};
 use super::registers::ALL_LANES;
-use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Targets, Type};
+use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Type};
 
 /// The most bytes of an instruction's name that a message quotes.
 const QUOTED: usize = 120;
@@ -76,11 +76,8 @@ pub(super) fn function(module: &Module, function: FunctionId) -> Result<Code, St
 fn resolve_branches(steps: &mut [Step], operands: &Operands<'_>, starts: &[usize]) {
     let step_of = |label: usize| starts[operands.body.labels[label]];
     let mut lists: Vec<Arc<[usize]>> = Vec::new();
-    for targets in &operands.body.targets {
-        lists.push(match targets {
-            Targets::Labels(labels) => labels.iter().map(|label| step_of(label.0)).collect(),
-            Targets::Functions(_) | Targets::AnyFunction => Arc::new([]),
-        });
+    for labels in &operands.body.targets {
+        lists.push(labels.iter().map(|label| step_of(label.0)).collect());
     }
     for step in steps {
         match &mut step.action {
