@@ -17,11 +17,14 @@ enum Location {
 
 impl<'a> FunctionScan<'_, 'a> {
     pub(super) fn memory(&mut self, instruction: &Instruction<'a>) {
-        let space = instruction.spaces().next();
+        let space = match instruction.opcode {
+            "ldmatrix" | "stmatrix" => Some(Space::Shared),
+            _ => instruction.spaces().next(),
+        };
         let size = instruction.types().last().map_or(1, Type::size);
         let has = |modifier| instruction.has(modifier);
         match (instruction.opcode, &instruction.operands[..]) {
-            ("ld" | "ldu", [destination, address, ..]) => {
+            ("ld" | "ldu", [destination, address, ..]) | ("ldmatrix", [destination, address]) => {
                 let from = self.locate(instruction, address, space, Access::READ);
                 self.load(instruction, destination, from, size);
             }
@@ -43,21 +46,15 @@ impl<'a> FunctionScan<'_, 'a> {
             }
             ("wmma", _) if has(".mma") => self.arithmetic(instruction),
             ("wmma", [destination, address, ..]) if has(".load") => {
-                let from = self.locate_block(instruction, address, space, Access::READ);
+                let from = self.locate(instruction, address, space, Access::READ);
                 self.load(instruction, destination, from, size);
             }
             ("wmma", [address, source, ..]) if has(".store") => {
-                let to = self.locate_block(instruction, address, space, Access::WRITE);
+                let to = self.locate(instruction, address, space, Access::WRITE);
                 self.store(source, to, size);
             }
-            ("ldmatrix", [destination, address]) => {
-                let from =
-                    self.locate_block(instruction, address, Some(Space::Shared), Access::READ);
-                self.load(instruction, destination, from, size);
-            }
             ("stmatrix", [address, source]) => {
-                let to =
-                    self.locate_block(instruction, address, Some(Space::Shared), Access::WRITE);
+                let to = self.locate(instruction, address, space, Access::WRITE);
                 self.store(source, to, size);
             }
             ("cp", _) if has(".prefetch") || has(".mbarrier") => {}
@@ -80,7 +77,7 @@ impl<'a> FunctionScan<'_, 'a> {
         }
     }
 
-    /// Finds what an access of a few bytes reaches, and lists it if other launches can see that.
+    /// Finds what an access reaches, and lists it if other launches can see that.
     fn locate(
         &mut self,
         instruction: &Instruction<'a>,
@@ -88,34 +85,14 @@ impl<'a> FunctionScan<'_, 'a> {
         space: Option<Space>,
         access: Access,
     ) -> Location {
-        let address = self.value(address);
-        match self.scan.scratch.place(address) {
-            Some(place) => Location::Exact(place),
-            None => self.add_access(instruction, address, space, access),
+        let mut address = self.value(address);
+        if matches!(instruction.opcode, "wmma" | "ldmatrix" | "stmatrix" | "cp") {
+            // These access many bytes, whose places are not followed. A value that is made from the
+            // address of an object lets that object escape.
+            address = self.same(&[address]);
+        } else if let Some(place) = self.scan.scratch.place(address) {
+            return Location::Exact(place);
         }
-    }
-
-    /// [`locate`](Self::locate) for an access to many bytes, whose places are not followed.
-    fn locate_block(
-        &mut self,
-        instruction: &Instruction<'a>,
-        address: &Operand<'a>,
-        space: Option<Space>,
-        access: Access,
-    ) -> Location {
-        let address = self.value(address);
-        // A value that is made from the address of an object lets that object escape.
-        let within = self.same(&[address]);
-        self.add_access(instruction, within, space, access)
-    }
-
-    fn add_access(
-        &mut self,
-        instruction: &Instruction<'a>,
-        address: NodeId,
-        space: Option<Space>,
-        access: Access,
-    ) -> Location {
         if may_be_global(space) {
             let is_atomic = matches!(instruction.opcode, "atom" | "red");
             let line = instruction.line;
@@ -216,8 +193,8 @@ impl<'a> FunctionScan<'_, 'a> {
     fn copy(&mut self, instruction: &Instruction<'a>, to: &Operand<'a>, from: &Operand<'a>) {
         let mut spaces = instruction.spaces();
         let access = if instruction.has(".reduce") { Access::BOTH } else { Access::WRITE };
-        let to = self.locate_block(instruction, to, spaces.next(), access);
-        let from = self.locate_block(instruction, from, spaces.next(), Access::READ);
+        let to = self.locate(instruction, to, spaces.next(), access);
+        let from = self.locate(instruction, from, spaces.next(), Access::READ);
         let value = self.loaded(from, Type::B64.size());
         self.store_value(value, to, Type::B64.size());
     }
