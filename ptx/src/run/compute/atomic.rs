@@ -1,8 +1,7 @@
 //! The arithmetic of `atom` and `red`.
 
-use super::decoder::{Modifiers, bits_of, extend};
+use super::decoder::{Decoded, Modifiers, bits_of, extend};
 use super::float::{self, Extreme, Format, Mode};
-use super::operation::Unsupported;
 use crate::syntax::{Instruction, Space, Type};
 
 /// How an `atom` or a `red` combines one element of memory with its operands.
@@ -56,7 +55,7 @@ impl Operator {
 
 impl Combine {
     /// Reads the operation and the type among the modifiers, and ignores the others.
-    pub(crate) fn decode(instruction: &Instruction<'_>) -> Result<Self, Unsupported> {
+    pub(crate) fn decode(instruction: &Instruction<'_>) -> Decoded<Self> {
         let mut modifiers = Modifiers::of(instruction);
         let operator = modifiers.need_one(Operator::MODIFIERS)?;
         Ok(Self { operator, element: modifiers.need_type(operator.types())? })

@@ -4,9 +4,10 @@ use super::operation::{Operation, Slots, Unsupported};
 use crate::run::registers::{ALL_LANES, Mask, Predicate, Registers, Slot};
 use crate::syntax::{Instruction, Operand, Type};
 
-pub(super) type Decoded<T = Operation> = Result<T, Unsupported>;
+pub(crate) type Decoded<T = Operation> = Result<T, Unsupported>;
 
-pub(super) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
+/// The error for an instruction, from a clause that says what is wrong with it.
+pub(crate) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
     Err(Unsupported(reason.into()))
 }
 

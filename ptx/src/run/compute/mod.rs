@@ -23,11 +23,12 @@ mod video;
 mod warp;
 
 pub(crate) use atomic::Combine;
+pub(crate) use decoder::{Decoded, refuse};
 pub(crate) use matrix::Fragment;
 pub(crate) use operation::{Members, Operation, Slots, Unsupported};
 
 use crate::syntax::{Instruction, Type};
-use decoder::{Decoded, Decoder};
+use decoder::Decoder;
 
 /// Decodes an instruction that reads and writes only registers. Its guard is left to the caller.
 ///
@@ -36,7 +37,7 @@ use decoder::{Decoded, Decoder};
 pub(crate) fn decode(
     instruction: &Instruction<'_>,
     slots: &mut impl Slots,
-) -> Result<Option<Operation>, Unsupported> {
+) -> Decoded<Option<Operation>> {
     let Some(decode) = decoder_of(instruction) else { return Ok(None) };
     let mut decoder = Decoder::new(instruction, slots);
     let operation = decode(&mut decoder)?;

@@ -10,12 +10,6 @@ use crate::syntax::{Operand, Register, Type};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Unsupported(pub(crate) String);
 
-impl fmt::Display for Unsupported {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
 /// Gives the operands of a function's instructions their places in its [`Registers`].
 ///
 /// Vectors, pairs, negations and selectors are taken apart before an operand gets here. A register

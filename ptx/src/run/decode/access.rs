@@ -1,13 +1,13 @@
 //! Decodes the instructions that touch memory, or that work on addresses.
 
-use super::operands::{Decoded, Operands, refuse};
+use super::operands::Operands;
 use super::{allow_only, exactly};
 use crate::run::address::Storage;
 use crate::run::code::{
     AsyncCopy, Atomic, AtomicElement, Condition, Effect, MAX_ACCESS, MbarrierOperation, Pointer,
     Transfer,
 };
-use crate::run::compute::{Combine, Slots};
+use crate::run::compute::{Combine, Decoded, Slots, refuse};
 use crate::syntax::{Instruction, Operand, Space, Type};
 
 /// The modifiers that let threads communicate through an access.

@@ -1,9 +1,9 @@
 //! Decodes the instructions that the lanes of a warp run together.
 
-use super::operands::{Decoded, Operands, refuse};
+use super::operands::Operands;
 use super::{allow_only, exactly, form};
 use crate::run::code::{Action, Collective, CollectiveWork, Link, MatrixRows, Portable, Tile};
-use crate::run::compute::{self, Fragment, Members, Operation, Slots};
+use crate::run::compute::{self, Decoded, Fragment, Members, Operation, Slots, refuse};
 use crate::run::registers::{Predicate, Slot, rows_of};
 use crate::syntax::{Instruction, Operand, Register, Type};
 

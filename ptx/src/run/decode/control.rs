@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::operands::{Decoded, Operands, refuse};
+use super::operands::Operands;
 use super::{allow_only, exactly};
 use crate::reach;
 use crate::run::code::{
     Action, Barrier, Call, Callee, Collective, CollectiveWork, Control, Effect, Reduced, Reduction,
 };
-use crate::run::compute::{Members, Slots};
+use crate::run::compute::{Decoded, Members, Slots, refuse};
 use crate::syntax::{Instruction, Operand, Type};
 
 pub(super) fn jump(instruction: &Instruction<'_>, operands: &mut Operands<'_>) -> Decoded<Action> {

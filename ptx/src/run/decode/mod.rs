@@ -13,9 +13,9 @@ mod speculation;
 
 use std::sync::Arc;
 
-use self::operands::{Decoded, Operands, refuse};
+use self::operands::Operands;
 use super::code::{Action, Code, Condition, Control, Effect, Passed, Step};
-use super::compute::{self, Slots};
+use super::compute::{self, Decoded, Slots, Unsupported, refuse};
 use super::registers::ALL_LANES;
 use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Type};
 
@@ -104,7 +104,7 @@ fn guarded_action(
         }),
     };
     let action = guard.clone().and_then(|_| action(instruction, operands));
-    let action = action.unwrap_or_else(|reason| {
+    let action = action.unwrap_or_else(|Unsupported(reason)| {
         let name: String = form(instruction).chars().take(QUOTED).collect();
         let text = format!("`{name}` cannot be interpreted, as {reason}; give the kernel a twin");
         Effect::Unsupported(text).into()

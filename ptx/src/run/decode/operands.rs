@@ -8,22 +8,15 @@ use crate::run::code::{
     ALWAYS, Condition, Effect, Input, Layout, Passed, Pointer, SharedVariable, Value, align_up,
     parameter_offsets,
 };
-use crate::run::compute::{Slots, Unsupported};
+use crate::run::compute::{Decoded, Slots, refuse};
 use crate::run::registers::{ALL_LANES, Predicate, Slot, rows_of};
 use crate::run::special::Special;
 use crate::syntax::{
     Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type, Variable,
 };
 
-pub(super) type Decoded<T> = Result<T, Unsupported>;
-
 /// The predicate that no step writes, so that it stays false.
 const NEVER: Predicate = Predicate(1);
-
-/// The error for an instruction, from a clause that says what is wrong with it.
-pub(super) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
-    Err(Unsupported(reason.into()))
-}
 
 /// Where a variable of the body is, unless it is in shared memory.
 #[derive(Clone, Copy)]

@@ -2,7 +2,6 @@
 
 use crate::run::compute::decoder::{Decoded, Modifiers, refuse};
 use crate::run::compute::float::Format;
-use crate::run::compute::operation::Unsupported;
 use crate::run::registers::LANES;
 use crate::syntax::Instruction;
 
@@ -137,7 +136,7 @@ pub(crate) struct Fragment {
 impl Fragment {
     /// The fragment that a `wmma.load` or a `wmma.store` moves. It reads the matrix, the shape and
     /// the type among the modifiers, and ignores the others.
-    pub(crate) fn decode(instruction: &Instruction<'_>) -> Result<Self, Unsupported> {
+    pub(crate) fn decode(instruction: &Instruction<'_>) -> Decoded<Self> {
         let modifiers = &mut Modifiers::of(instruction);
         let role = modifiers.need_one(&[
             (".a", Role::A),
