@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::address::Storage;
 use super::compute::{Combine, Fragment, Members, Operation};
-use super::registers::{Mask, Predicate, Slot};
+use super::registers::{Condition, Mask, Predicate, Slot};
 use super::special::Special;
 use crate::syntax::{FunctionId, SourceLine, Space, Variable, VariableId};
 
@@ -72,14 +72,6 @@ pub(super) struct Step {
     pub(super) rank: u32,
     /// Its line in the PTX.
     pub(super) line: u32,
-}
-
-/// A predicate, or its negation.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Condition {
-    pub(super) predicate: Predicate,
-    /// All ones for a negation, and otherwise zero.
-    pub(super) flip: Mask,
 }
 
 #[derive(Debug)]

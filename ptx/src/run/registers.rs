@@ -39,6 +39,22 @@ impl Slot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Predicate(pub(crate) u32);
 
+/// A predicate or its negation, as in `%p` or `!%p`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Condition {
+    pub(crate) predicate: Predicate,
+    /// Every lane if it is negated, and otherwise none.
+    pub(crate) flip: Mask,
+}
+
+impl Condition {
+    /// The lanes in which it holds.
+    #[inline]
+    pub(crate) fn read(self, registers: &Registers) -> Mask {
+        registers.predicate(self.predicate) ^ self.flip
+    }
+}
+
 /// How many rows a value of this type takes, unless it is a predicate.
 pub(crate) fn rows_of(value_type: Type) -> u32 {
     value_type.size().div_ceil(4) as u32

@@ -1,11 +1,11 @@
 //! Comparisons: `setp` and `set`.
 
-use super::decoder::{Condition, Decoded, Decoder, Modifiers, bits_of, refuse};
+use super::decoder::{Decoded, Decoder, Modifiers, bits_of, refuse};
 use super::float::{Bf16, F16, Half, flush};
 use super::lanes::{Lane, Results, Words, mask_of, reader};
 use super::logic::Logic;
 use super::operation::Operation;
-use crate::run::registers::{Mask, Predicate, Registers, Slot};
+use crate::run::registers::{Condition, Mask, Predicate, Registers, Slot};
 use crate::syntax::{Operand, Type};
 
 const COMPARED: &[Type] = {

@@ -1,7 +1,7 @@
 //! Reads the modifiers and the operands of one instruction.
 
 use super::operation::{Operation, Slots, Unsupported};
-use crate::run::registers::{ALL_LANES, Mask, Predicate, Registers, Slot};
+use crate::run::registers::{ALL_LANES, Condition, Predicate, Registers, Slot};
 use crate::syntax::{Instruction, Operand, Type};
 
 pub(crate) type Decoded<T = Operation> = Result<T, Unsupported>;
@@ -64,22 +64,6 @@ impl Value {
 pub(super) struct Places<const N: usize> {
     pub(super) result: Value,
     pub(super) sources: [Value; N],
-}
-
-/// A predicate that is read, as in `%p` or `!%p`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Condition {
-    predicate: Predicate,
-    /// Every lane if it is negated, and otherwise none.
-    flipped: Mask,
-}
-
-impl Condition {
-    /// The lanes in which it holds.
-    #[inline]
-    pub(super) fn read(self, registers: &Registers) -> Mask {
-        registers.predicate(self.predicate) ^ self.flipped
-    }
 }
 
 /// The modifiers of an instruction that have not been taken yet.
@@ -239,13 +223,13 @@ impl<'a> Decoder<'a> {
     pub(super) fn condition(&mut self, operand: &Operand<'_>) -> Decoded<Condition> {
         if let Operand::Not(register) = *operand {
             let condition = self.condition(&Operand::Register(register))?;
-            return Ok(Condition { flipped: ALL_LANES, ..condition });
+            return Ok(Condition { flip: ALL_LANES, ..condition });
         }
         let is_plain = matches!(operand, Operand::Constant(_) | Operand::Special { .. });
         if !is_plain && self.declared_type(operand) != Some(Type::Pred) {
             return refuse("an operand is not a predicate");
         }
-        Ok(Condition { predicate: self.slots.source_predicate(operand)?, flipped: 0 })
+        Ok(Condition { predicate: self.slots.source_predicate(operand)?, flip: 0 })
     }
 
     pub(super) fn destination_predicate(&mut self, operand: &Operand<'_>) -> Decoded<Predicate> {

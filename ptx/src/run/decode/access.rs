@@ -4,10 +4,10 @@ use super::operands::Operands;
 use super::{allow_only, exactly};
 use crate::run::address::Storage;
 use crate::run::code::{
-    AsyncCopy, Atomic, AtomicElement, Condition, Effect, MAX_ACCESS, MbarrierOperation, Pointer,
-    Transfer,
+    AsyncCopy, Atomic, AtomicElement, Effect, MAX_ACCESS, MbarrierOperation, Pointer, Transfer,
 };
 use crate::run::compute::{Combine, Decoded, Slots, refuse};
+use crate::run::registers::Condition;
 use crate::syntax::{Instruction, Operand, Space, Type};
 
 /// The modifiers that let threads communicate through an access.

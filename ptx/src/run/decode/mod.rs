@@ -14,9 +14,9 @@ mod speculation;
 use std::sync::Arc;
 
 use self::operands::Operands;
-use super::code::{Action, Code, Condition, Control, Effect, Passed, Step};
+use super::code::{Action, Code, Control, Effect, Passed, Step};
 use super::compute::{self, Decoded, Slots, Unsupported, refuse};
-use super::registers::ALL_LANES;
+use super::registers::{ALL_LANES, Condition};
 use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Type};
 
 /// The most bytes of an instruction's name that a message quotes.

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::padding::Padding;
 use crate::run::address::{KERNEL_PARAMETERS, Storage, function_address};
 use crate::run::code::{
-    ALWAYS, Condition, Effect, Input, Layout, Passed, Pointer, SharedVariable, Value, align_up,
+    ALWAYS, Effect, Input, Layout, Passed, Pointer, SharedVariable, Value, align_up,
     parameter_offsets,
 };
 use crate::run::compute::{Decoded, Slots, refuse};
-use crate::run::registers::{ALL_LANES, Predicate, Slot, rows_of};
+use crate::run::registers::{ALL_LANES, Condition, Predicate, Slot, rows_of};
 use crate::run::special::Special;
 use crate::syntax::{
     Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type, Variable,

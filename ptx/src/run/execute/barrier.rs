@@ -1,6 +1,6 @@
 //! A warp's side of the barriers of its block and of its cluster.
 
-use super::{Executor, lanes_where};
+use super::Executor;
 use crate::run::block::{Arrival, BARRIERS, Votes};
 use crate::run::code::{Action, Barrier, Control, Reduced, Step};
 use crate::run::outcome::{Fault, Faulting, ProblemKind};
@@ -75,7 +75,7 @@ impl Executor<'_, '_> {
             arrival.threads = threads.filter(|&threads| threads != 0);
             arrival.waits |= barrier.waits;
             if let Some(reduction) = barrier.reduction {
-                let yes = lanes_where(registers, reduction.vote);
+                let yes = reduction.vote.read(registers);
                 arrival.votes.yes += (path.lanes & yes).count_ones();
                 arrival.votes.no += (path.lanes & !yes).count_ones();
             }

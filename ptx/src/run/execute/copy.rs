@@ -4,9 +4,9 @@
 //! for it. So a kernel that lacks the wait reads stale bytes, as it may on a GPU. For races, a
 //! copy is a write both when it starts and when it completes.
 
+use super::Executor;
 use super::access::Target;
 use super::request::addresses;
-use super::{Executor, lanes_where};
 use crate::run::address::Storage;
 use crate::run::code::AsyncCopy;
 use crate::run::memory::Direction;
@@ -26,7 +26,7 @@ impl Executor<'_, '_> {
     ) -> Faulting<()> {
         self.warp.copies.resize_with(LANES, Copies::default);
         let (sources, targets) = (addresses(registers, copy.from), addresses(registers, copy.to));
-        let ignoring = lanes_where(registers, copy.ignores_source);
+        let ignoring = copy.ignores_source.read(registers);
         let len = copy.bytes;
         for lane in lanes_of(lanes) {
             let wanted = registers.row(copy.bytes_read)[lane] as usize;

@@ -13,7 +13,7 @@ mod system;
 mod transfer;
 
 use super::block::{Block, ClusterBarrier};
-use super::code::{Action, Condition, Control};
+use super::code::{Action, Control};
 use super::machine::{Machine, Site};
 use super::outcome::{Fault, Faulting, Problem, ProblemKind};
 use super::registers::{LANES, Mask, Registers, lanes_of};
@@ -57,12 +57,6 @@ struct Pause<'a> {
     control: &'a Control,
     lanes: Mask,
     place: Place,
-}
-
-/// The lanes in which a condition holds.
-#[inline]
-fn lanes_where(registers: &Registers, condition: Condition) -> Mask {
-    registers.predicate(condition.predicate) ^ condition.flip
 }
 
 impl<'t, 'a> Executor<'t, 'a> {
@@ -142,7 +136,7 @@ impl<'t, 'a> Executor<'t, 'a> {
                 return Ok(None);
             }
             self.machine.outcome.instructions += 1;
-            let lanes = path.lanes & lanes_where(registers, step.guard);
+            let lanes = path.lanes & step.guard.read(registers);
             if lanes == 0 {
                 place.step += 1;
                 continue;
