@@ -8,10 +8,10 @@ use fastrand::Rng;
 
 use super::block::{Block, ClusterBarrier};
 use super::execute::{Executor, Turn};
-use super::functions::Functions;
 use super::launch::{Launch, Memory, coordinates};
 use super::machine::{Machine, Site, launch_problem};
 use super::outcome::{Fault, Faulting, Outcome, Problem, ProblemKind};
+use super::program::Program;
 use super::registers::LANES;
 use super::special::WARPS_IN_MULTIPROCESSOR;
 use super::warp::{PathState, Warp};
@@ -56,11 +56,11 @@ struct Grid<'a> {
     warp_order: Vec<(usize, usize)>,
 }
 
-pub(super) fn run(functions: &Functions, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
-    let machine = match Machine::new(functions, launch, memory) {
+pub(super) fn run(program: &Program, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
+    let machine = match Machine::new(program, launch, memory) {
         Ok(machine) => machine,
         Err(fault) => {
-            let fault = Some(launch_problem(functions, launch, &fault));
+            let fault = Some(launch_problem(program, launch, &fault));
             return Outcome { fault, ..Outcome::default() };
         }
     };
@@ -88,7 +88,7 @@ impl<'a> Grid<'a> {
     }
 
     fn problem(&self, fault: &Fault) -> Problem {
-        launch_problem(self.machine.functions, self.machine.launch, fault)
+        launch_problem(self.machine.program, self.machine.launch, fault)
     }
 
     /// The most clusters that the device could hold at once.

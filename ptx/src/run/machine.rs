@@ -2,10 +2,10 @@
 
 use super::address::KERNEL_PARAMETERS;
 use super::code::{ALWAYS, Code, parameter_offsets};
-use super::functions::Functions;
 use super::launch::{Launch, Memory, coordinates};
 use super::memory::{Budget, Global, SharedLayout};
 use super::outcome::{Fault, Faulting, Outcome, Problem, ProblemKind};
+use super::program::Program;
 use super::registers::{ALL_LANES, LANES, Registers, Row};
 use crate::names::readable_name;
 
@@ -29,7 +29,7 @@ pub(super) struct Site {
 }
 
 pub(super) struct Machine<'a> {
-    pub(super) functions: &'a Functions,
+    pub(super) program: &'a Program,
     pub(super) launch: &'a Launch<'a>,
     pub(super) kernel: &'a Code,
     /// The arguments, at the offsets of the kernel's parameters.
@@ -52,21 +52,21 @@ pub(super) struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     pub(super) fn new(
-        functions: &'a Functions,
+        program: &'a Program,
         launch: &'a Launch<'a>,
         memory: &'a mut dyn Memory,
     ) -> Faulting<Self> {
-        if functions.module().address_size == Some(32) {
+        if program.module().address_size == Some(32) {
             let text = "PTX with 32-bit addresses cannot be interpreted; give the kernel a twin";
             return Err(Fault::new(ProblemKind::Unsupported, text));
         }
         let invalid = |text: String| Fault::new(ProblemKind::InvalidLaunch, text);
         check_shape(launch).map_err(invalid)?;
         Ok(Self {
-            functions,
+            program,
             launch,
-            parameters: pack_arguments(functions, launch).map_err(invalid)?,
-            kernel: functions.code(launch.kernel)?,
+            parameters: pack_arguments(program, launch).map_err(invalid)?,
+            kernel: program.code(launch.kernel)?,
             global: Global::new(launch, memory),
             shared_layout: SharedLayout::new(launch.shared_bytes)?,
             budget: Budget::new(launch.limits.host_bytes),
@@ -75,7 +75,7 @@ impl<'a> Machine<'a> {
             deadline: launch.limits.instructions,
             outcome: Outcome::default(),
             reported: Vec::new(),
-            spare_registers: vec![Vec::new(); functions.module().functions.len()],
+            spare_registers: vec![Vec::new(); program.module().functions.len()],
         })
     }
 
@@ -116,7 +116,7 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn problem(&self, kind: ProblemKind, site: &Site, text: &str) -> Problem {
-        let kernel = readable_name(&self.functions.module()[self.launch.kernel].name);
+        let kernel = readable_name(&self.program.module()[self.launch.kernel].name);
         let line = self.describe_site(site);
         let (block, thread) = (triple(site.block), self.describe_thread(site.thread));
         let message = format!("kernel `{kernel}` at {line}, in block {block}, {thread}: {text}");
@@ -125,10 +125,10 @@ impl<'a> Machine<'a> {
 
     /// Names the line that a thread is at, and the calls that led there.
     pub(super) fn describe_site(&self, site: &Site) -> String {
-        let mut text = self.functions.describe_line(site.line);
+        let mut text = self.program.describe_line(site.line);
         for &call in &site.calls {
             text += ", called from ";
-            text += &self.functions.describe_line(call);
+            text += &self.program.describe_line(call);
         }
         text
     }
@@ -140,8 +140,8 @@ impl<'a> Machine<'a> {
 }
 
 /// The problem that a fault is when no one thread caused it.
-pub(super) fn launch_problem(functions: &Functions, launch: &Launch<'_>, fault: &Fault) -> Problem {
-    let kernel = readable_name(&functions.module()[launch.kernel].name);
+pub(super) fn launch_problem(program: &Program, launch: &Launch<'_>, fault: &Fault) -> Problem {
+    let kernel = readable_name(&program.module()[launch.kernel].name);
     Problem { kind: fault.kind, message: format!("kernel `{kernel}`: {}", fault.text) }
 }
 
@@ -176,8 +176,8 @@ fn check_shape(launch: &Launch<'_>) -> Result<(), String> {
     Ok(())
 }
 
-fn pack_arguments(functions: &Functions, launch: &Launch<'_>) -> Result<Vec<u8>, String> {
-    let kernel = &functions.module()[launch.kernel];
+fn pack_arguments(program: &Program, launch: &Launch<'_>) -> Result<Vec<u8>, String> {
+    let kernel = &program.module()[launch.kernel];
     if !kernel.is_kernel {
         return Err("it is a device function, which cannot be launched".to_owned());
     }

@@ -19,50 +19,22 @@ mod code;
 mod compute;
 mod decode;
 mod execute;
-mod functions;
 mod grid;
 mod launch;
 mod machine;
 mod memory;
 mod outcome;
 mod printf;
+mod program;
 mod registers;
 mod special;
 mod warp;
 
-use std::sync::Arc;
-
 pub use launch::{Allocation, Launch, Limits, Memory, Region};
 pub use outcome::{Outcome, Problem, ProblemKind};
+pub use program::Program;
 
 use crate::syntax::{InitialBytes, Module, Space, Symbol, VariableId};
-
-/// A module that is ready to run. Any number of threads may run its kernels at once.
-#[derive(Debug)]
-pub struct Program {
-    functions: functions::Functions,
-}
-
-impl Program {
-    /// Wraps a module. This decodes nothing yet.
-    pub fn new(module: Arc<Module>) -> Self {
-        Self { functions: functions::Functions::new(module) }
-    }
-
-    /// The module that it runs.
-    pub fn module(&self) -> &Module {
-        self.functions.module()
-    }
-
-    /// Runs a launch until it ends or faults. What the kernel wrote before a fault stays written.
-    ///
-    /// # Panics
-    ///
-    /// If the launch's kernel is not one of this module's functions.
-    pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
-        grid::run(&self.functions, launch, memory)
-    }
-}
 
 /// What to write into a variable when its module is loaded, in order, after filling it with zeros.
 /// `variables` has the address of each of the module's variables, as in [`Launch::variables`].

@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::code::{Code, Step};
-use super::functions::MAX_CALLS;
 use super::memory::Stacks;
+use super::program::MAX_CALLS;
 use super::registers::{LANES, Mask, Registers, Row};
 
 /// The index of one of [`Warp::frames`].

@@ -191,7 +191,7 @@ impl Executor<'_, '_> {
             let place = machine.shared_layout.locate(target.address as u32);
             let noun = if other.direction == Direction::Read { "read" } else { "write" };
             let thread = machine.describe_thread(other_thread);
-            let line = machine.functions.describe_line(other.access.line);
+            let line = machine.program.describe_line(other.access.line);
             let cure =
                 if is_in_warp { "`__syncwarp` or `__syncthreads`" } else { "`__syncthreads`" };
             format!(

@@ -26,7 +26,7 @@ impl<'a> Executor<'_, 'a> {
             let same = lanes_of(left).filter(|&lane| registers.lane64(slot, lane) == address);
             self.lanes = same.map(|lane| 1 << lane).sum();
             left &= !self.lanes;
-            let count = self.machine.functions.module().functions.len();
+            let count = self.machine.program.module().functions.len();
             let Some(function) = function_at(address).filter(|function| function.0 < count) else {
                 let text = format!("it calls {address:#x}, which is no function of its module");
                 return Err(Fault::new(ProblemKind::InvalidOperand, text));
@@ -43,8 +43,8 @@ impl<'a> Executor<'_, 'a> {
         lanes: Mask,
         place: Place,
     ) -> Faulting<()> {
-        let functions = self.machine.functions;
-        let function = &functions.module()[id];
+        let program = self.machine.program;
+        let function = &program.module()[id];
         let name = &function.name;
         if function.is_kernel
             || function.parameters.len() != call.arguments.len()
@@ -58,7 +58,7 @@ impl<'a> Executor<'_, 'a> {
             self.warp.add_path(lanes, place.next(), PathState::Ready);
             return Ok(());
         }
-        let code = functions.code(id)?;
+        let code = program.code(id)?;
         let callee = self.enter(code, lanes, Some(place))?;
         for (from, to) in call.arguments.iter().zip(&code.parameters) {
             self.pass((place.frame, from), (callee, to), lanes)?;
@@ -132,7 +132,7 @@ impl<'a> Executor<'_, 'a> {
 
     fn fill_inputs(&mut self, id: FrameId) -> Faulting<()> {
         let Frame { code, registers, bases, .. } = &mut self.warp.frames[id];
-        let (launch, module) = (self.machine.launch, self.machine.functions.module());
+        let (launch, module) = (self.machine.launch, self.machine.program.module());
         let (block, warp, workspace) = (self.block.index, self.warp.index, self.machine.workspace);
         // The second row of a value of 32 bits is never written, so it stays zero.
         for &(slot, input) in &code.layout.inputs {

@@ -99,7 +99,7 @@ impl Executor<'_, '_> {
             Storage::Private if address as u32 >= KERNEL_PARAMETERS => Space::Param,
             Storage::Private => Space::Local,
             Storage::Global => {
-                let variables = &self.machine.functions.module().variables;
+                let variables = &self.machine.program.module().variables;
                 let mut placed = variables.iter().zip(self.machine.launch.variables);
                 let is_constant = placed.any(|(variable, &start)| {
                     variable.space == Space::Const && address.wrapping_sub(start) < variable.size

@@ -4,27 +4,39 @@ use std::iter::successors;
 use std::sync::{Arc, OnceLock};
 
 use super::code::Code;
-use super::decode;
 use super::outcome::{Fault, Faulting, ProblemKind};
+use super::{Launch, Memory, Outcome, decode, grid};
 use crate::names::readable_name;
 use crate::syntax::{FunctionId, Module, SourceLine};
 
 /// The most calls around an instruction that a message names.
 pub(super) const MAX_CALLS: usize = 12;
 
+/// A module that is ready to run. Any number of threads may run its kernels at once.
 #[derive(Debug)]
-pub(super) struct Functions {
+pub struct Program {
     module: Arc<Module>,
     decoded: Vec<OnceLock<Result<Box<Code>, String>>>,
 }
 
-impl Functions {
-    pub(super) fn new(module: Arc<Module>) -> Self {
+impl Program {
+    /// Wraps a module. This decodes nothing yet.
+    pub fn new(module: Arc<Module>) -> Self {
         Self { decoded: module.functions.iter().map(|_| OnceLock::new()).collect(), module }
     }
 
-    pub(super) fn module(&self) -> &Module {
+    /// The module that it runs.
+    pub fn module(&self) -> &Module {
         &self.module
+    }
+
+    /// Runs a launch until it ends or faults. What the kernel wrote before a fault stays written.
+    ///
+    /// # Panics
+    ///
+    /// If the launch's kernel is not one of this module's functions.
+    pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
+        grid::run(self, launch, memory)
     }
 
     pub(super) fn code(&self, id: FunctionId) -> Faulting<&Code> {
