@@ -37,15 +37,6 @@ pub(super) enum Special {
     Fixed(u32),
 }
 
-/// Where a warp is in its launch.
-pub(super) struct Position<'a> {
-    pub(super) launch: &'a Launch<'a>,
-    pub(super) block: [u32; 3],
-    pub(super) warp: usize,
-    /// The address of a cooperative grid's workspace, and otherwise zero.
-    pub(super) workspace: u64,
-}
-
 impl Special {
     pub(super) fn from_name(name: &str, component: Option<&str>) -> Option<Self> {
         if let Some(component) = component {
@@ -94,9 +85,14 @@ impl Special {
         })
     }
 
-    /// Its value in each lane of a warp.
-    pub(super) fn values(self, position: &Position<'_>) -> Row {
-        let &Position { launch, block, warp, workspace } = position;
+    /// Its value in each lane of a warp. `workspace` is the address of a cooperative grid's, or zero.
+    pub(super) fn values(
+        self,
+        launch: &Launch<'_>,
+        block: [u32; 3],
+        warp: usize,
+        workspace: u64,
+    ) -> Row {
         let cluster = launch.cluster_shape();
         let same_in_all_lanes = match self {
             Self::Thread(axis) => return thread_indices(launch.threads, warp, axis),

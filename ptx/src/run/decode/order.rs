@@ -18,7 +18,7 @@ struct Component {
 
 /// Gives each step that can be reached a rank of its own.
 pub(super) fn assign_ranks(steps: &mut [Step]) {
-    let mut search = Search { marks: vec![Mark::Outside; steps.len()] };
+    let mut marks = vec![Mark::Outside; steps.len()];
     let mut pending = vec![Component { steps: (0..steps.len()).collect(), depth: 0 }];
     let mut rank = 0;
     while let Some(Component { steps: members, depth }) = pending.pop() {
@@ -29,7 +29,7 @@ pub(super) fn assign_ranks(steps: &mut [Step]) {
             rank += 1;
         }
         if is_split {
-            for inner in search.components_after_head(steps, &members) {
+            for inner in components_after_head(steps, &members, &mut marks) {
                 pending.push(Component { steps: inner, depth: depth + 1 });
             }
         }
@@ -61,11 +61,6 @@ enum Mark {
     Open(usize),
 }
 
-/// Tarjan's search for strongly connected components, with no recursion.
-struct Search {
-    marks: Vec<Mark>,
-}
-
 struct Visit {
     step: usize,
     /// How many of its successors have been tried.
@@ -76,45 +71,44 @@ struct Visit {
     lowest: usize,
 }
 
-impl Search {
-    /// The components that `members` form without the edges to their first, from last to first.
-    fn components_after_head(&mut self, steps: &[Step], members: &[usize]) -> Vec<Vec<usize>> {
-        for &member in &members[1..] {
-            self.marks[member] = Mark::Unvisited;
-        }
-        let mut components = Vec::new();
-        let mut open = vec![members[0]];
-        let mut visits = vec![Visit { step: members[0], tried: 0, place: 0, lowest: 0 }];
-        while let Some(visit) = visits.last_mut() {
-            if let Some(next) = successor(steps, visit.step, visit.tried) {
-                visit.tried += 1;
-                match self.marks[next] {
-                    Mark::Outside => {}
-                    Mark::Open(place) => visit.lowest = visit.lowest.min(place),
-                    Mark::Unvisited => {
-                        let place = open.len();
-                        self.marks[next] = Mark::Open(place);
-                        open.push(next);
-                        visits.push(Visit { step: next, tried: 0, place, lowest: place });
-                    }
-                }
-                continue;
-            }
-            let Visit { place, lowest, .. } = *visit;
-            visits.pop();
-            let Some(parent) = visits.last_mut() else { break };
-            parent.lowest = parent.lowest.min(lowest);
-            if lowest == place {
-                let component = open.split_off(place);
-                for &step in &component {
-                    self.marks[step] = Mark::Outside;
-                }
-                components.push(component);
-            }
-        }
-        for &member in members {
-            self.marks[member] = Mark::Outside;
-        }
-        components
+/// The components that `members` form without the edges to their first, from last to first.
+/// This is Tarjan's search for strongly connected components, with no recursion.
+fn components_after_head(steps: &[Step], members: &[usize], marks: &mut [Mark]) -> Vec<Vec<usize>> {
+    for &member in &members[1..] {
+        marks[member] = Mark::Unvisited;
     }
+    let mut components = Vec::new();
+    let mut open = vec![members[0]];
+    let mut visits = vec![Visit { step: members[0], tried: 0, place: 0, lowest: 0 }];
+    while let Some(visit) = visits.last_mut() {
+        if let Some(next) = successor(steps, visit.step, visit.tried) {
+            visit.tried += 1;
+            match marks[next] {
+                Mark::Outside => {}
+                Mark::Open(place) => visit.lowest = visit.lowest.min(place),
+                Mark::Unvisited => {
+                    let place = open.len();
+                    marks[next] = Mark::Open(place);
+                    open.push(next);
+                    visits.push(Visit { step: next, tried: 0, place, lowest: place });
+                }
+            }
+            continue;
+        }
+        let Visit { place, lowest, .. } = *visit;
+        visits.pop();
+        let Some(parent) = visits.last_mut() else { break };
+        parent.lowest = parent.lowest.min(lowest);
+        if lowest == place {
+            let component = open.split_off(place);
+            for &step in &component {
+                marks[step] = Mark::Outside;
+            }
+            components.push(component);
+        }
+    }
+    for &member in members {
+        marks[member] = Mark::Outside;
+    }
+    components
 }

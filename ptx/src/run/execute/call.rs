@@ -5,7 +5,6 @@ use crate::run::address::function_at;
 use crate::run::code::{Action, Call, Callee, Code, Control, Input, Passed, SharedVariable};
 use crate::run::outcome::{Fault, Faulting, ProblemKind};
 use crate::run::registers::{LANES, Mask, lanes_of};
-use crate::run::special::Position;
 use crate::run::warp::{Frame, FrameId, PathState, Place};
 use crate::syntax::FunctionId;
 
@@ -138,8 +137,7 @@ impl<'a> Executor<'_, 'a> {
         for &(slot, input) in &code.layout.inputs {
             match input {
                 Input::Special(special) => {
-                    let position = Position { launch, block, warp, workspace };
-                    *registers.row_mut(slot) = special.values(&position);
+                    *registers.row_mut(slot) = special.values(launch, block, warp, workspace);
                 }
                 Input::Frame => *registers.row_mut(slot) = *bases,
                 Input::Global(id) => {
