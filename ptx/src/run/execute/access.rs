@@ -63,7 +63,7 @@ impl Executor<'_, '_> {
             }
             Storage::Shared => {
                 self.check_shared(target, len, Direction::Write)?;
-                self.write_shared(target, bytes);
+                self.write_shared(target, bytes, false);
             }
             Storage::Private => match self.warp.stacks.get(lane, address as u32, len) {
                 Some(found) => found.copy_from_slice(bytes),
@@ -118,18 +118,10 @@ impl Executor<'_, '_> {
         }
     }
 
-    /// Writes shared memory whose bounds have been checked.
+    /// Writes shared memory whose bounds have been checked. `is_swap` is for a compare-and-swap.
     #[inline(always)]
-    pub(super) fn write_shared(&mut self, target: Target, bytes: &[u8]) {
-        let access = self.access_of(target);
-        if let Some(conflict) = self.block.shared.write(target.address as u32, bytes, access) {
-            self.report_race(target, bytes.len(), Direction::Write, conflict);
-        }
-    }
-
-    /// Does the write of a compare-and-swap on shared memory whose bounds have been checked.
-    pub(super) fn swap_shared(&mut self, target: Target, bytes: &[u8]) {
-        let access = Access { is_swap: true, ..self.access_of(target) };
+    pub(super) fn write_shared(&mut self, target: Target, bytes: &[u8], is_swap: bool) {
+        let access = Access { is_swap, ..self.access_of(target) };
         if let Some(conflict) = self.block.shared.write(target.address as u32, bytes, access) {
             self.report_race(target, bytes.len(), Direction::Write, conflict);
         }

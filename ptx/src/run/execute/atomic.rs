@@ -59,7 +59,7 @@ impl Executor<'_, '_> {
                 let new = atomic.combine.apply(space, old, operand(element.first), second);
                 let new_bytes = &new.to_le_bytes()[..size];
                 if space == Space::Shared && atomic.combine.has_second_operand() {
-                    self.swap_shared(target, new_bytes);
+                    self.write_shared(target, new_bytes, true);
                 } else {
                     self.write(target, new_bytes)?;
                 }

@@ -157,7 +157,7 @@ impl Executor<'_, '_> {
         for lane in lanes_of(request.lanes) {
             let (target, bytes) = (request.target(lane), collect::<N>(words, lane));
             if is_in_shared {
-                self.write_shared(target, &bytes);
+                self.write_shared(target, &bytes, false);
             } else {
                 self.write(target, &bytes)?;
             }
