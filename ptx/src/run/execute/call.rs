@@ -5,6 +5,7 @@ use crate::run::address::function_at;
 use crate::run::code::{Action, Call, Callee, Code, Control, Input, Passed, SharedVariable};
 use crate::run::outcome::{Fault, Faulting, ProblemKind};
 use crate::run::registers::{LANES, Mask, lanes_of};
+use crate::run::special::Position;
 use crate::run::warp::{Frame, FrameId, PathState, Place};
 use crate::syntax::FunctionId;
 
@@ -133,12 +134,11 @@ impl<'a> Executor<'_, 'a> {
         let Frame { code, registers, bases, .. } = &mut self.warp.frames[id];
         let (launch, module) = (self.machine.launch, self.machine.program.module());
         let (block, warp, workspace) = (self.block.index, self.warp.index, self.machine.workspace);
+        let position = Position { launch, block, warp, workspace };
         // The second row of a value of 32 bits is never written, so it stays zero.
         for &(slot, input) in &code.layout.inputs {
             match input {
-                Input::Special(special) => {
-                    *registers.row_mut(slot) = special.values(launch, block, warp, workspace);
-                }
+                Input::Special(special) => *registers.row_mut(slot) = special.values(&position),
                 Input::Frame => *registers.row_mut(slot) = *bases,
                 Input::Global(id) => {
                     let address = launch.variables.get(id.0).copied().unwrap_or_default();
