@@ -120,20 +120,8 @@ impl Registers {
         }
     }
 
-    /// One lane of a 64-bit register.
-    #[inline]
-    pub(crate) fn lane64(&self, slot: Slot, lane: usize) -> u64 {
-        u64::from(self.row(slot)[lane]) | u64::from(self.row(slot.plus(1))[lane]) << 32
-    }
-
-    /// Writes one lane of a 64-bit register.
-    #[inline]
-    pub(crate) fn set_lane64(&mut self, slot: Slot, lane: usize, value: u64) {
-        self.row_mut(slot)[lane] = value as u32;
-        self.row_mut(slot.plus(1))[lane] = (value >> 32) as u32;
-    }
-
     /// One lane of a register of one to four rows.
+    #[inline]
     pub(crate) fn lane(&self, slot: Slot, rows: u32, lane: usize) -> u128 {
         let mut value = 0;
         for row in 0..rows {
@@ -143,6 +131,7 @@ impl Registers {
     }
 
     /// Writes one lane of a register of one to four rows.
+    #[inline]
     pub(crate) fn set_lane(&mut self, slot: Slot, rows: u32, lane: usize, value: u128) {
         for row in 0..rows {
             self.row_mut(slot.plus(row))[lane] = (value >> (32 * row)) as u32;

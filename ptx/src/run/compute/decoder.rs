@@ -44,16 +44,16 @@ impl Value {
     pub(super) fn read(self, registers: &Registers, lane: usize) -> i128 {
         let bits = bits_of(self.value_type);
         let stored = match bits {
-            64 => registers.lane64(self.slot, lane),
+            64 => registers.lane(self.slot, 2, lane),
             _ => registers.row(self.slot)[lane].into(),
         };
-        extend(stored.into(), bits, self.value_type.is_signed())
+        extend(stored.cast_signed(), bits, self.value_type.is_signed())
     }
 
     /// Writes the low bits of `value` to one lane.
     pub(super) fn write(self, registers: &mut Registers, lane: usize, value: i128) {
         match self.value_type.size() {
-            8 => registers.set_lane64(self.slot, lane, value as u64),
+            8 => registers.set_lane(self.slot, 2, lane, value.cast_unsigned()),
             _ => registers.row_mut(self.slot)[lane] = value as u32,
         }
     }

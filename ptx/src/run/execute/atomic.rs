@@ -118,7 +118,7 @@ impl Executor<'_, '_> {
             }
             MbarrierOperation::Arrive { state, count, drops_out } => {
                 let phase = self.arrive_at(address, lane, registers.row(count)[lane], drops_out)?;
-                registers.set_lane64(state, lane, phase.into());
+                registers.set_lane(state, 2, lane, phase.into());
             }
             MbarrierOperation::ArriveAfterCopies { counts } => {
                 self.complete_copies(1 << lane, None)?;

@@ -22,8 +22,9 @@ impl<'a> Executor<'_, 'a> {
         let mut left = lanes;
         while left != 0 {
             let registers = &self.warp.frames[place.frame].registers;
-            let address = registers.lane64(slot, left.trailing_zeros() as usize);
-            let same = lanes_of(left).filter(|&lane| registers.lane64(slot, lane) == address);
+            let pointer = |lane| registers.lane(slot, 2, lane) as u64;
+            let address = pointer(left.trailing_zeros() as usize);
+            let same = lanes_of(left).filter(|&lane| pointer(lane) == address);
             self.lanes = same.map(|lane| 1 << lane).sum();
             left &= !self.lanes;
             let count = self.machine.program.module().functions.len();
