@@ -59,7 +59,8 @@ impl<F: Fn(&mut Registers, Mask) + Send + Sync> Run for F {
 /// An instruction that reads and writes only registers, ready to run.
 pub(crate) struct Operation {
     code: Box<dyn Run>,
-    members: Option<Members>,
+    /// The lanes to gather first, if it is a warp-wide operation.
+    pub(crate) members: Option<Members>,
 }
 
 impl Operation {
@@ -90,11 +91,6 @@ impl Operation {
     /// Makes it a warp-wide operation.
     pub(super) fn among(self, members: Members) -> Self {
         Self { members: Some(members), ..self }
-    }
-
-    /// The lanes to gather first, if it is a warp-wide operation.
-    pub(crate) fn members(&self) -> Option<Members> {
-        self.members
     }
 
     /// Runs it in the lanes of `mask`, which are those that are active and pass its guard. It

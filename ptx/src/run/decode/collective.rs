@@ -13,7 +13,7 @@ pub(super) fn computation(
     operation: Operation,
     operands: &mut Operands<'_>,
 ) -> Decoded<Action> {
-    let Some(members) = operation.members() else { return Ok(Action::Compute(operation)) };
+    let Some(members) = operation.members else { return Ok(Action::Compute(operation)) };
     let mut linker = Linker { operands, rows: Vec::new(), predicates: Vec::new() };
     let Some(linked) = compute::decode(instruction, &mut linker)? else {
         return refuse("it is not implemented");

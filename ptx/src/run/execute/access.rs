@@ -152,7 +152,7 @@ impl Executor<'_, '_> {
         let text = if self.machine.parameter_bytes(target.address as u32, 0).is_some() {
             format!("{access} among the kernel's parameters, past their end or where it may not")
         } else {
-            let size = self.warp.stacks.tops()[target.lane] - STACK_START;
+            let size = self.warp.stacks.tops[target.lane] - STACK_START;
             format!("{access} at {}, which has only {size} bytes", self.locate(target))
         };
         Fault::new(ProblemKind::OutOfBounds, text).in_lane(target.lane)

@@ -85,7 +85,7 @@ impl<'a> Executor<'_, 'a> {
             let (stacks, budget) = (&mut self.warp.stacks, &mut self.machine.budget);
             let align = code.layout.stack_align.max(16);
             for lane in lanes_of(lanes) {
-                frame.outer_tops[lane] = stacks.tops()[lane];
+                frame.outer_tops[lane] = stacks.tops[lane];
                 stacks.push(lane, least.saturating_sub(bytes), 1, limit, budget)?;
                 frame.bases[lane] = stacks.push(lane, bytes, align, limit, budget)?;
             }
@@ -169,7 +169,7 @@ impl<'a> Executor<'_, 'a> {
             }
         }
         for lane in lanes_of(lanes) {
-            self.warp.stacks.pop_to(lane, outer_tops[lane]);
+            self.warp.stacks.tops[lane] = outer_tops[lane];
         }
         self.leave(id, lanes);
         self.warp.add_path(lanes, place.next(), PathState::Ready);

@@ -72,7 +72,7 @@ impl Executor<'_, '_> {
                 self.alloca(*result, *bytes, *align, lanes, registers)?;
             }
             Effect::SaveStack { result } => {
-                set_numbers(registers, *result, lanes, &self.warp.stacks.tops().map(u64::from));
+                set_numbers(registers, *result, lanes, &self.warp.stacks.tops.map(u64::from));
             }
             Effect::RestoreStack { top } => {
                 for lane in lanes_of(lanes) {
@@ -129,11 +129,11 @@ impl Executor<'_, '_> {
     }
 
     fn restore_stack(&mut self, lane: usize, top: u32) -> Faulting<()> {
-        if !(STACK_START..=self.warp.stacks.tops()[lane]).contains(&top) {
+        if !(STACK_START..=self.warp.stacks.tops[lane]).contains(&top) {
             let text = "it restores its stack to a place that is not on it";
             return Err(Fault::new(ProblemKind::InvalidOperand, text).in_lane(lane));
         }
-        self.warp.stacks.pop_to(lane, top);
+        self.warp.stacks.tops[lane] = top;
         Ok(())
     }
 }

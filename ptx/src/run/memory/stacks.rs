@@ -10,17 +10,14 @@ use crate::run::registers::{LANES, Row};
 pub(in crate::run) struct Stacks {
     /// Each lane's bytes, from address 0. They only grow.
     bytes: [Vec<u8>; LANES],
-    /// The address after the last byte that each lane has in use.
-    tops: Row,
+    /// The address after the last byte that each lane has in use. Lowering it frees the bytes above
+    /// it, and only [`push`](Self::push) may raise it.
+    pub(in crate::run) tops: Row,
 }
 
 impl Stacks {
     pub(in crate::run) fn clear(&mut self) {
         self.tops = [STACK_START; LANES];
-    }
-
-    pub(in crate::run) fn tops(&self) -> &Row {
-        &self.tops
     }
 
     /// Adds bytes to a lane's stack, and returns their address.
@@ -45,11 +42,6 @@ impl Stacks {
         }
         self.tops[lane] = end as u32;
         Ok(start as u32)
-    }
-
-    /// Frees all of a lane's stack from `top` on, which is no higher than its present top.
-    pub(in crate::run) fn pop_to(&mut self, lane: usize, top: u32) {
-        self.tops[lane] = top;
     }
 
     /// Some bytes of a lane's stack, if all are in use.
