@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::block::{Block, ClusterBarrier};
 use super::execute::{Executor, Turn};
 use super::launch::{Launch, Memory, coordinates};
-use super::machine::{Machine, Site, launch_problem};
+use super::machine::{Machine, launch_problem};
 use super::outcome::{Fault, Faulting, Outcome, Problem, ProblemKind};
 use super::program::Program;
 use super::registers::LANES;
@@ -271,12 +271,7 @@ fn deadlock(machine: &Machine<'_>, blocks: &[RunningBlock<'_>]) -> Problem {
         for warp in warps {
             for path in &warp.paths {
                 let lane = path.lanes.trailing_zeros() as usize;
-                let site = Site {
-                    line: warp.step_at(path.place).line,
-                    calls: warp.calls_of(lane),
-                    block: block.index,
-                    thread: warp.index * LANES + lane,
-                };
+                let site = warp.site(block.index, lane, warp.step_at(path.place).line);
                 waits.push((site, path.state));
             }
         }

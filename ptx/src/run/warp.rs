@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::code::{Code, Step};
+use super::machine::Site;
 use super::memory::Stacks;
 use super::program::MAX_CALLS;
 use super::registers::{LANES, Mask, Registers, Row};
@@ -122,8 +123,13 @@ impl<'a> Warp<'a> {
         &self.frames[place.frame].code.steps[place.step]
     }
 
+    /// The site of one of its lanes, which is at `line`. `block` is the index of its block.
+    pub(super) fn site(&self, block: [u32; 3], lane: usize, line: u32) -> Site {
+        Site { line, calls: self.calls_of(lane), block, thread: self.index * LANES + lane }
+    }
+
     /// The lines of the innermost calls that a lane is in. A recursion counts once.
-    pub(super) fn calls_of(&self, lane: usize) -> Vec<u32> {
+    fn calls_of(&self, lane: usize) -> Vec<u32> {
         let entered = self.frames.iter().filter(|frame| frame.lanes >> lane & 1 != 0);
         let mut caller = entered.max_by_key(|frame| frame.depth).and_then(|frame| frame.caller);
         let mut lines = Vec::new();

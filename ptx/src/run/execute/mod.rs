@@ -16,7 +16,7 @@ use super::block::{Block, ClusterBarrier};
 use super::code::{Action, Control};
 use super::machine::{Machine, Site};
 use super::outcome::{Fault, Faulting, Problem, ProblemKind};
-use super::registers::{LANES, Mask, Registers, lanes_of};
+use super::registers::{Mask, Registers, lanes_of};
 use super::warp::{Path, PathState, Place, Warp};
 
 /// How many times a warp may go round loops that poll memory before it lets others run.
@@ -89,12 +89,7 @@ impl<'t, 'a> Executor<'t, 'a> {
     }
 
     fn site(&self, lane: usize) -> Site {
-        Site {
-            line: self.line,
-            calls: self.warp.calls_of(lane),
-            block: self.block.index,
-            thread: self.warp.index * LANES + lane,
-        }
+        self.warp.site(self.block.index, lane, self.line)
     }
 
     fn run_paths(&mut self) -> Faulting<Turn> {
