@@ -45,7 +45,6 @@ pub(super) fn function(module: &Module, function: FunctionId) -> Result<Code, St
         steps.push(Step { action, guard, rank: 0, line });
         sources.extend(instruction.source.map(|source| (line, source)));
     }
-    sources.sort_by_key(|&(line, _)| line);
     starts.push(steps.len());
     let line = steps.last().map_or(0, |step| step.line);
     steps.push(Step { action: Control::Return.into(), guard: Condition::TRUE, rank: 0, line });
