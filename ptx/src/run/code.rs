@@ -260,8 +260,8 @@ pub(super) enum Callee {
 pub(super) enum Passed {
     /// In the function's frame on the stack.
     OnStack { offset: u64, bytes: u64 },
-    /// In one register, or in those of a vector.
-    InRegisters(Vec<Value>),
+    /// In these rows, which are those of one register or of a vector.
+    InRegisters(Vec<Slot>),
 }
 
 /// A barrier among the warps of a block.

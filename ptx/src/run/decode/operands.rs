@@ -265,16 +265,17 @@ impl<'a> Operands<'a> {
         {
             return Ok(Passed::OnStack { offset, bytes: self.body.variables[index].size });
         }
-        let mut values = Vec::new();
+        let mut slots = Vec::new();
         for element in operand.elements() {
-            values.push(match *element {
+            let value = match *element {
                 Operand::Register(register) => self.register(register, Type::B8)?,
                 _ if is_written => self.result(element, Type::B64)?,
                 Operand::Constant(_) => self.value(element, Type::B64)?,
                 _ => return refuse("an argument is no register, constant or `.param` variable"),
-            });
+            };
+            slots.extend((0..value.rows).map(|row| value.slot.plus(row)));
         }
-        Ok(Passed::InRegisters(values))
+        Ok(Passed::InRegisters(slots))
     }
 
     fn special(&mut self, name: &str, component: Option<&str>) -> Decoded<Slot> {

@@ -236,12 +236,10 @@ impl<'a> Executor<'_, 'a> {
             Passed::OnStack { offset, bytes: len } => {
                 bytes.extend_from_slice(self.frame_bytes(frame, lane, offset, len)?);
             }
-            Passed::InRegisters(ref values) => {
+            Passed::InRegisters(ref slots) => {
                 let registers = &self.warp.frames[frame].registers;
-                for value in values {
-                    for row in 0..value.rows {
-                        bytes.extend(registers.row(value.slot.plus(row))[lane].to_le_bytes());
-                    }
+                for &slot in slots {
+                    bytes.extend(registers.row(slot)[lane].to_le_bytes());
                 }
             }
         }
@@ -261,11 +259,9 @@ impl<'a> Executor<'_, 'a> {
                 let len = bytes.len().min(len as usize);
                 self.frame_bytes(frame, lane, offset, len as u64)?.copy_from_slice(&bytes[..len]);
             }
-            Passed::InRegisters(ref values) => {
+            Passed::InRegisters(ref slots) => {
                 let registers = &mut self.warp.frames[frame].registers;
-                let rows =
-                    values.iter().flat_map(|value| (0..value.rows).map(|at| value.slot.plus(at)));
-                for (slot, chunk) in rows.zip(bytes.chunks(4)) {
+                for (&slot, chunk) in slots.iter().zip(bytes.chunks(4)) {
                     let mut word = [0; 4];
                     word[..chunk.len()].copy_from_slice(chunk);
                     registers.row_mut(slot)[lane] = u32::from_le_bytes(word);
