@@ -2,7 +2,8 @@
 
 use super::decoder::{Decoded, Modifiers, bits_of, extend};
 use super::float::{self, Extreme, Format, Mode};
-use crate::syntax::{Instruction, Space, Type};
+use crate::syntax::Type::{self, *};
+use crate::syntax::{Instruction, Space};
 
 /// How an `atom` or a `red` combines one element of memory with its operands.
 #[derive(Clone, Copy, Debug)]
@@ -26,39 +27,26 @@ enum Operator {
     Max,
 }
 
-impl Operator {
-    const MODIFIERS: &[(&str, Self)] = &[
-        (".and", Self::And),
-        (".or", Self::Or),
-        (".xor", Self::Xor),
-        (".exch", Self::Exchange),
-        (".cas", Self::CompareAndSwap),
-        (".add", Self::Add),
-        (".inc", Self::Increment),
-        (".dec", Self::Decrement),
-        (".min", Self::Min),
-        (".max", Self::Max),
-    ];
-
-    fn types(self) -> &'static [Type] {
-        use Type::*;
-        match self {
-            Self::And | Self::Or | Self::Xor => &[B32, B64],
-            Self::Exchange => &[B32, B64, B128],
-            Self::CompareAndSwap => &[B16, B32, B64, B128],
-            Self::Add => &[U32, S32, U64, S64, F16, F16x2, Bf16, Bf16x2, F32, F64],
-            Self::Increment | Self::Decrement => &[U32],
-            Self::Min | Self::Max => &[U32, S32, U64, S64, F16, F16x2, Bf16, Bf16x2],
-        }
-    }
-}
+/// Each operator by its modifier, with the types that it takes.
+const OPERATORS: &[(&str, (Operator, &[Type]))] = &[
+    (".and", (Operator::And, &[B32, B64])),
+    (".or", (Operator::Or, &[B32, B64])),
+    (".xor", (Operator::Xor, &[B32, B64])),
+    (".exch", (Operator::Exchange, &[B32, B64, B128])),
+    (".cas", (Operator::CompareAndSwap, &[B16, B32, B64, B128])),
+    (".add", (Operator::Add, &[U32, S32, U64, S64, F16, F16x2, Bf16, Bf16x2, F32, F64])),
+    (".inc", (Operator::Increment, &[U32])),
+    (".dec", (Operator::Decrement, &[U32])),
+    (".min", (Operator::Min, &[U32, S32, U64, S64, F16, F16x2, Bf16, Bf16x2])),
+    (".max", (Operator::Max, &[U32, S32, U64, S64, F16, F16x2, Bf16, Bf16x2])),
+];
 
 impl Combine {
     /// Reads the operation and the type among the modifiers, and ignores the others.
     pub(crate) fn decode(instruction: &Instruction<'_>) -> Decoded<Self> {
         let mut modifiers = Modifiers::of(instruction);
-        let operator = modifiers.need_one(Operator::MODIFIERS)?;
-        Ok(Self { operator, element: modifiers.need_type(operator.types())? })
+        let (operator, types) = modifiers.need_one(OPERATORS)?;
+        Ok(Self { operator, element: modifiers.need_type(types)? })
     }
 
     /// Whether it is a `cas`, which has a second operand after the address.
