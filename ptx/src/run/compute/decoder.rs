@@ -119,7 +119,7 @@ impl<'a> Modifiers<'a> {
 
 /// An instruction that is being decoded.
 ///
-/// A modifier is taken when it is understood, and one that is left at the [end](Self::finish) is an
+/// A modifier is taken when it is understood, and one that is left at the [end](Self::run) is an
 /// error. So no modifier is ever ignored by mistake.
 pub(super) struct Decoder<'a> {
     pub(super) opcode: &'a str,
@@ -129,19 +129,19 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(instruction: &'a Instruction<'a>, slots: &'a mut dyn Slots) -> Self {
-        Self {
-            opcode: instruction.opcode,
-            modifiers: Modifiers::of(instruction),
-            operands: &instruction.operands,
-            slots,
-        }
-    }
-
-    pub(super) fn finish(self) -> Decoded<()> {
-        match self.modifiers.left.first() {
+    /// Decodes an instruction with `decode`, and refuses it if that leaves a modifier.
+    pub(super) fn run(
+        instruction: &'a Instruction<'a>,
+        slots: &'a mut dyn Slots,
+        decode: fn(&mut Decoder<'_>) -> Decoded,
+    ) -> Decoded {
+        let modifiers = Modifiers::of(instruction);
+        let mut decoder =
+            Self { opcode: instruction.opcode, modifiers, operands: &instruction.operands, slots };
+        let operation = decode(&mut decoder)?;
+        match decoder.modifiers.left.first() {
             Some(modifier) => refuse(format!("its modifier {modifier} is not implemented here")),
-            None => Ok(()),
+            None => Ok(operation),
         }
     }
 

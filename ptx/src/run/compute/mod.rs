@@ -39,10 +39,7 @@ pub(crate) fn decode(
     slots: &mut impl Slots,
 ) -> Decoded<Option<Operation>> {
     let Some(decode) = decoder_of(instruction) else { return Ok(None) };
-    let mut decoder = Decoder::new(instruction, slots);
-    let operation = decode(&mut decoder)?;
-    decoder.finish()?;
-    Ok(Some(operation))
+    Decoder::run(instruction, slots, decode).map(Some)
 }
 
 fn decoder_of(instruction: &Instruction<'_>) -> Option<fn(&mut Decoder<'_>) -> Decoded> {
