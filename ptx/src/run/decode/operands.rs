@@ -12,7 +12,7 @@ use crate::run::compute::{Decoded, Slots, refuse};
 use crate::run::registers::{ALL_LANES, Condition, Predicate, Slot, rows_of};
 use crate::run::special::Special;
 use crate::syntax::{
-    Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type, Variable,
+    Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type,
 };
 
 /// The predicate that no step writes, so that it stays false.
@@ -163,14 +163,6 @@ impl<'a> Operands<'a> {
         }
     }
 
-    fn variable(&self, symbol: Symbol) -> Option<&'a Variable> {
-        match symbol {
-            Symbol::Variable(id) => Some(&self.module[id]),
-            Symbol::InBody(index) => Some(&self.body.variables[index]),
-            Symbol::Function(_) => None,
-        }
-    }
-
     /// The offset among the kernel's parameters that an operand names, if it names one.
     pub(super) fn kernel_parameter(&self, operand: &Operand<'_>, bytes: u64) -> Option<usize> {
         let Address { base: Base::Symbol(Symbol::InBody(index)), offset } = operand.address()?
@@ -186,7 +178,11 @@ impl<'a> Operands<'a> {
 
     /// The address of a symbol within its own space.
     fn symbol(&mut self, symbol: Symbol) -> Decoded<Pointer> {
-        let space = self.variable(symbol).map(|variable| variable.space);
+        let space = match symbol {
+            Symbol::Variable(id) => Some(self.module[id].space),
+            Symbol::InBody(index) => Some(self.body.variables[index].space),
+            Symbol::Function(_) => None,
+        };
         let (input, offset) = match (symbol, space) {
             (Symbol::Function(id), _) => (None, function_address(id)),
             (Symbol::Variable(id), Some(Space::Global | Space::Const))
