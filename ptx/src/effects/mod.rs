@@ -25,7 +25,7 @@ use crate::syntax::{FunctionId, Module, VariableId};
 const MIN_ADDRESS: u64 = 1 << 32;
 
 /// The most bytes of parameters that CUDA allows a kernel.
-const MAX_PARAMETER_BYTES: u64 = 32_764;
+pub(crate) const MAX_PARAMETER_BYTES: u64 = 32_764;
 
 /// Whether memory may be read, and whether it may be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,12 +7,12 @@ use super::memory::{Budget, Global, SharedLayout};
 use super::outcome::{Fault, Faulting, Outcome, Problem, ProblemKind};
 use super::program::Program;
 use super::registers::{ALL_LANES, LANES, Registers, Row};
+use crate::effects::MAX_PARAMETER_BYTES;
 use crate::names::readable_name;
 
 const MAX_THREADS: u64 = 1024;
 const MAX_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_CLUSTER_BLOCKS: u64 = 16;
-const MAX_PARAMETER_BYTES: u64 = 32_764;
 
 /// The most findings that one launch reports.
 const MAX_FINDINGS: usize = 16;
