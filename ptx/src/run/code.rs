@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::address::Storage;
 use super::compute::{Combine, Fragment, Members, Operation};
-use super::registers::{Mask, Predicate, Slot};
+use super::registers::{Condition, Mask, Predicate, Slot};
 use super::special::Special;
 use crate::syntax::{FunctionId, SourceLine, Space, Variable, VariableId};
 
@@ -72,14 +72,6 @@ pub(super) struct Step {
     pub(super) rank: u32,
     /// Its line in the PTX.
     pub(super) line: u32,
-}
-
-/// A predicate, or its negation.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Condition {
-    pub(super) predicate: Predicate,
-    /// All ones for a negation, and otherwise zero.
-    pub(super) flip: Mask,
 }
 
 #[derive(Debug)]
@@ -268,8 +260,8 @@ pub(super) enum Callee {
 pub(super) enum Passed {
     /// In the function's frame on the stack.
     OnStack { offset: u64, bytes: u64 },
-    /// In one register, or in those of a vector.
-    InRegisters(Vec<Value>),
+    /// In these rows, which are those of one register or of a vector.
+    InRegisters(Vec<Slot>),
 }
 
 /// A barrier among the warps of a block.

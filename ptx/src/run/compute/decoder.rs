@@ -1,12 +1,13 @@
 //! Reads the modifiers and the operands of one instruction.
 
 use super::operation::{Operation, Slots, Unsupported};
-use crate::run::registers::{ALL_LANES, Mask, Predicate, Registers, Slot};
+use crate::run::registers::{ALL_LANES, Condition, Predicate, Registers, Slot};
 use crate::syntax::{Instruction, Operand, Type};
 
-pub(super) type Decoded<T = Operation> = Result<T, Unsupported>;
+pub(crate) type Decoded<T = Operation> = Result<T, Unsupported>;
 
-pub(super) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
+/// The error for an instruction, from a clause that says what is wrong with it.
+pub(crate) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
     Err(Unsupported(reason.into()))
 }
 
@@ -43,16 +44,16 @@ impl Value {
     pub(super) fn read(self, registers: &Registers, lane: usize) -> i128 {
         let bits = bits_of(self.value_type);
         let stored = match bits {
-            64 => registers.lane64(self.slot, lane),
+            64 => registers.lane(self.slot, 2, lane),
             _ => registers.row(self.slot)[lane].into(),
         };
-        extend(stored.into(), bits, self.value_type.is_signed())
+        extend(stored.cast_signed(), bits, self.value_type.is_signed())
     }
 
     /// Writes the low bits of `value` to one lane.
     pub(super) fn write(self, registers: &mut Registers, lane: usize, value: i128) {
         match self.value_type.size() {
-            8 => registers.set_lane64(self.slot, lane, value as u64),
+            8 => registers.set_lane(self.slot, 2, lane, value.cast_unsigned()),
             _ => registers.row_mut(self.slot)[lane] = value as u32,
         }
     }
@@ -63,22 +64,6 @@ impl Value {
 pub(super) struct Places<const N: usize> {
     pub(super) result: Value,
     pub(super) sources: [Value; N],
-}
-
-/// A predicate that is read, as in `%p` or `!%p`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Condition {
-    predicate: Predicate,
-    /// Every lane if it is negated, and otherwise none.
-    flipped: Mask,
-}
-
-impl Condition {
-    /// The lanes in which it holds.
-    #[inline]
-    pub(super) fn read(self, registers: &Registers) -> Mask {
-        registers.predicate(self.predicate) ^ self.flipped
-    }
 }
 
 /// The modifiers of an instruction that have not been taken yet.
@@ -134,7 +119,7 @@ impl<'a> Modifiers<'a> {
 
 /// An instruction that is being decoded.
 ///
-/// A modifier is taken when it is understood, and one that is left at the [end](Self::finish) is an
+/// A modifier is taken when it is understood, and one that is left at the [end](Self::run) is an
 /// error. So no modifier is ever ignored by mistake.
 pub(super) struct Decoder<'a> {
     pub(super) opcode: &'a str,
@@ -144,19 +129,19 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(instruction: &'a Instruction<'a>, slots: &'a mut dyn Slots) -> Self {
-        Self {
-            opcode: instruction.opcode,
-            modifiers: Modifiers::of(instruction),
-            operands: &instruction.operands,
-            slots,
-        }
-    }
-
-    pub(super) fn finish(self) -> Decoded<()> {
-        match self.modifiers.left.first() {
+    /// Decodes an instruction with `decode`, and refuses it if that leaves a modifier.
+    pub(super) fn run(
+        instruction: &'a Instruction<'a>,
+        slots: &'a mut dyn Slots,
+        decode: fn(&mut Decoder<'_>) -> Decoded,
+    ) -> Decoded {
+        let modifiers = Modifiers::of(instruction);
+        let mut decoder =
+            Self { opcode: instruction.opcode, modifiers, operands: &instruction.operands, slots };
+        let operation = decode(&mut decoder)?;
+        match decoder.modifiers.left.first() {
             Some(modifier) => refuse(format!("its modifier {modifier} is not implemented here")),
-            None => Ok(()),
+            None => Ok(operation),
         }
     }
 
@@ -238,13 +223,13 @@ impl<'a> Decoder<'a> {
     pub(super) fn condition(&mut self, operand: &Operand<'_>) -> Decoded<Condition> {
         if let Operand::Not(register) = *operand {
             let condition = self.condition(&Operand::Register(register))?;
-            return Ok(Condition { flipped: ALL_LANES, ..condition });
+            return Ok(Condition { flip: ALL_LANES, ..condition });
         }
         let is_plain = matches!(operand, Operand::Constant(_) | Operand::Special { .. });
         if !is_plain && self.declared_type(operand) != Some(Type::Pred) {
             return refuse("an operand is not a predicate");
         }
-        Ok(Condition { predicate: self.slots.source_predicate(operand)?, flipped: 0 })
+        Ok(Condition { predicate: self.slots.source_predicate(operand)?, flip: 0 })
     }
 
     pub(super) fn destination_predicate(&mut self, operand: &Operand<'_>) -> Decoded<Predicate> {

@@ -10,12 +10,6 @@ use crate::syntax::{Operand, Register, Type};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Unsupported(pub(crate) String);
 
-impl fmt::Display for Unsupported {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
 /// Gives the operands of a function's instructions their places in its [`Registers`].
 ///
 /// Vectors, pairs, negations and selectors are taken apart before an operand gets here. A register
@@ -65,7 +59,8 @@ impl<F: Fn(&mut Registers, Mask) + Send + Sync> Run for F {
 /// An instruction that reads and writes only registers, ready to run.
 pub(crate) struct Operation {
     code: Box<dyn Run>,
-    members: Option<Members>,
+    /// The lanes to gather first, if it is a warp-wide operation.
+    pub(crate) members: Option<Members>,
 }
 
 impl Operation {
@@ -96,11 +91,6 @@ impl Operation {
     /// Makes it a warp-wide operation.
     pub(super) fn among(self, members: Members) -> Self {
         Self { members: Some(members), ..self }
-    }
-
-    /// The lanes to gather first, if it is a warp-wide operation.
-    pub(crate) fn members(&self) -> Option<Members> {
-        self.members
     }
 
     /// Runs it in the lanes of `mask`, which are those that are active and pass its guard. It

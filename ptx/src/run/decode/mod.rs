@@ -13,11 +13,11 @@ mod speculation;
 
 use std::sync::Arc;
 
-use self::operands::{Decoded, Operands, refuse};
-use super::code::{Action, Code, Condition, Control, Effect, Passed, Step};
-use super::compute::{self, Slots};
-use super::registers::ALL_LANES;
-use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Targets, Type};
+use self::operands::Operands;
+use super::code::{Action, Code, Control, Effect, Passed, Step};
+use super::compute::{self, Decoded, Slots, Unsupported, refuse};
+use super::registers::{ALL_LANES, Condition};
+use crate::syntax::{FunctionId, Instruction, Module, Operand, Space, Type};
 
 /// The most bytes of an instruction's name that a message quotes.
 const QUOTED: usize = 120;
@@ -45,7 +45,6 @@ pub(super) fn function(module: &Module, function: FunctionId) -> Result<Code, St
         steps.push(Step { action, guard, rank: 0, line });
         sources.extend(instruction.source.map(|source| (line, source)));
     }
-    sources.sort_by_key(|&(line, _)| line);
     starts.push(steps.len());
     let line = steps.last().map_or(0, |step| step.line);
     steps.push(Step { action: Control::Return.into(), guard: Condition::TRUE, rank: 0, line });
@@ -76,11 +75,8 @@ pub(super) fn function(module: &Module, function: FunctionId) -> Result<Code, St
 fn resolve_branches(steps: &mut [Step], operands: &Operands<'_>, starts: &[usize]) {
     let step_of = |label: usize| starts[operands.body.labels[label]];
     let mut lists: Vec<Arc<[usize]>> = Vec::new();
-    for targets in &operands.body.targets {
-        lists.push(match targets {
-            Targets::Labels(labels) => labels.iter().map(|label| step_of(label.0)).collect(),
-            Targets::Functions(_) | Targets::AnyFunction => Arc::new([]),
-        });
+    for labels in &operands.body.targets {
+        lists.push(labels.iter().map(|label| step_of(label.0)).collect());
     }
     for step in steps {
         match &mut step.action {
@@ -107,7 +103,7 @@ fn guarded_action(
         }),
     };
     let action = guard.clone().and_then(|_| action(instruction, operands));
-    let action = action.unwrap_or_else(|reason| {
+    let action = action.unwrap_or_else(|Unsupported(reason)| {
         let name: String = form(instruction).chars().take(QUOTED).collect();
         let text = format!("`{name}` cannot be interpreted, as {reason}; give the kernel a twin");
         Effect::Unsupported(text).into()

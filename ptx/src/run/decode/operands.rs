@@ -5,25 +5,18 @@ use std::collections::HashMap;
 use super::padding::Padding;
 use crate::run::address::{KERNEL_PARAMETERS, Storage, function_address};
 use crate::run::code::{
-    ALWAYS, Condition, Effect, Input, Layout, Passed, Pointer, SharedVariable, Value, align_up,
+    ALWAYS, Effect, Input, Layout, Passed, Pointer, SharedVariable, Value, align_up,
     parameter_offsets,
 };
-use crate::run::compute::{Slots, Unsupported};
-use crate::run::registers::{ALL_LANES, Predicate, Slot, rows_of};
+use crate::run::compute::{Decoded, Slots, refuse};
+use crate::run::registers::{ALL_LANES, Condition, Predicate, Slot, rows_of};
 use crate::run::special::Special;
 use crate::syntax::{
-    Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type, Variable,
+    Address, Base, Body, FunctionId, Module, Operand, Register, Space, Symbol, Type,
 };
-
-pub(super) type Decoded<T> = Result<T, Unsupported>;
 
 /// The predicate that no step writes, so that it stays false.
 const NEVER: Predicate = Predicate(1);
-
-/// The error for an instruction, from a clause that says what is wrong with it.
-pub(super) fn refuse<T>(reason: impl Into<String>) -> Decoded<T> {
-    Err(Unsupported(reason.into()))
-}
 
 /// Where a variable of the body is, unless it is in shared memory.
 #[derive(Clone, Copy)]
@@ -170,14 +163,6 @@ impl<'a> Operands<'a> {
         }
     }
 
-    fn variable(&self, symbol: Symbol) -> Option<&'a Variable> {
-        match symbol {
-            Symbol::Variable(id) => Some(&self.module[id]),
-            Symbol::InBody(index) => Some(&self.body.variables[index]),
-            Symbol::Function(_) => None,
-        }
-    }
-
     /// The offset among the kernel's parameters that an operand names, if it names one.
     pub(super) fn kernel_parameter(&self, operand: &Operand<'_>, bytes: u64) -> Option<usize> {
         let Address { base: Base::Symbol(Symbol::InBody(index)), offset } = operand.address()?
@@ -193,7 +178,11 @@ impl<'a> Operands<'a> {
 
     /// The address of a symbol within its own space.
     fn symbol(&mut self, symbol: Symbol) -> Decoded<Pointer> {
-        let space = self.variable(symbol).map(|variable| variable.space);
+        let space = match symbol {
+            Symbol::Variable(id) => Some(self.module[id].space),
+            Symbol::InBody(index) => Some(self.body.variables[index].space),
+            Symbol::Function(_) => None,
+        };
         let (input, offset) = match (symbol, space) {
             (Symbol::Function(id), _) => (None, function_address(id)),
             (Symbol::Variable(id), Some(Space::Global | Space::Const))
@@ -272,16 +261,17 @@ impl<'a> Operands<'a> {
         {
             return Ok(Passed::OnStack { offset, bytes: self.body.variables[index].size });
         }
-        let mut values = Vec::new();
+        let mut slots = Vec::new();
         for element in operand.elements() {
-            values.push(match *element {
+            let value = match *element {
                 Operand::Register(register) => self.register(register, Type::B8)?,
                 _ if is_written => self.result(element, Type::B64)?,
                 Operand::Constant(_) => self.value(element, Type::B64)?,
                 _ => return refuse("an argument is no register, constant or `.param` variable"),
-            });
+            };
+            slots.extend((0..value.rows).map(|row| value.slot.plus(row)));
         }
-        Ok(Passed::InRegisters(values))
+        Ok(Passed::InRegisters(slots))
     }
 
     fn special(&mut self, name: &str, component: Option<&str>) -> Decoded<Slot> {

@@ -63,7 +63,7 @@ impl Executor<'_, '_> {
             }
             Storage::Shared => {
                 self.check_shared(target, len, Direction::Write)?;
-                self.write_shared(target, bytes);
+                self.write_shared(target, bytes, false);
             }
             Storage::Private => match self.warp.stacks.get(lane, address as u32, len) {
                 Some(found) => found.copy_from_slice(bytes),
@@ -118,18 +118,10 @@ impl Executor<'_, '_> {
         }
     }
 
-    /// Writes shared memory whose bounds have been checked.
+    /// Writes shared memory whose bounds have been checked. `is_swap` is for a compare-and-swap.
     #[inline(always)]
-    pub(super) fn write_shared(&mut self, target: Target, bytes: &[u8]) {
-        let access = self.access_of(target);
-        if let Some(conflict) = self.block.shared.write(target.address as u32, bytes, access) {
-            self.report_race(target, bytes.len(), Direction::Write, conflict);
-        }
-    }
-
-    /// Does the write of a compare-and-swap on shared memory whose bounds have been checked.
-    pub(super) fn swap_shared(&mut self, target: Target, bytes: &[u8]) {
-        let access = Access { is_swap: true, ..self.access_of(target) };
+    pub(super) fn write_shared(&mut self, target: Target, bytes: &[u8], is_swap: bool) {
+        let access = Access { is_swap, ..self.access_of(target) };
         if let Some(conflict) = self.block.shared.write(target.address as u32, bytes, access) {
             self.report_race(target, bytes.len(), Direction::Write, conflict);
         }
@@ -160,7 +152,7 @@ impl Executor<'_, '_> {
         let text = if self.machine.parameter_bytes(target.address as u32, 0).is_some() {
             format!("{access} among the kernel's parameters, past their end or where it may not")
         } else {
-            let size = self.warp.stacks.tops()[target.lane] - STACK_START;
+            let size = self.warp.stacks.tops[target.lane] - STACK_START;
             format!("{access} at {}, which has only {size} bytes", self.locate(target))
         };
         Fault::new(ProblemKind::OutOfBounds, text).in_lane(target.lane)
@@ -191,7 +183,7 @@ impl Executor<'_, '_> {
             let place = machine.shared_layout.locate(target.address as u32);
             let noun = if other.direction == Direction::Read { "read" } else { "write" };
             let thread = machine.describe_thread(other_thread);
-            let line = machine.functions.describe_line(other.access.line);
+            let line = machine.program.describe_line(other.access.line);
             let cure =
                 if is_in_warp { "`__syncwarp` or `__syncthreads`" } else { "`__syncthreads`" };
             format!(

@@ -59,7 +59,7 @@ impl Executor<'_, '_> {
                 let new = atomic.combine.apply(space, old, operand(element.first), second);
                 let new_bytes = &new.to_le_bytes()[..size];
                 if space == Space::Shared && atomic.combine.has_second_operand() {
-                    self.swap_shared(target, new_bytes);
+                    self.write_shared(target, new_bytes, true);
                 } else {
                     self.write(target, new_bytes)?;
                 }
@@ -118,7 +118,7 @@ impl Executor<'_, '_> {
             }
             MbarrierOperation::Arrive { state, count, drops_out } => {
                 let phase = self.arrive_at(address, lane, registers.row(count)[lane], drops_out)?;
-                registers.set_lane64(state, lane, phase.into());
+                registers.set_lane(state, 2, lane, phase.into());
             }
             MbarrierOperation::ArriveAfterCopies { counts } => {
                 self.complete_copies(1 << lane, None)?;

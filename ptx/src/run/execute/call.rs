@@ -22,11 +22,12 @@ impl<'a> Executor<'_, 'a> {
         let mut left = lanes;
         while left != 0 {
             let registers = &self.warp.frames[place.frame].registers;
-            let address = registers.lane64(slot, left.trailing_zeros() as usize);
-            let same = lanes_of(left).filter(|&lane| registers.lane64(slot, lane) == address);
+            let pointer = |lane| registers.lane(slot, 2, lane) as u64;
+            let address = pointer(left.trailing_zeros() as usize);
+            let same = lanes_of(left).filter(|&lane| pointer(lane) == address);
             self.lanes = same.map(|lane| 1 << lane).sum();
             left &= !self.lanes;
-            let count = self.machine.functions.module().functions.len();
+            let count = self.machine.program.module().functions.len();
             let Some(function) = function_at(address).filter(|function| function.0 < count) else {
                 let text = format!("it calls {address:#x}, which is no function of its module");
                 return Err(Fault::new(ProblemKind::InvalidOperand, text));
@@ -43,8 +44,8 @@ impl<'a> Executor<'_, 'a> {
         lanes: Mask,
         place: Place,
     ) -> Faulting<()> {
-        let functions = self.machine.functions;
-        let function = &functions.module()[id];
+        let program = self.machine.program;
+        let function = &program.module()[id];
         let name = &function.name;
         if function.is_kernel
             || function.parameters.len() != call.arguments.len()
@@ -58,7 +59,7 @@ impl<'a> Executor<'_, 'a> {
             self.warp.add_path(lanes, place.next(), PathState::Ready);
             return Ok(());
         }
-        let code = functions.code(id)?;
+        let code = program.code(id)?;
         let callee = self.enter(code, lanes, Some(place))?;
         for (from, to) in call.arguments.iter().zip(&code.parameters) {
             self.pass((place.frame, from), (callee, to), lanes)?;
@@ -84,7 +85,7 @@ impl<'a> Executor<'_, 'a> {
             let (stacks, budget) = (&mut self.warp.stacks, &mut self.machine.budget);
             let align = code.layout.stack_align.max(16);
             for lane in lanes_of(lanes) {
-                frame.outer_tops[lane] = stacks.tops()[lane];
+                frame.outer_tops[lane] = stacks.tops[lane];
                 stacks.push(lane, least.saturating_sub(bytes), 1, limit, budget)?;
                 frame.bases[lane] = stacks.push(lane, bytes, align, limit, budget)?;
             }
@@ -132,15 +133,13 @@ impl<'a> Executor<'_, 'a> {
 
     fn fill_inputs(&mut self, id: FrameId) -> Faulting<()> {
         let Frame { code, registers, bases, .. } = &mut self.warp.frames[id];
-        let (launch, module) = (self.machine.launch, self.machine.functions.module());
+        let (launch, module) = (self.machine.launch, self.machine.program.module());
         let (block, warp, workspace) = (self.block.index, self.warp.index, self.machine.workspace);
+        let position = Position { launch, block, warp, workspace };
         // The second row of a value of 32 bits is never written, so it stays zero.
         for &(slot, input) in &code.layout.inputs {
             match input {
-                Input::Special(special) => {
-                    let position = Position { launch, block, warp, workspace };
-                    *registers.row_mut(slot) = special.values(&position);
-                }
+                Input::Special(special) => *registers.row_mut(slot) = special.values(&position),
                 Input::Frame => *registers.row_mut(slot) = *bases,
                 Input::Global(id) => {
                     let address = launch.variables.get(id.0).copied().unwrap_or_default();
@@ -170,7 +169,7 @@ impl<'a> Executor<'_, 'a> {
             }
         }
         for lane in lanes_of(lanes) {
-            self.warp.stacks.pop_to(lane, outer_tops[lane]);
+            self.warp.stacks.tops[lane] = outer_tops[lane];
         }
         self.leave(id, lanes);
         self.warp.add_path(lanes, place.next(), PathState::Ready);
@@ -237,12 +236,10 @@ impl<'a> Executor<'_, 'a> {
             Passed::OnStack { offset, bytes: len } => {
                 bytes.extend_from_slice(self.frame_bytes(frame, lane, offset, len)?);
             }
-            Passed::InRegisters(ref values) => {
+            Passed::InRegisters(ref slots) => {
                 let registers = &self.warp.frames[frame].registers;
-                for value in values {
-                    for row in 0..value.rows {
-                        bytes.extend(registers.row(value.slot.plus(row))[lane].to_le_bytes());
-                    }
+                for &slot in slots {
+                    bytes.extend(registers.row(slot)[lane].to_le_bytes());
                 }
             }
         }
@@ -262,11 +259,9 @@ impl<'a> Executor<'_, 'a> {
                 let len = bytes.len().min(len as usize);
                 self.frame_bytes(frame, lane, offset, len as u64)?.copy_from_slice(&bytes[..len]);
             }
-            Passed::InRegisters(ref values) => {
+            Passed::InRegisters(ref slots) => {
                 let registers = &mut self.warp.frames[frame].registers;
-                let rows =
-                    values.iter().flat_map(|value| (0..value.rows).map(|at| value.slot.plus(at)));
-                for (slot, chunk) in rows.zip(bytes.chunks(4)) {
+                for (&slot, chunk) in slots.iter().zip(bytes.chunks(4)) {
                     let mut word = [0; 4];
                     word[..chunk.len()].copy_from_slice(chunk);
                     registers.row_mut(slot)[lane] = u32::from_le_bytes(word);

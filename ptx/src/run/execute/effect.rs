@@ -72,7 +72,7 @@ impl Executor<'_, '_> {
                 self.alloca(*result, *bytes, *align, lanes, registers)?;
             }
             Effect::SaveStack { result } => {
-                set_numbers(registers, *result, lanes, &self.warp.stacks.tops().map(u64::from));
+                set_numbers(registers, *result, lanes, &self.warp.stacks.tops.map(u64::from));
             }
             Effect::RestoreStack { top } => {
                 for lane in lanes_of(lanes) {
@@ -99,7 +99,7 @@ impl Executor<'_, '_> {
             Storage::Private if address as u32 >= KERNEL_PARAMETERS => Space::Param,
             Storage::Private => Space::Local,
             Storage::Global => {
-                let variables = &self.machine.functions.module().variables;
+                let variables = &self.machine.program.module().variables;
                 let mut placed = variables.iter().zip(self.machine.launch.variables);
                 let is_constant = placed.any(|(variable, &start)| {
                     variable.space == Space::Const && address.wrapping_sub(start) < variable.size
@@ -129,11 +129,11 @@ impl Executor<'_, '_> {
     }
 
     fn restore_stack(&mut self, lane: usize, top: u32) -> Faulting<()> {
-        if !(STACK_START..=self.warp.stacks.tops()[lane]).contains(&top) {
+        if !(STACK_START..=self.warp.stacks.tops[lane]).contains(&top) {
             let text = "it restores its stack to a place that is not on it";
             return Err(Fault::new(ProblemKind::InvalidOperand, text).in_lane(lane));
         }
-        self.warp.stacks.pop_to(lane, top);
+        self.warp.stacks.tops[lane] = top;
         Ok(())
     }
 }

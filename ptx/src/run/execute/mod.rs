@@ -13,10 +13,10 @@ mod system;
 mod transfer;
 
 use super::block::{Block, ClusterBarrier};
-use super::code::{Action, Condition, Control};
+use super::code::{Action, Control};
 use super::machine::{Machine, Site};
 use super::outcome::{Fault, Faulting, Problem, ProblemKind};
-use super::registers::{LANES, Mask, Registers, lanes_of};
+use super::registers::{Mask, Registers, lanes_of};
 use super::warp::{Path, PathState, Place, Warp};
 
 /// How many times a warp may go round loops that poll memory before it lets others run.
@@ -59,12 +59,6 @@ struct Pause<'a> {
     place: Place,
 }
 
-/// The lanes in which a condition holds.
-#[inline]
-fn lanes_where(registers: &Registers, condition: Condition) -> Mask {
-    registers.predicate(condition.predicate) ^ condition.flip
-}
-
 impl<'t, 'a> Executor<'t, 'a> {
     pub(super) fn new(
         machine: &'t mut Machine<'a>,
@@ -95,12 +89,7 @@ impl<'t, 'a> Executor<'t, 'a> {
     }
 
     fn site(&self, lane: usize) -> Site {
-        Site {
-            line: self.line,
-            calls: self.warp.calls_of(lane),
-            block: self.block.index,
-            thread: self.warp.index * LANES + lane,
-        }
+        self.warp.site(self.block.index, lane, self.line)
     }
 
     fn run_paths(&mut self) -> Faulting<Turn> {
@@ -142,7 +131,7 @@ impl<'t, 'a> Executor<'t, 'a> {
                 return Ok(None);
             }
             self.machine.outcome.instructions += 1;
-            let lanes = path.lanes & lanes_where(registers, step.guard);
+            let lanes = path.lanes & step.guard.read(registers);
             if lanes == 0 {
                 place.step += 1;
                 continue;
