@@ -56,18 +56,25 @@ struct Grid<'a> {
     warp_order: Vec<(usize, usize)>,
 }
 
-pub(super) fn run(program: &Program, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
-    let machine = match Machine::new(program, launch, memory) {
-        Ok(machine) => machine,
-        Err(fault) => {
-            let fault = Some(launch_problem(program, launch, &fault));
-            return Outcome { fault, ..Outcome::default() };
-        }
-    };
-    let mut grid = Grid::new(machine);
-    let result = grid.run_all();
-    let cleaned = grid.clean_up().map_err(|fault| grid.problem(&fault));
-    Outcome { fault: result.and(cleaned).err(), ..grid.machine.outcome }
+impl Program {
+    /// Runs a launch until it ends or faults. What the kernel wrote before a fault stays written.
+    ///
+    /// # Panics
+    ///
+    /// If the launch's kernel is not one of this module's functions.
+    pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
+        let machine = match Machine::new(self, launch, memory) {
+            Ok(machine) => machine,
+            Err(fault) => {
+                let fault = Some(launch_problem(self, launch, &fault));
+                return Outcome { fault, ..Outcome::default() };
+            }
+        };
+        let mut grid = Grid::new(machine);
+        let result = grid.run_all();
+        let cleaned = grid.clean_up().map_err(|fault| grid.problem(&fault));
+        Outcome { fault: result.and(cleaned).err(), ..grid.machine.outcome }
+    }
 }
 
 impl<'a> Grid<'a> {

@@ -4,8 +4,8 @@ use std::iter::successors;
 use std::sync::{Arc, OnceLock};
 
 use super::code::Code;
+use super::decode;
 use super::outcome::{Fault, Faulting, ProblemKind};
-use super::{Launch, Memory, Outcome, decode, grid};
 use crate::names::readable_name;
 use crate::syntax::{FunctionId, Module, SourceLine};
 
@@ -28,15 +28,6 @@ impl Program {
     /// The module that it runs.
     pub fn module(&self) -> &Module {
         &self.module
-    }
-
-    /// Runs a launch until it ends or faults. What the kernel wrote before a fault stays written.
-    ///
-    /// # Panics
-    ///
-    /// If the launch's kernel is not one of this module's functions.
-    pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Outcome {
-        grid::run(self, launch, memory)
     }
 
     pub(super) fn code(&self, id: FunctionId) -> Faulting<&Code> {

@@ -22,6 +22,21 @@ fn threads_know_where_they_are() {
 }
 
 #[test]
+fn each_lane_mask_has_the_lanes_that_it_names() {
+    type Relation = fn(&u32, &u32) -> bool;
+    let relations: [(&str, Relation); 5] =
+        [("lt", u32::lt), ("le", u32::le), ("eq", u32::eq), ("ge", u32::ge), ("gt", u32::gt)];
+    for (name, holds) in relations {
+        let body = format!(
+            "mov.u32 %r0, %lanemask_{name};
+            mad.wide.u32 %rd0, %t, 4, %out; st.global.u32 [%rd0], %r0;"
+        );
+        let mask = |own| (0..32).filter(|lane| holds(lane, &own)).map(|lane| 1 << lane).sum();
+        assert_eq!(Test::new("", &body, 32).output(&[0; 32]).passes(), each(32, mask), "{name}");
+    }
+}
+
+#[test]
 fn narrow_loads_extend_and_vectors_keep_their_order() {
     let body = "
         ld.global.s8 %r0, [%in+3]; ld.global.u8 %r1, [%in+3]; ld.global.s16 %rd0, [%in+2];
