@@ -262,7 +262,7 @@ functions! {
 
     cuMemcpyPeerAsync(to: u64, target: usize, from: u64, source: usize, bytes: usize, _: usize)
         [to, target, from, source, bytes] {}
-    cuMemcpy3DAsync_v2(p: &Words<25>, _: usize) [copy(p)] {}
+    cuMemcpy2DAsync_v2(copy: &Words<16>, _: usize) [copy_2d(copy)] {}
     cuStreamGetId(stream: usize, id: &mut u64) [] { *id = stream as u64 }
     cuEventElapsedTime(time: &mut f32, start: usize, end: usize) [] {
         *time = end as f32 - start as f32
@@ -397,6 +397,13 @@ fn copy(words: &Words<25>) -> List {
     assert!(words[24] == 1 && words[10].max(1) == rows && words[21].max(1) == rows, "it has one layer");
     let all = [words[6], words[17], words[22], words[9], words[20], rows];
     List(all[..if rows == 1 { 3 } else { 6 }].into())
+}
+
+/// The same for the parameters of a 2D copy.
+fn copy_2d(words: &Words<16>) -> List {
+    assert_eq!([words[2] as u32, words[9] as u32], [4, 4], "both sides are unified addresses");
+    assert_eq!([words[0], words[1], words[7], words[8]], [0; 4], "both sides start at their address");
+    List(vec![words[4], words[11], words[14], words[6], words[13], words[15]])
 }
 
 /// A fill's address, pitch, value, element size, width and height.

@@ -8,7 +8,7 @@ use stream_core_types::{
 
 use crate::error::reclassify;
 use crate::handles::{Allocator, Context, Device};
-use crate::sys::{self, Handle, MemPoolProps, Memcpy3D, code};
+use crate::sys::{self, Handle, MemPoolProps, Memcpy2D, code};
 use crate::{Driver, copy_2d};
 
 /// The alignment of pinned memory.
@@ -139,7 +139,8 @@ impl Memory for Driver {
                 self.check(if part.rows == 1 {
                     self.api.cuMemcpyAsync(part.to, part.from, part.width, stream.handle)
                 } else {
-                    self.api.cuMemcpy3DAsync(&Memcpy3D::new(part), stream.handle)
+                    // A capture of the 3D call could not update its graph, even if nothing changed.
+                    self.api.cuMemcpy2DAsync(&Memcpy2D::new(part), stream.handle)
                 })?;
             }
         }

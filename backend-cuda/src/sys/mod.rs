@@ -237,6 +237,40 @@ pub(crate) struct KernelNodeParams {
     pub(crate) context: Handle,
 }
 
+/// `CUDA_MEMCPY2D_v2`, whose two sides have the same fields.
+#[repr(C)]
+pub(crate) struct Memcpy2D {
+    from: Memcpy2DSide,
+    to: Memcpy2DSide,
+    width: usize,
+    height: usize,
+}
+
+/// The `src` or the `dst` fields of `CUDA_MEMCPY2D_v2`.
+#[derive(Default)]
+#[repr(C)]
+struct Memcpy2DSide {
+    origin: [usize; 2],
+    memory_type: u32,
+    host: usize,
+    address: u64,
+    array: Handle,
+    pitch: usize,
+}
+
+impl Memcpy2D {
+    /// The driver tells each side's kind of memory from its address.
+    pub(crate) fn new(Copy2d { from, from_stride, to, to_stride, width, rows }: Copy2d) -> Self {
+        let side = |address, pitch| Memcpy2DSide {
+            memory_type: MEMORYTYPE_UNIFIED,
+            address,
+            pitch,
+            ..Default::default()
+        };
+        Self { from: side(from, from_stride), to: side(to, to_stride), width, height: rows }
+    }
+}
+
 /// `CUDA_MEMCPY3D_v2`, whose two sides have the same fields.
 #[derive(Default)]
 #[repr(C)]

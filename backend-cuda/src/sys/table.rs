@@ -13,7 +13,7 @@ use libloading::Library;
 use super::{
     DevResource, GraphEdgeData, GraphExecUpdateResultInfo, Handle, HostFn, HostNodeParams,
     KernelNodeAttrValue, KernelNodeParams, LaunchConfig, MemAllocNodeParams, MemPoolProps,
-    Memcpy3D, MemsetNodeParams,
+    Memcpy2D, Memcpy3D, MemsetNodeParams,
 };
 
 /// What a driver function returned.
@@ -134,7 +134,7 @@ tables! {
             to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: usize,
             stream: Handle
         );
-        fn cuMemcpy3DAsync "_v2" (copy: &Memcpy3D, stream: Handle);
+        fn cuMemcpy2DAsync "_v2" (copy: &Memcpy2D, stream: Handle);
 
         fn cuMemPoolCreate(pool: &mut Handle, properties: &MemPoolProps);
         fn cuMemPoolDestroy(pool: Handle);

@@ -230,6 +230,18 @@ fn every_structure_is_laid_out_as_cudarcs() {
             kernel = kern,
             context = ctx,
         }),
+        same_layout!(Memcpy2D = cu::CUDA_MEMCPY2D_v2 {
+            from.memory_type = srcMemoryType,
+            from.address = srcDevice,
+            from.pitch = srcPitch,
+            to.memory_type = dstMemoryType,
+            to.address = dstDevice,
+            to.pitch = dstPitch,
+            width = WidthInBytes,
+            height = Height,
+        }),
+        // Its fields are checked as those of `Memcpy2D`.
+        stringify!(Memcpy2DSide),
         same_layout!(Memcpy3D = cu::CUDA_MEMCPY3D_v2 {
             from = srcXInBytes,
             to = dstXInBytes,

@@ -15,7 +15,7 @@ fn rows_take_one_call_unless_they_are_too_far_apart() {
     let fake = Fake::new();
     assert_eq!(
         fake.calls("cuMem", || copy(&fake, NEAR).unwrap()),
-        ["cuMemcpy3DAsync_v2([10, 90, 4, 8, 6, 2]) in 101"]
+        ["cuMemcpy2DAsync_v2([10, 90, 4, 8, 6, 2]) in 101"]
     );
     assert_eq!(
         fake.calls("cuMem", || copy(&fake, FAR).unwrap()),
