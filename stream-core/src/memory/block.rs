@@ -197,10 +197,13 @@ impl Block {
     }
 
     /// Adds a stream that is in no capture to the block's users.
+    #[inline]
     pub(crate) fn track(&self, stream: &Locked<'_>) -> Result<()> {
-        if self.users.has(stream) {
-            return Ok(());
-        }
+        if self.users.has(stream) { Ok(()) } else { self.add_user(stream) }
+    }
+
+    #[cold]
+    fn add_user(&self, stream: &Locked<'_>) -> Result<()> {
         let ready = self.ready.lock().clone();
         if let Some(fence) = ready.filter(|fence| fence.stream != stream.serial) {
             if fence.has_passed() {

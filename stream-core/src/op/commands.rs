@@ -32,6 +32,7 @@ impl Op<'_> {
 
     /// Gives `queue` its commands, each of which touches only its uses. A closure has commands only
     /// on a simulated device.
+    #[inline(always)]
     pub(crate) fn commands(&self, in_graph: bool, queue: &mut Queue<'_>) -> Result<()> {
         if let Some(Simulation { duration, body, .. }) = self.simulation {
             let function = self.launch().map(|launch| &**launch.function);

@@ -23,6 +23,7 @@ pub(crate) struct Queued<'a, 'v> {
 
 impl<'a, 'v> Queued<'a, 'v> {
     /// For one operation.
+    #[inline]
     pub(crate) fn op(stream: &'a Locked<'a>, call: Call, op: &mut Op<'v>) -> Result<Self> {
         let mut reservations = Vec::new();
         for used in op.uses {
@@ -84,6 +85,7 @@ impl<'a, 'v> Queued<'a, 'v> {
     }
 
     /// Accounts for the work, which the driver now has.
+    #[inline]
     pub(crate) fn settle(&mut self) -> Result<()> {
         self.is_settled = true;
         self.stream.mark_unfenced();

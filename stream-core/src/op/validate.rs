@@ -8,6 +8,7 @@ use crate::{Error, ErrorKind, Result};
 
 impl<'a> Op<'a> {
     /// Checks that a stream of `context` can run it. Errors name the user's `call`.
+    #[inline]
     pub(crate) fn validate(&self, call: &'static str, context: &Arc<Context>) -> Result<()> {
         for Use { region, .. } in self.uses {
             if !region.is_on(context.primary()) {
@@ -22,6 +23,7 @@ impl<'a> Op<'a> {
     }
 
     /// Checks a use of memory that is pinned, foreign or of another device.
+    #[inline(never)]
     fn validate_other_memory(
         &self,
         call: &'static str,
@@ -44,6 +46,7 @@ impl<'a> Op<'a> {
 
     /// Each side's context and address, if this is a copy between device buffers that are not both
     /// on the device of `context`. A plain copy could not reach those.
+    #[inline]
     pub(crate) fn peers(&self, context: &Context) -> Option<[(&'a Context, u64); 2]> {
         let (Kind::Copy, [from, to]) = (&self.kind, self.uses) else { return None };
         let side = |region: &'a Region| match &region.backing {

@@ -90,6 +90,7 @@ impl Entry<'_> {
     }
 
     /// Validates `op`, and tells observers that it is coming. Returns `false` if it does nothing.
+    #[inline]
     pub(super) fn admit(&self, op: &Op<'_>) -> Result<bool> {
         op.validate(self.call.op, self.context())?;
         if op.peers(self.context()).is_some() {

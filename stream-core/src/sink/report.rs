@@ -16,10 +16,14 @@ impl Entry<'_> {
     }
 
     /// Tells observers that the stream, its capture or its plan has taken `op`.
+    #[inline]
     pub(super) fn report(&self, op: &Op<'_>) {
-        if !self.runtime.hub.is_active() {
-            return;
+        if self.runtime.hub.is_active() {
+            self.emit_work(op);
         }
+    }
+
+    fn emit_work(&self, op: &Op<'_>) {
         let stream = self.reported_id();
         if let Kind::Record(event) = op.kind {
             return self.emit(Action::RecordAtLaunch { stream, event: event.id });

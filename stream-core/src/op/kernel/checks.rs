@@ -40,20 +40,23 @@ impl Launch<'_> {
                 .refusal(format!("takes {wanted} arguments, and was given {given}"))
                 .with_help(format!("its parameters have {sizes:?} bytes")));
         }
-        for (index, (parameter, &kind)) in parameters.iter().zip(self.kinds).enumerate() {
+        let arguments = self.arguments.iter().zip(self.kinds);
+        for (index, (parameter, (argument, &kind))) in parameters.iter().zip(arguments).enumerate()
+        {
             let is_plainly_right = matches!(
                 (parameter.kind, kind),
                 (ParameterKind::Pointer, ArgumentKind::Pointer)
                     | (ParameterKind::Integer, ArgumentKind::Integer)
                     | (ParameterKind::Float, ArgumentKind::Float)
             );
-            if !is_plainly_right || parameter.size != self.arguments[index].bytes().len() {
+            if !is_plainly_right || parameter.size != argument.bytes().len() {
                 self.check_argument(index, parameters)?;
             }
         }
         Ok(())
     }
 
+    #[cold]
     fn check_argument(&self, index: usize, parameters: &[Parameter]) -> Result<()> {
         use ParameterKind::{Float, Integer, IntegerOrPointer, Pointer};
 
@@ -127,6 +130,7 @@ impl Function {
             .with_help("load the module on `stream.device()`"))
     }
 
+    #[inline]
     fn check_grid(&self, grid: &Grid) -> Result<()> {
         let KernelInfo {
             max_blocks, max_threads, max_threads_per_block, max_shared_memory, ..

@@ -76,6 +76,7 @@ impl Launch<'_> {
     }
 
     /// Lends `take` the launch as a stream gets it, outside any plan.
+    #[inline]
     pub(super) fn with_raw<T>(&self, take: impl FnOnce(KernelLaunch<'_>) -> T) -> T {
         let Self { function, grid, arguments, indirect, .. } = *self;
         let launch = KernelLaunch { kernel: function.raw, grid: *grid, arguments, indirect };
