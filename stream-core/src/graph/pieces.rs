@@ -20,7 +20,8 @@ const FIRST_CUT: usize = 12;
 /// The size that pieces double up to. The device idles if the host takes longer to record a piece than
 /// the device has work left. But nothing overlaps across a cut, so each costs a few microseconds.
 const USUAL_PIECE: usize = 48;
-/// In a long step the host gets far ahead, so a piece may have this share of the nodes before it.
+/// In a long step the host gets far ahead, so a piece may be larger: as large as the number of nodes
+/// before it, divided by this.
 const LONG_STEP_SHARE: usize = 8;
 
 #[derive(Default)]

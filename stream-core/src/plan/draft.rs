@@ -72,7 +72,7 @@ impl Draft {
         self.base.as_ref()?.children.get(self.children.len())
     }
 
-    /// How like the base's node at the next place `op` is, which is `launch`.
+    /// Compares `op`, whose kernel launch is `launch`, with the base's node at the next place.
     #[inline]
     pub(crate) fn compare(
         &self,

@@ -161,7 +161,7 @@ impl Node {
             && self.accesses.iter().zip(uses).all(|(access, used)| access.is(used, step))
     }
 
-    /// How like it `op` is, which is `launch` in the open `step`.
+    /// Compares this node with `op` of the open `step`. `launch` is that operation's kernel launch.
     #[inline]
     pub(super) fn compare(&self, op: &Op<'_>, launch: &Launch<'_>, step: GraphId) -> Likeness {
         let Some(KernelCall { function, grid, twin }) = &self.kernel else {
@@ -232,7 +232,7 @@ impl Node {
         self.accesses.iter().flat_map(|access| &access.buffer)
     }
 
-    /// Its code, and its event or its child graph. The values that a child keeps may hold its code.
+    /// The node's code, and its event or its child graph. The values that a child keeps may hold its code.
     pub(crate) fn named(&self) -> impl Iterator<Item = Named> {
         let code = self.function().map(|function| function.code.clone() as Named);
         let other: Option<Named> = match &self.work {

@@ -257,8 +257,8 @@ impl Target {
     }
 
     /// A guard of the stream, if no rule of captures applies to it and nobody observes it. A record or a
-    /// wait is then only a call of the driver's. That call is so quick that entering the stream would
-    /// add half to its time.
+    /// wait is then only a call of the driver's. That call is so quick that the further checks of an
+    /// [`Entry`] would show in its time.
     #[inline(always)]
     fn guard_if_ordinary(&self) -> Option<OpGuard<'_>> {
         let guard = self.state.guard();
