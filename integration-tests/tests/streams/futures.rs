@@ -230,6 +230,15 @@ fn ten_thousand_futures_on_one_stream_queue_no_host_function() {
 }
 
 #[test]
+fn a_future_that_was_refused_names_the_call_that_made_it() -> Result<()> {
+    let stream = Runtime::mock().device(0)?.stream()?;
+    let foreign = Runtime::mock().device(0)?.stream()?.upload(&[1u32])?;
+    let error = block_on(stream.download_async(&foreign)).unwrap_err();
+    assert_eq!(error.operation(), "download_async", "{error}");
+    Ok(())
+}
+
+#[test]
 fn polling_stops_when_nothing_is_awaited() {
     with_mock(&Config::new(), |runtime, mock| {
         let (_, stream) = open(runtime)?;

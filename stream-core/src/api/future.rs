@@ -108,21 +108,25 @@ impl Completion {
 
     fn advance(&mut self, context: &Context<'_>) -> Poll<Result<()>> {
         while let Some(target) = self.next_target()? {
-            match &self.waiter {
-                Some(waiter) => match waiter.poll(context.waker()) {
-                    Some(result) => result?,
-                    None => return Poll::Pending,
-                },
-                None if target.query()? => {}
-                None => {
-                    self.waiter =
-                        Some(Poller::watch(&self.runtime, target, self.deadline, context.waker())?);
-                    return Poll::Pending;
-                }
-            }
+            ready!(self.poll_target(target, context)).map_err(|error| error.during(OP))?;
             self.finish_target();
         }
         Poll::Ready(self.finish())
+    }
+
+    fn poll_target(
+        &mut self,
+        target: Arc<dyn Awaitable>,
+        context: &Context<'_>,
+    ) -> Poll<Result<()>> {
+        if let Some(waiter) = &self.waiter {
+            return waiter.poll(context.waker()).map_or(Poll::Pending, Poll::Ready);
+        }
+        if target.query()? {
+            return Poll::Ready(Ok(()));
+        }
+        self.waiter = Some(Poller::watch(&self.runtime, target, self.deadline, context.waker())?);
+        Poll::Pending
     }
 }
 
@@ -133,7 +137,7 @@ impl Future for Completion {
         let result = ready!(self.advance(context));
         self.stop_watching();
         self.targets = Err(None);
-        Poll::Ready(result.map_err(|error| error.during(OP)))
+        Poll::Ready(result)
     }
 }
 
