@@ -10,7 +10,9 @@ use super::{Code, KeptBuffer, Op, Part};
 use crate::base::{Arc, AtomicU64, Mutex, Ordering, thread};
 use crate::driver::{Context, Origin};
 use crate::hub::{Action, GraphId};
-use crate::memory::{Backing, GraphBlocks, Pinned, Uncapturable, Use, Writes};
+use crate::memory::{
+    Allocation, Backing, Block, GraphBlocks, LastingBuffer, Pinned, Uncapturable, Use, Writes,
+};
 use crate::queue::{Deferred, GraphEvent, Kept, RuntimeShared, Shortage, StreamState, Users};
 use crate::{Error, ErrorKind, Result};
 
@@ -110,11 +112,21 @@ impl Retained {
 
     /// Keeps a buffer from outside the capture.
     pub(crate) fn add_buffer(&mut self, buffer: &KeptBuffer) {
-        // A buffer that another capture allocated may share its block, so it has a mark of its own.
-        let kept_by = buffer.lasting.as_ref().map_or(&buffer.block.kept_by, |it| &it.kept_by);
-        if self.mark_as_kept(kept_by) {
+        if self.mark_buffer_as_kept(&buffer.block, buffer.lasting.as_ref()) {
             self.parts.push(Part::Buffer(buffer.clone()));
         }
+    }
+
+    /// [`add_buffer`](Self::add_buffer) for the buffer of `allocation`.
+    pub(crate) fn add_allocation(&mut self, allocation: &Arc<Allocation>) {
+        if self.mark_buffer_as_kept(&allocation.block, allocation.lasting()) {
+            self.parts.push(Part::Buffer(KeptBuffer::of(allocation)));
+        }
+    }
+
+    /// A buffer that another capture allocated may share its block, so it has a mark of its own.
+    fn mark_buffer_as_kept(&self, block: &Block, lasting: Option<&Arc<LastingBuffer>>) -> bool {
+        self.mark_as_kept(lasting.map_or(&block.kept_by, |lasting| &lasting.kept_by))
     }
 
     pub(crate) fn add_code(&mut self, code: &Arc<Code>) {

@@ -10,7 +10,7 @@ use crate::base::{Arc, log_failure};
 use crate::driver::EventHandle;
 use crate::hub::MemoryId;
 use crate::memory::{Allocation, Backing, Block, NeedsBlock, Request, Use};
-use crate::op::{KeptBuffer, Kind, Op, Part};
+use crate::op::{Kind, Op, Part};
 use crate::queue::GraphEvent;
 
 /// An entered stream that the driver is capturing.
@@ -90,7 +90,7 @@ impl CaptureSink<'_> {
                     Some(origin) if origin.graph == recording.id => {
                         self.wait_for_memory(log, origin.index)?
                     }
-                    _ => log.retained.add_buffer(&KeptBuffer::of(allocation)),
+                    _ => log.retained.add_allocation(allocation),
                 }
             }
             Ok(())
