@@ -33,13 +33,15 @@ fn is_set(user_event: &Marker) -> bool {
 }
 
 impl Releases {
+    fn has_unset_user_event(&mut self) -> bool {
+        while self.user_events.pop_if(|user_event| is_set(user_event)).is_some() {}
+        !self.user_events.is_empty()
+    }
+
     /// Releases the postponed objects that `wanted` picks, unless a user event is unset.
     fn run(&mut self, wanted: impl Fn(&Object) -> bool) {
-        while let Some(user_event) = self.user_events.last() {
-            if !is_set(user_event) {
-                return;
-            }
-            self.user_events.pop();
+        if self.has_unset_user_event() {
+            return;
         }
         for object in self.postponed.extract_if(.., |object| wanted(object)) {
             // SAFETY: whoever called `release` gave up this reference.
@@ -64,6 +66,11 @@ pub(crate) fn postpone_until(user_event: Marker) {
         user_events.reserve(user_events.len());
     }
     user_events.push(user_event);
+}
+
+/// Whether a gate or a host function holds a queue back. A wait for the device might then never end.
+pub(crate) fn is_a_queue_held_back() -> bool {
+    lock(&RELEASES).has_unset_user_event()
 }
 
 /// Releases an object now if OpenCL allows that, and otherwise in a later call.

@@ -15,7 +15,7 @@ use super::program::Program;
 use super::queue::Queue;
 use crate::cache::{Block, BlockCache};
 use crate::error::out_of_memory;
-use crate::release::{Object, release, release_postponed};
+use crate::release::{Object, is_a_queue_held_back, release, release_postponed};
 use crate::scratch::{ScratchWord, SpareWords};
 use crate::sys::{lock, pointer};
 
@@ -57,8 +57,10 @@ impl Memory for Platform {
         if let Some(address) = reused {
             return Ok(address as u64);
         }
-        if lock(&self.memory[queue.device].blocks).keeps_too_much(self.devices[queue.device].memory)
-        {
+        let memory = self.devices[queue.device].memory;
+        let keeps_too_much = lock(&self.memory[queue.device].blocks).keeps_too_much(memory);
+        // A free may wait for the device, and this may be the thread that must open a gate.
+        if keeps_too_much && !is_a_queue_held_back() {
             self.free_idle_blocks(queue.device)?;
         }
         if let Ok(address) = self.alloc_new(queue.device, size) {

@@ -39,6 +39,7 @@ on_opencl!(
     a_buffer_can_be_nearly_as_large_as_the_driver_allows,
     alone_no_more_memory_is_kept_than_the_device_has,
     alone_freed_blocks_of_many_sizes_are_given_back,
+    alone_no_block_is_given_back_while_a_callback_blocks,
     a_stream_is_done_only_when_its_records_are,
     a_callback_that_blocks_holds_only_its_stream,
     another_threads_work_never_runs_during_a_callback,
@@ -363,6 +364,28 @@ fn alone_freed_blocks_of_many_sizes_are_given_back(runtime: &Runtime) -> Result<
         let kept = device.memory_stats()?.cached_bytes;
         assert!((size..=125 * thousandth + size * 9 / 8).contains(&kept), "{kept} after {size}");
     }
+    Ok(device.trim()?)
+}
+
+fn alone_no_block_is_given_back_while_a_callback_blocks(runtime: &Runtime) -> Result<()> {
+    let (device, stream) = open(runtime)?;
+    let (held, thousandth) = (device.stream()?, device.total_memory() / 1000);
+    device.synchronize()?;
+    device.trim()?;
+    let (go, wait) = std::sync::mpsc::channel::<()>();
+    held.callback(move || _ = wait.recv())?;
+    // The sizes add up to more than an eighth of the device's, and no two share a block.
+    for count in [12, 14, 16, 19, 22, 25, 29, 1] {
+        stream.alloc::<u8>((count * thousandth) as usize)?;
+        stream.synchronize()?;
+    }
+    assert!(device.memory_stats()?.cached_bytes >= 138 * thousandth);
+
+    drop(go);
+    device.synchronize()?;
+    stream.alloc::<u8>(2 * thousandth as usize)?;
+    stream.synchronize()?;
+    assert!(device.memory_stats()?.cached_bytes < 3 * thousandth);
     Ok(device.trim()?)
 }
 
