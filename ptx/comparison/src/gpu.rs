@@ -36,7 +36,7 @@ pub(crate) fn resume(files: &[File], path: &Path) -> Result<()> {
     for file in files {
         // The driver would take minutes to compile the PTX itself.
         let module = device.module(Source::cubin(fs::read(&file.cubin)?));
-        for kernel in &file.kernels {
+        for kernel in file.kernels.iter().filter(|kernel| !kernel.hangs_on_gpu()) {
             for case in &kernel.cases {
                 let key = kernel.key(case);
                 if done.contains_key(&key) {

@@ -23,6 +23,7 @@ struct Counts {
     identical: usize,
     within_tolerance: usize,
     different: usize,
+    skipped: usize,
     not_run: usize,
     /// The kernels that had a finding on the mock, whatever their verdicts.
     with_findings: usize,
@@ -42,6 +43,10 @@ impl Counts {
             Verdict::Different { reason } => {
                 println!("{name} differs: {reason}");
                 self.different += 1;
+            }
+            Verdict::Skipped => {
+                println!("{name} was skipped on the GPU, where it hangs");
+                self.skipped += 1;
             }
             Verdict::NotRun { reason } => {
                 println!("{name} did not run: {reason}");
@@ -101,6 +106,7 @@ fn judge(mock: &Mock, kernel: &Kernel, is_exact: bool, gpu: Option<&Recording>) 
         worst = worst.or_worse(match gpu.get(&kernel.key(case)) {
             Some(Ok(theirs)) => Verdict::of(case, is_exact, &ours, theirs),
             Some(Err(reason)) => not_run(format!("on the GPU, {reason}")),
+            None if kernel.hangs_on_gpu() => Verdict::Skipped,
             None => not_run("the GPU's outputs lack this case".to_owned()),
         });
     }
@@ -116,6 +122,7 @@ fn print_table(sources: &BTreeMap<&str, Counts>, has_gpu: bool) {
                 ("Identical", counts.identical),
                 ("Within tolerance", counts.within_tolerance),
                 ("Different", counts.different),
+                ("Skipped", counts.skipped),
             ]);
         }
         columns.extend([

@@ -43,6 +43,12 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
+    /// Whether only the mock runs it. The debug build of the solver's `sum_over_grid` hangs a GPU when a
+    /// kernel calls it twice. It does so in a plain program from CUDA 13.0's `nvcc -G` too.
+    pub(crate) fn hangs_on_gpu(&self) -> bool {
+        self.name == "debug/solver/advance"
+    }
+
     /// What saved outputs know one of its cases by.
     pub(crate) fn key(&self, case: &Case) -> String {
         let build = if self.may_fuse { "fused" } else { "unfused" };

@@ -11,6 +11,8 @@ pub(crate) enum Verdict {
     WithinTolerance {
         share: f64,
     },
+    /// It ran on the mock, and is known to hang a GPU.
+    Skipped,
     NotRun {
         reason: String,
     },
