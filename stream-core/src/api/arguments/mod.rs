@@ -40,7 +40,8 @@ pub struct Nullable<A>(pub Option<A>);
 /// Declares memory that the kernel reaches through a table of pointers, as in `Indirect(In(&x))`.
 /// It fills no parameter, so put it after the arguments that do.
 ///
-/// It is also the way to declare memory whose address is passed as a number, or in a struct.
+/// It is also the way to declare memory whose address is passed as a number, or in a struct. A launch
+/// does not keep undeclared memory alive, and the checker misses the races on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Indirect<A>(pub A);
 

@@ -20,7 +20,8 @@ impl<K: Hash + Eq> GraphCache<K> {
     /// library reads that from a kernel's PTX. **Where there is no PTX, every access must be declared**;
     /// [`audit`](Self::audit) finds an `In` that is written.
     ///
-    /// - Forks and waits are accepted, and add no order. A lane's priority and partition count.
+    /// - Forks and waits for the step's own events are accepted, and add no order. A lane's priority and
+    ///   partition count. To order the step with another stream, wait before it and record after it.
     /// - A callback, work that declares nothing, and the record of a timed or an
     ///   [external](crate::EventOptions::external) event run after all earlier work and before all later.
     /// - A [`Work`](crate::Work)'s device closure is captured into a child graph at every step, unless
